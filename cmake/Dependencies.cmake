@@ -1,0 +1,13 @@
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(oniguruma REQUIRED IMPORTED_TARGET oniguruma)
+pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+
+# What code needs in order to include the headers under src/.
+add_library(strop_internal INTERFACE)
+target_include_directories(strop_internal INTERFACE ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(strop_internal INTERFACE
+  Threads::Threads fmt::fmt nlohmann_json::nlohmann_json PkgConfig::oniguruma PkgConfig::utf8proc ${CMAKE_DL_LIBS})

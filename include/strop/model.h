@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "strop/error.h"
+#include "strop/tokenizer.h"
+
+namespace strop {
+
+struct LoadOptions {
+  std::string weights = "exact";  ///< exact, q8, q6 or q4
+  std::string kv;                 ///< f32 or f16; empty: f32 with exact weights, else f16
+  std::string device = "auto";    ///< auto or cpu
+  int threads = 0;                ///< 0: see set_threads
+};
+
+struct GenerateOptions {
+  int max_tokens = 64;
+  int min_tokens = 0;        ///< stop tokens are banned until this many are out
+  double temperature = 0.0;  ///< 0: greedy
+  int top_k = 0;             ///< 0: off
+  double top_p = 1.0;
+  double min_p = 0.0;
+  double repetition_penalty = 1.0;
+  std::optional<std::uint64_t> seed;  ///< none: a fresh one
+  std::vector<std::string> stop;      ///< the text ends before the first of these
+};
+
+enum class FinishReason {
+  kNone,     ///< still going
+  kStop,     ///< a stop token or a stop string
+  kLength,   ///< max_tokens
+  kContext,  ///< the model's context is full
+};
+/// "stop", "length" or "context"; empty for kNone.
+const char* to_string(FinishReason reason);
+
+struct Generation {
+  std::string text;          ///< empty if the model has no tokenizer
+  std::vector<TokenId> ids;  ///< new tokens only, without the stop token
+  FinishReason finish_reason = FinishReason::kNone;
+};
+
+/// Called now and then, on the calling thread, during long work. Throw from it to abandon the work.
+using Poll = std::function<void()>;
+
+/// A generation in progress. It keeps its model alive, and other calls to that model may come in between.
+class Stream {
+ public:
+  struct State;
+  explicit Stream(std::unique_ptr<State> state);
+  Stream(Stream&&) noexcept;
+  Stream& operator=(Stream&&) noexcept;
+  ~Stream();
+
+  /// Computes one token and returns the text that became final with it: whole characters, possibly none.
+  /// Returns nothing once the generation has ended.
+  std::optional<std::string> next(const Poll& poll = {});
+  /// Everything generated so far.
+  const Generation& result() const;
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+/// A loaded checkpoint. Copies share state; calls from several threads take turns.
+class Model {
+ public:
+  /// `path_or_name` is a checkpoint folder or a hub name.
+  explicit Model(const std::string& path_or_name, const LoadOptions& options = {}, const Poll& poll = {});
+
+  int vocab_size() const;
+  int context_length() const;
+  bool has_tokenizer() const;
+  /// Throws Error if the folder has none.
+  const Tokenizer& tokenizer() const;
+
+  /// Writes row-major [ids.size(), vocab_size()] logits.
+  void logits(std::span<const TokenId> ids, std::span<float> out, const Poll& poll = {}) const;
+  Generation generate(std::span<const TokenId> prompt, const GenerateOptions& options = {},
+                      const Poll& poll = {}) const;
+  Stream stream(std::span<const TokenId> prompt, const GenerateOptions& options = {}) const;
+
+  struct State;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace strop

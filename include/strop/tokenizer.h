@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace strop {
+
+using TokenId = std::int32_t;
+
+/// A tokenizer.json, with the ids of Hugging Face's `tokenizers`. Copies share state; all calls are thread-safe.
+class Tokenizer {
+ public:
+  /// `path_or_name` is a checkpoint folder, a tokenizer.json file or a hub name.
+  explicit Tokenizer(const std::string& path_or_name);
+
+  /// Throws Error if `text` is not UTF-8.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens = true) const;
+  /// Always UTF-8: bytes that spell no character become U+FFFD. Throws Error on an id outside the vocabulary.
+  std::string decode(std::span<const TokenId> ids, bool skip_special_tokens = false) const;
+
+  /// One more than the largest id, added tokens included.
+  int vocab_size() const;
+  /// The vocabulary's spelling of an id, such as "Ġthe".
+  std::string token(TokenId id) const;
+
+ private:
+  struct Pipeline;
+  std::shared_ptr<const Pipeline> pipeline_;
+};
+
+}  // namespace strop

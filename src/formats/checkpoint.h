@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "base/mapped_file.h"
+#include "formats/tensor.h"
+
+namespace strop {
+
+/// A Hugging Face model folder: its configs, and its safetensors files checked and mapped.
+class Checkpoint {
+ public:
+  explicit Checkpoint(const std::filesystem::path& folder);
+
+  const std::filesystem::path& folder() const { return folder_; }
+  const Json& config() const { return config_; }
+  /// Null if the folder has no generation_config.json.
+  const Json& generation_config() const { return generation_config_; }
+  /// Every `eos_token_id` of both configs.
+  std::vector<int> stop_ids() const;
+
+  const std::map<std::string, Tensor, std::less<>>& tensors() const { return tensors_; }
+  /// Null if there is no tensor of that name.
+  const Tensor* find(std::string_view name) const;
+
+ private:
+  std::filesystem::path folder_;
+  Json config_;
+  Json generation_config_;
+  std::vector<MappedFile> files_;
+  std::map<std::string, Tensor, std::less<>> tensors_;
+};
+
+}  // namespace strop

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace strop {
+
+/// A row-major tensor inside a MappedFile. Its bytes may be unaligned.
+struct Tensor {
+  std::string name;
+  std::string file;   ///< for errors
+  std::string dtype;  ///< as safetensors spells it: "F32", "BF16", "I64", ...
+  std::vector<std::int64_t> shape;
+  std::span<const std::byte> bytes;
+};
+
+}  // namespace strop
