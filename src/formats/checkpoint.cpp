@@ -1,0 +1,112 @@
+#include "formats/checkpoint.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "formats/other_formats.h"
+#include "formats/safetensors.h"
+#include "formats/weight_files.h"
+
+namespace strop {
+namespace {
+
+namespace fs = std::filesystem;
+
+void expect_folder(const fs::path& path) {
+  std::error_code error;
+  if (fs::is_directory(path, error)) return;
+  if (error) fail("{}: cannot open this folder: {}", path.string(), error.message());
+  refuse_other_format(MappedFile(path).text(), path.string());
+  fail("{}: this is a file. Give the folder that holds config.json and {}", path.string(), kSingleWeightFile);
+}
+
+std::vector<std::string> names_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error) fail("{}: cannot read this folder: {}", folder.string(), error.message());
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+Json read_object(const fs::path& path) {
+  Json json = Json::read(path);
+  if (!json.is_object()) json.reject("must be an object. Download the file again");
+  return json;
+}
+
+Json read_config(const fs::path& folder) {
+  if (has_entry(folder / "config.json")) return read_object(folder / "config.json");
+  const std::vector<std::string> names = names_in(folder);
+  if (!has_entry(folder / kSingleWeightFile) && !has_entry(folder / kWeightIndexFile)) {
+    refuse_other_weights(names, folder.string());
+  }
+  fail("{}: it has no config.json. {}", folder.string(),
+       has_entry(folder / "adapter_config.json") ? "This is a PEFT adapter: merge it into its base model first"
+       : has_entry(folder / "snapshots")         ? "Give the model's hub name, or a folder under snapshots/"
+                                                 : "Give a folder as transformers' save_pretrained() writes it");
+}
+
+[[noreturn]] void explain_missing_weights(const fs::path& folder) {
+  const std::vector<std::string> names = names_in(folder);
+  for (const std::string& name : names) {
+    if (name.ends_with(".safetensors")) {
+      fail("{}: it has {} but neither {} nor {}. Download the index, or rename the file if it holds the whole model",
+           folder.string(), name, kSingleWeightFile, kWeightIndexFile);
+    }
+  }
+  refuse_other_weights(names, folder.string());
+  fail("{}: it has no weights: neither {} nor {}. Download them into it", folder.string(), kSingleWeightFile,
+       kWeightIndexFile);
+}
+
+}  // namespace
+
+Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder) {
+  expect_folder(folder);
+  config_ = read_config(folder);
+  refuse_quantized(config_);
+  if (has_entry(folder / "generation_config.json")) generation_config_ = read_object(folder / "generation_config.json");
+
+  for (const auto& [name, wanted] : weight_files(folder)) {
+    const fs::path path = folder / name;
+    if (!has_entry(path)) {
+      if (wanted.empty()) explain_missing_weights(folder);
+      fail("{}: this shard is missing, though {} lists it. Download it", path.string(), kWeightIndexFile);
+    }
+    decltype(tensors_) found;
+    for (const Tensor& tensor : parse_safetensors(files_.emplace_back(path).bytes(), path.string())) {
+      found.emplace(tensor.name, tensor);
+    }
+    if (wanted.empty()) tensors_.merge(found);
+    for (const std::string& tensor : wanted) {
+      if (!tensors_.insert(found.extract(tensor)).inserted) {
+        fail("{}: it lacks tensor {}, which {} places there. Download both files again", path.string(), tensor,
+             kWeightIndexFile);
+      }
+    }
+  }
+}
+
+std::vector<int> Checkpoint::stop_ids() const {
+  std::vector<int> ids;
+  for (const Json& value : {config_["eos_token_id"], generation_config_["eos_token_id"]}) {
+    if (value.is_null()) continue;
+    for (const Json& item : value.is_array() ? value.elements() : std::vector{value}) {
+      // Some configs spell "none" as -1.
+      const int id = item.integer(-1, std::numeric_limits<int>::max());
+      if (id >= 0 && std::find(ids.begin(), ids.end(), id) == ids.end()) ids.push_back(id);
+    }
+  }
+  return ids;
+}
+
+const Tensor* Checkpoint::find(std::string_view name) const {
+  const auto entry = tensors_.find(name);
+  return entry == tensors_.end() ? nullptr : &entry->second;
+}
+
+}  // namespace strop

@@ -1,0 +1,139 @@
+#include "formats/hub.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "formats/hub_cache.h"
+#include "formats/hub_client.h"
+#include "formats/other_formats.h"
+#include "formats/weight_files.h"
+
+namespace strop {
+namespace {
+
+namespace fs = std::filesystem;
+using Names = std::vector<std::string>;
+
+bool is_name_part(std::string_view part) {
+  constexpr std::string_view kAllowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
+  return !part.empty() && part.size() <= 96 && part.find_first_not_of(kAllowed) == std::string_view::npos &&
+         part.front() != '.' && part.front() != '-' && part.find("--") == std::string_view::npos &&
+         part.find("..") == std::string_view::npos;
+}
+
+bool could_be_hub_name(std::string_view name) {
+  for (const std::string_view file_ending : {".json", ".safetensors", ".gguf", ".bin"}) {
+    if (name.ends_with(file_ending)) return false;
+  }
+  const std::size_t slash = name.find('/');
+  return is_name_part(name.substr(0, slash)) &&
+         (slash == std::string_view::npos || is_name_part(name.substr(slash + 1)));
+}
+
+// Brings one repository's files into the cache, starting the client only for files whose fate is unknown.
+class Download {
+ public:
+  Download(const std::string& name, ModelFiles needed, const std::function<void()>& poll)
+      : name_(name), needed_(needed), poll_(poll), cache_(name) {}
+
+  fs::path run() {
+    Names small_files = {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"};
+    if (needed_ == ModelFiles::kAll) {
+      small_files.insert(small_files.end(), {"config.json", "generation_config.json"});
+      if (!cache_.has(kSingleWeightFile)) small_files.emplace_back(kWeightIndexFile);
+    }
+    fetch(small_files);
+    if (needed_ == ModelFiles::kAll && cache_.has("config.json")) fetch_weights();
+
+    if (const std::string missing = first_missing(); !missing.empty()) explain(missing);
+    if (failure_) {
+      fmt::print(stderr, "{}: using the cached files, which may be incomplete: {}\n", name_, *failure_);
+    } else if (!hub_is_offline()) {
+      cache_.remember_absent(small_files);
+    }
+    return cache_.snapshot();
+  }
+
+ private:
+  void fetch(const Names& files) {
+    const auto is_settled = [&](const std::string& file) { return cache_.is_settled(file); };
+    if (failure_ || hub_is_offline() || std::all_of(files.begin(), files.end(), is_settled)) return;
+    if (!announced_) fmt::print(stderr, "{} is not a local path; downloading it from the Hugging Face hub\n", name_);
+    announced_ = true;
+    failure_ = run_hub_download(name_, files, hub_cache_folder(), poll_);
+    cache_ = CachedRepository(name_);
+  }
+
+  void fetch_weights() {
+    refuse_quantized(Json::read(cache_.snapshot() / "config.json"));
+    // Given several names, the client skips those that the repository lacks; given one, it fails.
+    Names files = {"config.json"};
+    for (const auto& [file, tensors] : weight_files(cache_.snapshot())) {
+      if (file.starts_with('-') || file.find_first_of("*?[") != std::string::npos) {
+        fail(
+            "{}: {} lists the shard \"{}\", which `hf` would take for an option or a pattern. Download the model "
+            "yourself and give its folder",
+            name_, kWeightIndexFile, file);
+      }
+      files.push_back(file);
+    }
+    fetch(files);
+    const bool index_is_stale = files[1] != kSingleWeightFile && !cache_.has(files[1]);
+    if (index_is_stale) fetch({"config.json", kSingleWeightFile});
+  }
+
+  // A file without which nothing can be done.
+  std::string first_missing() const {
+    if (needed_ == ModelFiles::kTokenizer) return cache_.has("tokenizer.json") ? "" : "tokenizer.json";
+    if (!cache_.has("config.json")) return "config.json";
+    for (const auto& [file, tensors] : weight_files(cache_.snapshot())) {
+      if (!cache_.has(file)) return file;
+    }
+    return "";
+  }
+
+  [[noreturn]] void explain(const std::string& missing) const {
+    if (failure_) fail("{}: no such local path, and as a hub name it cannot be downloaded: {}", name_, *failure_);
+    if (hub_is_offline() && !cache_.is_settled(missing)) {
+      fail(
+          "{}: no such local path, and as a hub name its {} is not in the cache {}. Check the spelling, or unset "
+          "HF_HUB_OFFLINE to download it",
+          name_, missing, hub_cache_folder().string());
+    }
+    const Names listing = cache_.listing().value_or(Names{});
+    const auto is_safetensors = [](const std::string& file) { return file.ends_with(".safetensors"); };
+    if (needed_ == ModelFiles::kAll && std::none_of(listing.begin(), listing.end(), is_safetensors)) {
+      refuse_other_weights(listing, name_);
+    }
+    fail(
+        "{}: this hub repository has no {}. Strop reads config.json, tokenizer.json and safetensors weights, not "
+        "pytorch_model.bin or GGUF: choose a repository that has them",
+        name_, missing);
+  }
+
+  const std::string& name_;
+  ModelFiles needed_;
+  const std::function<void()>& poll_;
+  CachedRepository cache_;
+  std::optional<std::string> failure_;
+  bool announced_ = false;
+};
+
+}  // namespace
+
+fs::path resolve_model(const std::string& path_or_name, ModelFiles needed, const std::function<void()>& poll) {
+  if (path_or_name.empty()) fail("the model's name is empty. Give a folder or a hub name");
+  if (path_or_name.find('\0') != std::string::npos) fail("the model's name holds a zero byte");
+  std::error_code error;
+  if (fs::exists(fs::symlink_status(path_or_name, error))) return path_or_name;
+  if (!could_be_hub_name(path_or_name)) {
+    fail("{}: {}. Give a model's folder, or a hub name such as openai-community/gpt2", path_or_name, error.message());
+  }
+  return Download(path_or_name, needed, poll).run();
+}
+
+}  // namespace strop
