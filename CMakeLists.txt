@@ -20,6 +20,8 @@ add_library(strop::strop ALIAS strop)
 target_include_directories(strop PUBLIC include PRIVATE src)
 target_compile_features(strop PUBLIC cxx_std_20)
 target_link_libraries(strop PRIVATE strop_internal)
+set_source_files_properties(src/base/version.cpp PROPERTIES COMPILE_DEFINITIONS STROP_VERSION="${PROJECT_VERSION}")
+include(cmake/Kernels.cmake)
 
 if(STROP_BUILD_TESTS)
   enable_testing()

@@ -42,6 +42,7 @@ class ThreadPool {
 
  private:
   struct Team;
+  void abandon_team_after_fork();
   void run_erased(void (*call)(const void*, int), const void* body);
 
   int size_;

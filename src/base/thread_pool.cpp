@@ -1,0 +1,176 @@
+#include "base/thread_pool.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <chrono>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/error.h"
+#include "base/system.h"
+#include "strop/runtime.h"
+
+namespace strop {
+namespace {
+
+std::atomic<int> chosen_threads = 0;
+std::atomic<int> forks = 0;
+
+int checked_threads(int threads) {
+  if (threads < 0 || threads > ThreadPool::kMaxThreads) {
+    fail("the thread count must be from 1 to {}, or 0 for the default; found {}", ThreadPool::kMaxThreads, threads);
+  }
+  return threads;
+}
+
+void relax() {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+// A counter that threads wait on. Waking a sleeper takes tens of microseconds, as long as a whole op of a small
+// model, so they spin first. They yield meanwhile, because on a busy machine the awaited thread may need this core.
+class alignas(kCacheLine) Signal {
+ public:
+  std::uint32_t value() const { return value_.load(std::memory_order_acquire); }
+
+  void advance() {
+    ++value_;
+    if (sleepers_ == 0) return;
+    const std::lock_guard lock(mutex_);
+    changed_.notify_all();
+  }
+
+  void await_change(std::uint32_t seen) {
+    constexpr int kSpins = 256;
+    constexpr std::chrono::microseconds kYieldFor(500);
+    for (int spin = 0; spin < kSpins; ++spin) {
+      if (value() != seen) return;
+      relax();
+    }
+    const auto deadline = std::chrono::steady_clock::now() + kYieldFor;
+    while (std::chrono::steady_clock::now() < deadline) {
+      if (value() != seen) return;
+      std::this_thread::yield();
+    }
+    std::unique_lock lock(mutex_);
+    ++sleepers_;
+    changed_.wait(lock, [&] { return value_ != seen; });
+    --sleepers_;
+  }
+
+ private:
+  std::atomic<std::uint32_t> value_ = 0;
+  std::atomic<int> sleepers_ = 0;
+  std::mutex mutex_;
+  std::condition_variable changed_;
+};
+
+}  // namespace
+
+struct ThreadPool::Team {
+  explicit Team(int threads) : size(threads) {
+    static const int registered = ::pthread_atfork(nullptr, nullptr, [] { ++forks; });
+    static_cast<void>(registered);
+    try {
+      for (int thread = 1; thread < size; ++thread) workers.emplace_back([this, thread] { serve(thread); });
+    } catch (const std::system_error& error) {
+      dismiss();
+      fail("cannot start {} threads: {}. Ask for fewer", size, error.what());
+    }
+  }
+  Team(const Team&) = delete;
+  Team& operator=(const Team&) = delete;
+  ~Team() { dismiss(); }
+
+  void dismiss() {
+    call = nullptr;
+    started.advance();
+    for (std::thread& worker : workers) worker.join();
+  }
+
+  void serve(int thread) {
+    for (std::uint32_t jobs = 0;; ++jobs) {
+      started.await_change(jobs);
+      if (call == nullptr) return;
+      work(thread);
+    }
+  }
+
+  void work(int thread) {
+    try {
+      call(body, thread);
+    } catch (...) {
+      if (!failed.exchange(true)) failure = std::current_exception();
+    }
+    barrier();
+  }
+
+  void barrier() {
+    if (size == 1) return;
+    const std::uint32_t seen = released.value();
+    if (++arrived == size) {
+      arrived.store(0, std::memory_order_relaxed);
+      released.advance();
+    } else {
+      released.await_change(seen);
+    }
+  }
+
+  Signal started;
+  Signal released;
+  alignas(kCacheLine) std::atomic<int> arrived = 0;
+  alignas(kCacheLine) void (*call)(const void*, int) = nullptr;
+  const void* body = nullptr;
+  const int size;
+  const int forks_at_start = forks;
+  std::atomic<bool> failed = false;
+  std::exception_ptr failure;
+  std::vector<std::thread> workers;
+  alignas(kCacheLine) std::mutex turn;
+};
+
+ThreadPool::ThreadPool(int threads)
+    : size_(checked_threads(threads) == 0 ? default_threads() : threads), team_(std::make_unique<Team>(size_)) {}
+
+ThreadPool::~ThreadPool() { abandon_team_after_fork(); }
+
+// A forked child inherits the team's memory but none of its threads, so the team can be neither used nor joined.
+void ThreadPool::abandon_team_after_fork() {
+  if (team_ && team_->forks_at_start != forks) static_cast<void>(team_.release());
+}
+
+void ThreadPool::run_erased(void (*call)(const void*, int), const void* body) {
+  abandon_team_after_fork();
+  if (!team_) team_ = std::make_unique<Team>(size_);
+  Team& team = *team_;
+  const std::lock_guard lock(team.turn);
+  team.call = call;
+  team.body = body;
+  team.started.advance();
+  team.work(0);
+  if (!team.failed) return;
+  team.failed = false;
+  std::rethrow_exception(std::exchange(team.failure, nullptr));
+}
+
+void ThreadPool::barrier() { team_->barrier(); }
+
+int default_threads() {
+  const int chosen = chosen_threads;
+  if (chosen != 0) return chosen;
+  static const int cores = std::min(available_cores(), ThreadPool::kMaxThreads);
+  return cores;
+}
+
+void set_threads(int threads) { chosen_threads = checked_threads(threads); }
+
+}  // namespace strop

@@ -1,0 +1,118 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "program/activation.h"
+#include "weights/format.h"
+
+// Kernel sources are compiled with ISA flags, so this header holds plain data only: an inline function could be
+// merged by the linker into code that runs on any CPU.
+namespace strop::cpu {
+
+/// Where a product's weights lie. Packed matrices, KV cache pages and row-major matrices all fit this.
+struct Panels {
+  const std::byte* data;
+  std::size_t panel_stride;  ///< bytes from one run of 16 columns to the next
+  std::size_t depth_stride;  ///< bytes from one input to the next; unused by the integer formats
+};
+
+/// output[rows, columns] = (accumulate ? output : 0) + input[rows, depth] x weights[depth, columns]
+///
+/// Each output is summed along the depth in order, on top of its starting value. So its bits depend on no tiling, on
+/// no other row, and not on how the depth is cut into calls (at multiples of 32, for the integer formats).
+/// f32 weights take any number of columns; the other formats take whole panels.
+struct Product {
+  const std::byte* input;    ///< rows from InputKernels::encode; plain floats for the float formats
+  std::size_t input_stride;  ///< in bytes
+  Panels weights;
+  float* output;
+  std::size_t output_stride;  ///< in floats
+  int rows;
+  int columns;
+  int depth;  ///< at least 1
+  bool accumulate;
+};
+
+/// The outputs that are held in registers at once. A kernel table takes the nearest shape that it has.
+struct Tile {
+  int rows;
+  int columns;
+  bool columns_outer;  ///< keep a strip of weights in cache and stream the rows past it, or the other way round
+};
+
+/// With `scratch`, weights are first unpacked into it, which pays off over many rows.
+/// It is 64-byte aligned and holds 4 x (columns + tile columns) x (depth + 32) bytes.
+using Multiply = void (*)(const Product& product, Tile tile, std::byte* scratch);
+
+struct InputKernels {
+  std::size_t block_bytes;  ///< for 32 inputs; the layout is private to a kernel table
+  /// Writes whole blocks. A block that holds NaN or infinity makes the outputs NaN.
+  void (*encode)(const float* row, int depth, std::byte* out);
+};
+
+/// Rows of floats; absent if `data` is null. A stride of 0 repeats one row.
+struct Operand {
+  const float* data = nullptr;
+  std::size_t stride = 0;
+};
+
+/// output = activation(input + bias) * (factor + factor_bias) + addend
+struct Combination {
+  Operand input;
+  const float* bias;
+  Activation activation;
+  Operand factor;
+  const float* factor_bias;
+  Operand addend;
+  float* output;
+  std::size_t output_stride;
+  int rows;
+  int columns;
+};
+
+struct Normalization {
+  bool centered;
+  float epsilon;
+  const float* gain;
+  const float* bias;  ///< may be null
+  int width;
+};
+
+/// Loops that find the machine's ceilings on one thread.
+struct Probes {
+  /// Reads `size` bytes, a multiple of 4096 at a 64-byte boundary, and returns a checksum.
+  std::uint64_t (*read)(const std::byte* data, std::size_t size);
+  /// These return the operations done, two for each multiply-add. A million rounds take a few milliseconds.
+  double (*peak_fp32)(std::int64_t rounds);
+  /// Full int8 products summed in int32.
+  double (*peak_int8)(std::int64_t rounds);
+};
+
+struct Kernels {
+  const char* name;
+  InputKernels inputs[kInputTypes];
+  Multiply multiply[kWeightFormats];
+
+  void (*combine)(const Combination& combination);
+  void (*normalize)(const Normalization& norm, const float* input, float* output);
+  /// Rotates one head by `angles`: head_size / 2 cosines, then as many sines.
+  void (*rotate)(const float* input, const float* angles, int head_size, float* output);
+  /// In place, of values times a positive scale. Minus infinity gives 0, and changes no other result's bits if it
+  /// stands at the end, or at the start in runs of 16.
+  void (*softmax)(float* values, int count, float scale);
+  /// These two take at least one value and no NaN. argmax gives the first of equals.
+  float (*maximum)(const float* values, int count);
+  int (*argmax)(const float* values, int count);
+  bool (*all_finite)(const float* values, std::size_t count);
+  void (*narrow)(const float* values, int count, F16* output);
+  Probes probes;
+};
+
+/// The table in use: the best that the CPU runs, unless STROP_ISA names one.
+const Kernels& kernels();
+
+/// The tables that this CPU runs, from the scalar reference up; null past the last.
+const Kernels* supported_kernels(int index);
+
+}  // namespace strop::cpu

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "formats/checkpoint.h"
+#include "models/model_graph.h"
+#include "program/backend.h"
+#include "strop/model.h"
+
+namespace strop {
+
+/// A decoder-only model on a back end, with the KV cache of one sequence. Not thread-safe.
+/// The checkpoint is not needed once the constructor returns.
+class Decoder {
+ public:
+  Decoder(const Checkpoint& checkpoint, const LoadOptions& options, const Poll& poll = {});
+  Decoder(const Decoder&) = delete;
+  Decoder& operator=(const Decoder&) = delete;
+
+  const ModelGraph& model() const { return model_; }
+  int threads() const { return backend_->threads(); }
+
+  /// Throws Error for an empty sequence, an id outside the vocabulary or a sequence past the context.
+  void check(std::span<const TokenId> sequence) const;
+  /// The logits that follow the whole `sequence`. What it shares with the cached sequence is not computed again.
+  /// The caller may edit them; they last until the next call.
+  std::span<float> next_logits(std::span<const TokenId> sequence, const Poll& poll = {});
+  /// Writes the logits after each token of `sequence`.
+  void all_logits(std::span<const TokenId> sequence, std::span<float> out, const Poll& poll = {});
+  /// Forgets the cached sequence.
+  void reset();
+
+  /// Adds the time of each op to `profile` from now on; null stops it.
+  void set_profile(Profile* profile) { profile_ = profile; }
+
+ private:
+  /// A program that is prepared when it is first used.
+  struct LazyProgram {
+    ProgramRequest request;
+    std::unique_ptr<Executable> executable;
+  };
+
+  void check_from(std::span<const TokenId> sequence, std::size_t first) const;
+  void rewind(std::size_t length);
+  void append(LazyProgram& program, std::span<const TokenId> tokens, float* logits, const Poll& poll);
+  void require_finite(std::span<const float> logits, std::span<const TokenId> sequence, const Poll& poll);
+
+  ModelGraph model_;
+  std::unique_ptr<Backend> backend_;
+  LazyProgram step_;
+  LazyProgram inner_chunk_;
+  LazyProgram last_chunk_;
+  LazyProgram every_row_;
+  std::vector<TokenId> cached_;
+  std::size_t furthest_ = 0;  ///< positions written since the cache was last empty
+  std::vector<float> logits_;
+  Profile* profile_ = nullptr;
+};
+
+}  // namespace strop

@@ -1,0 +1,7 @@
+#pragma once
+
+namespace strop {
+
+enum class Activation { kIdentity, kRelu, kSilu, kGelu, kGeluTanh };
+
+}  // namespace strop

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "program/program.h"
+#include "strop/model.h"
+
+namespace strop {
+
+/// Totals by op label, in order of first use.
+struct Profile {
+  struct Entry {
+    std::string label;
+    double seconds = 0;
+    std::size_t calls = 0;
+    double bytes = 0;       ///< of weights and KV cache read
+    double operations = 0;  ///< two for each multiply-add
+  };
+  std::vector<Entry> entries;
+};
+
+struct RunArguments {
+  std::span<const TokenId> tokens;  ///< one for each row, all inside the vocabulary
+  int position;                     ///< of the first row; the cache holds the positions before it
+  std::span<float* const> outputs;  ///< host memory for the request's outputs
+  Profile* profile = nullptr;
+  /// Called between ops now and then.
+  const Poll* poll = nullptr;
+};
+
+/// A program made ready for one back end, which must outlive it.
+class Executable {
+ public:
+  virtual ~Executable() = default;
+  virtual void run(const RunArguments& arguments) = 0;
+  /// Runs op by op and stops at the first value that holds NaN or infinity. kAbsent if none does.
+  virtual ValueId find_non_finite(const RunArguments& arguments) = 0;
+};
+
+/// A device that holds one graph's weights and KV caches. It runs one program at a time.
+class Backend {
+ public:
+  /// No program has more rows. A windowed cache also lets a sequence step back this many positions.
+  static constexpr int kMaxRows = 256;
+
+  virtual ~Backend() = default;
+  virtual int threads() const = 0;
+  virtual std::unique_ptr<Executable> prepare(Program program) = 0;
+};
+
+}  // namespace strop

@@ -1,0 +1,84 @@
+#include "program/builder.h"
+
+#include <cctype>
+#include <utility>
+
+namespace strop {
+namespace {
+
+template <class T>
+int push(std::vector<T>& list, T item) {
+  list.push_back(std::move(item));
+  return static_cast<int>(list.size()) - 1;
+}
+
+// "model.layers.3.mlp.up_proj" becomes "mlp.up_proj".
+std::string without_layer(const std::string& name) {
+  for (std::size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
+    if (dot > 0 && std::isdigit(static_cast<unsigned char>(name[dot - 1])) != 0) return name.substr(dot + 1);
+  }
+  return name;
+}
+
+}  // namespace
+
+MatrixId Builder::matrix(const MatrixLayout& layout) { return push(graph_.matrices, layout); }
+VectorId Builder::vector(std::vector<float> values) { return push(graph_.vectors, std::move(values)); }
+CacheId Builder::cache(const CacheLayout& layout) { return push(graph_.caches, layout); }
+ValueId Builder::new_value(const std::string& name, int width) { return push(graph_.values, {name, width}); }
+
+template <class TypedOp>
+ValueId Builder::append(TypedOp op, const char* label, const std::string& name, int width) {
+  op.output = new_value(name, width);
+  graph_.nodes.push_back({op, label});
+  return op.output;
+}
+
+ValueId Builder::embed_tokens(const std::string& name, MatrixId table) {
+  return append(Embed{table, false}, "embed", name, graph_.matrices[table].depth);
+}
+
+ValueId Builder::embed_positions(const std::string& name, MatrixId table) {
+  return append(Embed{table, true}, "embed", name, graph_.matrices[table].depth);
+}
+
+ValueId Builder::norm(const std::string& name, ValueId input, const NormParameters& parameters) {
+  return append(Norm{input, parameters}, "norm", name, width(input));
+}
+
+ValueId Builder::linear(const std::string& name, ValueId input, Affine weights) {
+  const ValueId output = new_value(name, graph_.matrices[weights.matrix].columns);
+  graph_.nodes.push_back({Linear{input, {}, {{.main = weights, .output = output}}}, without_layer(name)});
+  return output;
+}
+
+ValueId Builder::activate(const std::string& name, ValueId input, Activation activation) {
+  return append(Pointwise{.input = input, .activation = activation}, "activate", name, width(input));
+}
+
+ValueId Builder::multiply(const std::string& name, ValueId input, ValueId factor) {
+  return append(Pointwise{.input = input, .factor = factor}, "multiply", name, width(input));
+}
+
+ValueId Builder::add(const std::string& name, ValueId input, ValueId addend) {
+  return append(Pointwise{.input = input, .addend = addend}, "add", name, width(input));
+}
+
+ValueId Builder::rotary_angles(const std::string& name, std::vector<float> frequencies, float scale) {
+  const int head_size = 2 * static_cast<int>(frequencies.size());
+  return append(RotaryAngles{vector(std::move(frequencies)), scale}, "rope", name, head_size);
+}
+
+ValueId Builder::rotate(const std::string& name, ValueId input, ValueId angles) {
+  return append(Rotate{input, angles}, "rope", name, width(input));
+}
+
+void Builder::write_cache(CacheId cache, ValueId keys, ValueId values) {
+  graph_.nodes.push_back({CacheWrite{keys, values, cache}, "cache write"});
+}
+
+ValueId Builder::attend(const std::string& name, ValueId queries, CacheId cache, float scale) {
+  return append(Attention{queries, cache, scale}, "attention", name, width(queries));
+}
+
+}  // namespace strop

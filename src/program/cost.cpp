@@ -1,0 +1,32 @@
+#include "program/cost.h"
+
+namespace strop {
+
+std::size_t bytes_per_position(const CacheLayout& cache) {
+  return 2 * info(cache.format).element_bytes() * cache.heads * cache.head_size;
+}
+
+Cost cost_of(const Graph& graph, const Node& node, int position, int rows) {
+  const int end = position + rows;
+  const int first = node.rows == Rows::kLast ? end - 1 : position;
+  Cost cost;
+  if (const auto* linear = std::get_if<Linear>(&node.op)) {
+    for (const Projection& projection : linear->projections) {
+      for (const MatrixId id : {projection.main.matrix, projection.factor.matrix}) {
+        if (id == kAbsent) continue;
+        const MatrixLayout& matrix = graph.matrices[id];
+        cost += {static_cast<double>(matrix.bytes()), 2.0 * (end - first) * matrix.columns * matrix.depth};
+      }
+    }
+  } else if (const auto* attention = std::get_if<Attention>(&node.op)) {
+    const CacheLayout& cache = graph.caches[attention->cache];
+    const int read = visible_positions(cache, first + 1) + (end - first - 1);
+    cost.bytes = static_cast<double>(bytes_per_position(cache) * read);
+    for (int query = first; query < end; ++query) {
+      cost.operations += 4.0 * graph.values[attention->queries].width * visible_positions(cache, query + 1);
+    }
+  }
+  return cost;
+}
+
+}  // namespace strop

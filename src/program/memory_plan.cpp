@@ -1,0 +1,52 @@
+#include "program/memory_plan.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/buffer.h"
+
+namespace strop {
+namespace {
+
+// Occupied ranges: offset to size.
+using Ranges = std::map<std::size_t, std::size_t>;
+
+std::size_t first_gap(const Ranges& occupied, std::size_t size) {
+  std::size_t start = 0;
+  for (const auto& [offset, length] : occupied) {
+    if (offset - start >= size) break;
+    start = offset + length;
+  }
+  return start;
+}
+
+}  // namespace
+
+void plan_memory(const Graph& graph, std::span<const ValueId> outputs, Program& program) {
+  program.placements.assign(graph.values.size(), {});
+  for (std::size_t i = 0; i < outputs.size(); ++i) program.placements[outputs[i]].output = static_cast<int>(i);
+  std::vector<int> unread(graph.values.size());
+  for (const Node& node : program.nodes) {
+    for (const ValueId input : inputs_of(node.op)) ++unread[input];
+  }
+
+  Ranges occupied;
+  for (const Node& node : program.nodes) {
+    for (const ValueId output : outputs_of(node.op)) {
+      Placement& place = program.placements[output];
+      place.rows = node.rows;
+      if (place.output != kAbsent) continue;
+      const std::size_t rows = node.rows == Rows::kAll ? program.max_rows : 1;
+      place.size = round_up(rows * graph.values[output].width, kCacheLine / sizeof(float));
+      place.offset = first_gap(occupied, place.size);
+      occupied[place.offset] = place.size;
+      program.arena_size = std::max(program.arena_size, place.offset + place.size);
+    }
+    for (const ValueId input : inputs_of(node.op)) {
+      const Placement& place = program.placements[input];
+      if (--unread[input] == 0 && place.output == kAbsent) occupied.erase(place.offset);
+    }
+  }
+}
+
+}  // namespace strop

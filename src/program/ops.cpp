@@ -1,0 +1,44 @@
+#include "program/ops.h"
+
+namespace strop {
+namespace {
+
+using Values = std::vector<ValueId>;
+
+Values inputs(const Embed&) { return {}; }
+Values inputs(const Norm& op) { return {op.input}; }
+Values inputs(const Pointwise& op) { return {op.input, op.factor, op.addend}; }
+Values inputs(const RotaryAngles&) { return {}; }
+Values inputs(const Rotate& op) { return {op.input, op.angles}; }
+Values inputs(const CacheWrite& op) { return {op.keys, op.values}; }
+Values inputs(const Attention& op) { return {op.queries}; }
+Values inputs(const Linear& op) {
+  Values values{op.input};
+  for (const Projection& projection : op.projections) values.push_back(projection.addend);
+  return values;
+}
+
+template <class SingleOutputOp>
+Values outputs(const SingleOutputOp& op) {
+  return {op.output};
+}
+Values outputs(const CacheWrite&) { return {}; }
+Values outputs(const Linear& op) {
+  Values values;
+  for (const Projection& projection : op.projections) values.push_back(projection.output);
+  return values;
+}
+
+}  // namespace
+
+std::vector<ValueId> inputs_of(const Op& op) {
+  Values values = std::visit([](const auto& typed) { return inputs(typed); }, op);
+  std::erase(values, kAbsent);
+  return values;
+}
+
+std::vector<ValueId> outputs_of(const Op& op) {
+  return std::visit([](const auto& typed) { return outputs(typed); }, op);
+}
+
+}  // namespace strop

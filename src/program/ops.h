@@ -1,0 +1,112 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "program/activation.h"
+
+namespace strop {
+
+// Indices into a Graph's lists. A value is an fp32 matrix with a row for each token, written by one op.
+using ValueId = int;
+using MatrixId = int;
+using VectorId = int;
+using CacheId = int;
+constexpr int kAbsent = -1;
+
+/// Looks up each row's token, or its position, among a matrix's columns.
+struct Embed {
+  MatrixId table;
+  bool by_position;
+  ValueId output;
+};
+
+/// RMS norm, or layer norm if centred, over each run of as many elements as `gain` has.
+struct NormParameters {
+  bool centered;
+  float epsilon;
+  VectorId gain;
+  VectorId bias = kAbsent;
+};
+
+struct Norm {
+  ValueId input;
+  NormParameters parameters;
+  ValueId output;
+};
+
+/// output = activation(input) * factor + addend
+struct Pointwise {
+  ValueId input;
+  Activation activation = Activation::kIdentity;
+  ValueId factor = kAbsent;
+  ValueId addend = kAbsent;
+  ValueId output = kAbsent;
+};
+
+struct Affine {
+  MatrixId matrix = kAbsent;
+  VectorId bias = kAbsent;
+};
+
+/// output = activation(main(x)) * factor(x) + addend
+struct Projection {
+  Affine main;
+  Activation activation = Activation::kIdentity;
+  Affine factor;
+  ValueId addend = kAbsent;
+  ValueId output = kAbsent;
+};
+
+/// Projections of one input. The builder writes one plain projection; the rest comes from fusion.
+struct Linear {
+  ValueId input;
+  std::optional<NormParameters> norm;
+  std::vector<Projection> projections;
+};
+
+/// The cosines, then the sines, of each row's position times `frequencies`, all times `scale`.
+struct RotaryAngles {
+  VectorId frequencies;
+  float scale;
+  ValueId output;
+};
+
+/// Rotates element i of each head with element i + half. A head is as wide as `angles`.
+struct Rotate {
+  ValueId input;
+  ValueId angles;
+  ValueId output;
+};
+
+struct CacheWrite {
+  ValueId keys;
+  ValueId values;
+  CacheId cache;
+};
+
+/// Causal attention over a cache, within its window. Consecutive query heads share a KV head.
+struct Attention {
+  ValueId queries;
+  CacheId cache;
+  float scale;
+  ValueId output;
+};
+
+using Op = std::variant<Embed, Norm, Pointwise, Linear, RotaryAngles, Rotate, CacheWrite, Attention>;
+
+/// Which of a run's rows are computed.
+enum class Rows { kNone, kLast, kAll };
+
+struct Node {
+  Op op;
+  std::string label;  ///< what a profile files it under: the same in every layer
+  Rows rows = Rows::kAll;
+};
+
+std::vector<ValueId> inputs_of(const Op& op);
+std::vector<ValueId> outputs_of(const Op& op);
+
+}  // namespace strop

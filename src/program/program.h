@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "program/graph.h"
+
+namespace strop {
+
+/// Where a value lives during a run.
+struct Placement {
+  Rows rows = Rows::kNone;
+  int output = kAbsent;    ///< the caller's buffer that holds it, if any; otherwise it is in the arena
+  std::size_t offset = 0;  ///< in floats
+  std::size_t size = 0;
+};
+
+/// A graph cut down to what its outputs need, fused, with every value placed.
+struct Program {
+  std::vector<Node> nodes;
+  std::vector<Placement> placements;  ///< by ValueId
+  std::size_t arena_size = 0;         ///< in floats
+  int max_rows = 0;
+};
+
+struct ProgramRequest {
+  int max_rows;
+  std::vector<ValueId> outputs;  ///< with none, the program only fills the KV cache
+  Rows output_rows = Rows::kLast;
+  bool fuse = true;  ///< changes no bit of any output
+};
+
+Program compile(const Graph& graph, const ProgramRequest& request);
+
+}  // namespace strop

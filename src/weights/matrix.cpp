@@ -1,0 +1,123 @@
+#include "weights/matrix.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/mapped_file.h"
+
+namespace strop {
+namespace {
+
+template <class T>
+T load(const std::byte* values, std::size_t index) {
+  T value;
+  std::memcpy(&value, values + index * sizeof(T), sizeof(T));
+  return value;
+}
+
+template <class T>
+void widen_as(const std::byte* values, std::size_t count, float* out) {
+  for (std::size_t i = 0; i < count; ++i) out[i] = to_float(load<T>(values, i));
+}
+
+// Copies one block's elements, as words of their size.
+template <class Word>
+void gather_block(const MatrixSource& source, const MatrixLayout& layout, int column, int k, std::byte* out) {
+  const int columns = std::min(kPanelWidth, layout.columns - column);
+  const int depth = std::min(kBlockDepth, layout.depth - k);
+  const std::size_t column_stride = source.column_stride;
+  const std::size_t depth_stride = source.depth_stride;
+  const std::byte* corner = source.data + (column * column_stride + k * depth_stride) * sizeof(Word);
+  auto& block = reinterpret_cast<DenseBlock<Word>*>(out)->values;
+  if (columns < kPanelWidth || depth < kBlockDepth) {
+    std::memset(block, 0, sizeof block);
+    for (int c = 0; c < columns; ++c) {
+      for (int d = 0; d < depth; ++d) block[d][c] = load<Word>(corner, c * column_stride + d * depth_stride);
+    }
+  } else if (column_stride == 1) {
+    for (int d = 0; d < kBlockDepth; ++d) {
+      std::memcpy(block[d], corner + d * depth_stride * sizeof(Word), sizeof block[d]);
+    }
+  } else {
+    // Transposing a dense copy lets the compiler use shuffles, and spares the cache 16 aliasing rows.
+    Word rows[kPanelWidth][kBlockDepth];
+    for (int c = 0; c < kPanelWidth; ++c) {
+      std::memcpy(rows[c], corner + c * column_stride * sizeof(Word), sizeof rows[c]);
+    }
+    for (int d = 0; d < kBlockDepth; ++d) {
+      for (int c = 0; c < kPanelWidth; ++c) block[d][c] = rows[c][d];
+    }
+  }
+}
+
+void pack_block(const MatrixSource& source, const MatrixLayout& layout, int column, int k, std::byte* out) {
+  const auto gather = source.format == WeightFormat::kF32 ? gather_block<std::uint32_t> : gather_block<std::uint16_t>;
+  const FormatInfo& format = info(layout.format);
+  if (format.is_float()) return gather(source, layout, column, k, out);
+  alignas(float) std::byte raw[sizeof(DenseBlock<float>)];
+  DenseBlock<float> values;
+  gather(source, layout, column, k, raw);
+  widen(source.format, raw, sizeof values / sizeof(float), reinterpret_cast<float*>(&values));
+  if (!format.quantize(values, out)) {
+    fail("{} holds NaN, infinity or a value too large for {}. The checkpoint is probably damaged; download it again",
+         source.name, format.name);
+  }
+}
+
+}  // namespace
+
+void widen(WeightFormat format, const std::byte* values, std::size_t count, float* out) {
+  if (format == WeightFormat::kF16) return widen_as<F16>(values, count, out);
+  if (format == WeightFormat::kBF16) return widen_as<BF16>(values, count, out);
+  widen_as<float>(values, count, out);
+}
+
+void pack_matrix(const MatrixSource& source, const MatrixLayout& layout, std::byte* out, ThreadPool& pool) {
+  constexpr std::size_t kSliceBytes = 32U << 20;
+  const std::size_t element_bytes = info(source.format).element_bytes();
+  const std::size_t block_bytes = info(layout.format).block_bytes;
+  const std::size_t panel_bytes = layout.panel_bytes();
+  const bool by_columns = source.depth_stride == 1;
+  // Panels of a transposed source share cache lines and pages, so they are read several at a time.
+  const int panels_at_once = by_columns ? 1 : 8;
+  const auto pack_panels = [&](int first, int last) {
+    for (; first < last; first += panels_at_once) {
+      for (int k = 0; k < layout.depth; k += kBlockDepth) {
+        for (int panel = first; panel < std::min(first + panels_at_once, last); ++panel) {
+          std::byte* block = out + panel * panel_bytes + k / kBlockDepth * block_bytes;
+          pack_block(source, layout, panel * kPanelWidth, k, block);
+        }
+      }
+    }
+  };
+
+  // A slice of the file is released before the next is read, so the model is never resident twice.
+  const std::size_t fitting = kSliceBytes / (element_bytes * kPanelWidth * layout.depth) + 1;
+  const int slice = by_columns ? static_cast<int>(fitting) : layout.panels();
+  for (int first = 0; first < layout.panels(); first += slice) {
+    const int panels = std::min(slice, layout.panels() - first);
+    // One run of panels a thread: threads that first touch the same huge page would each clear one.
+    pool.run([&](int thread) {
+      const auto bound = [&](std::int64_t part) { return first + static_cast<int>(panels * part / pool.size()); };
+      pack_panels(bound(thread), bound(thread + 1));
+    });
+    if (!source.mapped) continue;
+    const int last_column = std::min((first + panels) * kPanelWidth, layout.columns) - 1;
+    const std::size_t begin = source.column_stride * first * kPanelWidth;
+    const std::size_t end = source.column_stride * last_column + source.depth_stride * (layout.depth - 1) + 1;
+    MappedFile::release({source.data + begin * element_bytes, (end - begin) * element_bytes});
+  }
+}
+
+void read_column(const MatrixLayout& layout, const std::byte* packed, int column, float* out) {
+  const FormatInfo& format = info(layout.format);
+  const std::byte* block = packed + column / kPanelWidth * layout.panel_bytes();
+  for (int k = 0; k < layout.depth; k += kBlockDepth, block += format.block_bytes) {
+    float values[kBlockDepth];
+    format.read_column(block, column % kPanelWidth, values);
+    std::copy_n(values, std::min(kBlockDepth, layout.depth - k), out + k);
+  }
+}
+
+}  // namespace strop

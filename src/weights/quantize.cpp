@@ -1,0 +1,101 @@
+#include "weights/quantize.h"
+
+#include <array>
+#include <cmath>
+
+namespace strop {
+namespace {
+
+// Every loop over columns is innermost and branch-free, so that it vectorises on any baseline ISA.
+using Lanes = std::array<float, kPanelWidth>;
+
+struct Range {
+  float low;
+  float high;
+
+  float round(float value) const {
+    constexpr float kDropFraction = 0x1.8p23F;
+    value = value > low ? value : low;
+    value = value < high ? value : high;
+    return (value + kDropFraction) - kDropFraction;
+  }
+};
+
+// Values too small to invert lie far below the smallest f16 scale, so they may as well be zero.
+float inverse_or_zero(float value) { return std::fabs(value) > 0x1p-100F ? 1.0F / value : 0.0F; }
+
+// Each column's value of largest magnitude; NaN if the column holds NaN or infinity.
+Lanes extremes(const DenseBlock<float>& block) {
+  Lanes low{};
+  Lanes high{};
+  Lanes poison{};
+  for (const auto& row : block.values) {
+#pragma GCC unroll 1
+    for (int c = 0; c < kPanelWidth; ++c) {
+      low[c] = low[c] < row[c] ? low[c] : row[c];
+      high[c] = high[c] > row[c] ? high[c] : row[c];
+      poison[c] += row[c] * 0.0F;
+    }
+  }
+  for (int c = 0; c < kPanelWidth; ++c) high[c] = (high[c] > -low[c] ? high[c] : low[c]) + poison[c];
+  return high;
+}
+
+// Sends the extreme to levels around the lowest one, which has no positive twin, and fits a scale to each rounding.
+Lanes search_scales(const DenseBlock<float>& block, const Lanes& extreme, Range range) {
+  Lanes best_scale{};
+  Lanes best_gain{};
+  for (const float shift : {0.0F, -0.35F, 0.35F, -0.7F, 0.7F, 1.05F}) {
+    Lanes inverse;
+    Lanes cross{};
+    Lanes square{};
+    for (int c = 0; c < kPanelWidth; ++c) inverse[c] = (range.low + shift) * inverse_or_zero(extreme[c]);
+    for (const auto& row : block.values) {
+#pragma GCC unroll 1
+      for (int c = 0; c < kPanelWidth; ++c) {
+        const float level = range.round(row[c] * inverse[c]);
+        cross[c] += row[c] * level;
+        square[c] += level * level;
+      }
+    }
+    for (int c = 0; c < kPanelWidth; ++c) {
+      const float scale = cross[c] * inverse_or_zero(square[c]);
+      const float gain = scale * cross[c];
+      best_scale[c] = gain > best_gain[c] ? scale : best_scale[c];
+      best_gain[c] = gain > best_gain[c] ? gain : best_gain[c];
+    }
+  }
+  return best_scale;
+}
+
+}  // namespace
+
+bool quantize_block(const DenseBlock<float>& block, int bits, Levels& out) {
+  const auto high = static_cast<float>((1 << (bits - 1)) - 1);
+  // 8-bit levels leave out -128, which some ISAs' kernels cannot negate.
+  const Range range{bits == 8 ? -high : -high - 1, high};
+  const Lanes extreme = extremes(block);
+  Lanes scales;
+  if (bits == 8) {
+    for (int c = 0; c < kPanelWidth; ++c) scales[c] = extreme[c] / high;
+  } else {
+    scales = search_scales(block, extreme, range);
+  }
+
+  Lanes inverse;
+  for (int c = 0; c < kPanelWidth; ++c) {
+    out.scales[c] = to_f16(scales[c]);
+    const float stored = to_float(out.scales[c]);
+    if (!std::isfinite(stored) || !std::isfinite(extreme[c])) return false;
+    inverse[c] = inverse_or_zero(stored);
+  }
+  for (int k = 0; k < kBlockDepth; ++k) {
+#pragma GCC unroll 1
+    for (int c = 0; c < kPanelWidth; ++c) {
+      out.values[k][c] = static_cast<std::int32_t>(range.round(block.values[k][c] * inverse[c]));
+    }
+  }
+  return true;
+}
+
+}  // namespace strop
