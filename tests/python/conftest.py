@@ -1,0 +1,31 @@
+import os
+import shutil
+import subprocess
+from collections.abc import Callable
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def strop_executable() -> str:
+    executable = os.environ.get("STROP_EXECUTABLE") or shutil.which("strop")
+    if not executable:
+        pytest.fail("no strop executable: set STROP_EXECUTABLE, or run scripts/test")
+    return os.path.abspath(executable)
+
+
+@pytest.fixture(scope="session")
+def strop_cli(strop_executable: str) -> Callable[..., subprocess.CompletedProcess]:
+    """Runs the executable: strop_cli("run", folder, "-n", 4, input="...", env={"NAME": "added"}).
+
+    Output is captured as UTF-8 text, or as bytes with encoding=None. Other keywords go to subprocess.run.
+    """
+
+    def run(*arguments: object, env: dict[str, str] | None = None, **options) -> subprocess.CompletedProcess:
+        options = {"encoding": "utf-8", "timeout": 120, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | options
+        if "input" not in options:
+            options.setdefault("stdin", subprocess.DEVNULL)
+        command = [strop_executable, *(item if isinstance(item, bytes) else str(item) for item in arguments)]
+        return subprocess.run(command, env=os.environ | (env or {}), check=False, **options)
+
+    return run
