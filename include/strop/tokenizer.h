@@ -28,6 +28,7 @@ class Tokenizer {
   std::string token(TokenId id) const;
 
  private:
+  friend class StreamDecoder;
   struct Pipeline;
   std::shared_ptr<const Pipeline> pipeline_;
 };

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "text/piece.h"
+
+namespace strop {
+
+/// The normalizer section of tokenizer.json.
+class Normalizer {
+ public:
+  /// Writes into an empty string and returns the head of what it wrote.
+  using Step = std::function<std::size_t(Piece piece, std::string& result)>;
+
+  explicit Normalizer(const Json& config);
+
+  /// The result may point into `storage`.
+  Piece apply(Piece piece, std::string& storage) const;
+
+ private:
+  Json config_;
+  std::vector<Step> steps_;
+};
+
+}  // namespace strop

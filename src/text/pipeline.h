@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+
+#include "strop/tokenizer.h"
+#include "text/added_tokens.h"
+#include "text/decoder.h"
+#include "text/normalizer.h"
+#include "text/post_processor.h"
+#include "text/pre_tokenizer.h"
+#include "text/word_model.h"
+
+namespace strop {
+
+/// The parts of a tokenizer. They refer to each other, so it is never copied.
+struct Tokenizer::Pipeline {
+  explicit Pipeline(const std::filesystem::path& path);
+  Pipeline(const Pipeline&) = delete;
+  Pipeline& operator=(const Pipeline&) = delete;
+
+  /// Leaves out ids that have no token.
+  Decoder::Tokens spellings(std::span<const TokenId> ids, bool skip_special_tokens) const;
+
+  TokenizerFile file;
+  WordModel model;
+  Normalizer normalizer;
+  PreTokenizer pre_tokenizer;
+  AddedTokens added_tokens;
+  int vocab_size;
+  SpecialFrame frame;
+  Decoder decoder;
+};
+
+}  // namespace strop
