@@ -39,15 +39,16 @@ struct Tile {
   int rows;
   int columns;
   bool columns_outer;  ///< keep a strip of weights in cache and stream the rows past it, or the other way round
+  int prefetch;        ///< how many inputs ahead weights are asked for
 };
 
 /// With `scratch`, weights are first unpacked into it, which pays off over many rows.
-/// It is 64-byte aligned and holds 4 x (columns + tile columns) x (depth + 32) bytes.
+/// It is 64-byte aligned and holds 4 x depth x columns bytes, both rounded up to whole blocks and panels.
 using Multiply = void (*)(const Product& product, Tile tile, std::byte* scratch);
 
 struct InputKernels {
   std::size_t block_bytes;  ///< for 32 inputs; the layout is private to a kernel table
-  /// Writes whole blocks. A block that holds NaN or infinity makes the outputs NaN.
+  /// Writes whole blocks. A block that holds NaN or infinity leaves no output finite.
   void (*encode)(const float* row, int depth, std::byte* out);
 };
 

@@ -1,0 +1,17 @@
+#include <cstring>
+
+#include "cpu/avx2/table.h"
+#include "cpu/avx2/vector.h"
+#include "cpu/simd/float_product.h"
+
+namespace strop::cpu::avx2 {
+
+void add_float_products(Kernels& table) {
+  const auto copy = [](const float* row, int depth, std::byte* out) { std::memcpy(out, row, depth * sizeof(float)); };
+  table.inputs[static_cast<int>(InputType::kF32)] = {kBlockDepth * sizeof(float), copy};
+  table.multiply[static_cast<int>(WeightFormat::kF32)] = simd::FloatProduct<Vector, float>::multiply;
+  table.multiply[static_cast<int>(WeightFormat::kF16)] = simd::FloatProduct<Vector, F16>::multiply;
+  table.multiply[static_cast<int>(WeightFormat::kBF16)] = simd::FloatProduct<Vector, BF16>::multiply;
+}
+
+}  // namespace strop::cpu::avx2

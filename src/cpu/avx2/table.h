@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cpu/kernels.h"
+
+/// AVX2 with FMA and F16C. Call nothing here before checking that the CPU has them.
+namespace strop::cpu::avx2 {
+
+const Kernels& table();
+
+void add_float_products(Kernels& table);
+void add_integer_products(Kernels& table);
+void add_probes(Kernels& table);
+
+}  // namespace strop::cpu::avx2

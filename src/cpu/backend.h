@@ -1,0 +1,15 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "cpu/kernels.h"
+#include "program/backend.h"
+
+namespace strop::cpu {
+
+/// Packs the graph's matrices from `sources`. The graph must outlive the back end; the sources need not.
+std::unique_ptr<Backend> make_backend(const Graph& graph, std::span<const MatrixSource> sources, const Kernels& kernels,
+                                      int threads, const Poll& poll = {});
+
+}  // namespace strop::cpu

@@ -1,0 +1,126 @@
+#include "cpu/replay.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "cpu/barriers.h"
+#include "program/cost.h"
+
+namespace strop::cpu {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// A long run returns to the caller's thread after about this many operations, so that it can be interrupted.
+constexpr double kOperationsBetweenPolls = 2e10;
+
+class Replay final : public Executable {
+ public:
+  Replay(Device& device, Program program)
+      : device_(device), program_(std::move(program)), arena_(program_.arena_size * sizeof(float)) {
+    for (std::size_t id = 0; id < program_.placements.size(); ++id) {
+      const Placement& place = program_.placements[id];
+      const std::size_t width = device.graph.values[id].width;
+      frame_.slots.push_back({arena_.as<float>() + place.offset, width, place.rows == Rows::kLast});
+      if (place.output != kAbsent) outputs_.push_back(static_cast<ValueId>(id));
+    }
+    std::vector<bool> own_rows;
+    double operations = 0;
+    for (const Node& node : program_.nodes) {
+      if (operations > kOperationsBetweenPolls) {
+        region_ends_.push_back(steps_.size());
+        operations = 0;
+      }
+      operations += cost_of(device.graph, node, 0, program_.max_rows).operations;
+      steps_.push_back(make_step(device, node));
+      own_rows.push_back(steps_.back()->keeps_to_own_rows());
+    }
+    region_ends_.push_back(steps_.size());
+    barrier_before_ = place_barriers(program_, own_rows);
+  }
+
+  void run(const RunArguments& arguments) override {
+    begin(arguments);
+    if (arguments.profile != nullptr) return run_profiled(*arguments.profile);
+    std::size_t first = 0;
+    for (const std::size_t end : region_ends_) {
+      poll(arguments);
+      run_steps(first, end);
+      first = end;
+    }
+  }
+
+  ValueId find_non_finite(const RunArguments& arguments) override {
+    begin(arguments);
+    for (std::size_t i = 0; i < steps_.size(); ++i) {
+      poll(arguments);
+      run_steps(i, i + 1);
+      for (const ValueId value : outputs_of(program_.nodes[i].op)) {
+        const Slot& slot = frame_.slots[value];
+        if (!device_.kernels.all_finite(slot.data, slot.width * (slot.last_row_only ? 1 : frame_.rows))) return value;
+      }
+    }
+    return kAbsent;
+  }
+
+ private:
+  static void poll(const RunArguments& arguments) {
+    if (arguments.poll != nullptr && *arguments.poll) (*arguments.poll)();
+  }
+
+  void begin(const RunArguments& arguments) {
+    frame_.tokens = arguments.tokens.data();
+    frame_.rows = static_cast<int>(arguments.tokens.size());
+    frame_.position = arguments.position;
+    for (const ValueId id : outputs_) frame_.slots[id].data = arguments.outputs[program_.placements[id].output];
+    for (const auto& step : steps_) step->begin(frame_);
+  }
+
+  void run_steps(std::size_t first, std::size_t end) {
+    device_.pool.run([&](int thread) {
+      for (std::size_t i = first; i < end; ++i) {
+        if (i != first && barrier_before_[i]) device_.pool.barrier();
+        steps_[i]->run(frame_, thread);
+      }
+    });
+  }
+
+  void run_profiled(Profile& profile) {
+    std::vector<Clock::time_point> times(steps_.size() + 1, Clock::now());
+    device_.pool.run([&](int thread) {
+      for (std::size_t i = 0; i < steps_.size(); ++i) {
+        steps_[i]->run(frame_, thread);
+        if (i + 1 == steps_.size() || barrier_before_[i + 1]) device_.pool.barrier();
+        if (thread == 0) times[i + 1] = Clock::now();
+      }
+    });
+    for (std::size_t i = 0; i < steps_.size(); ++i) {
+      const Node& node = program_.nodes[i];
+      auto entry = std::find_if(profile.entries.begin(), profile.entries.end(),
+                                [&](const Profile::Entry& known) { return known.label == node.label; });
+      if (entry == profile.entries.end()) entry = profile.entries.insert(entry, {node.label});
+      const Cost cost = cost_of(device_.graph, node, frame_.position, frame_.rows);
+      entry->seconds += std::chrono::duration<double>(times[i + 1] - times[i]).count();
+      entry->calls += 1;
+      entry->bytes += cost.bytes;
+      entry->operations += cost.operations;
+    }
+  }
+
+  Device& device_;
+  Program program_;
+  Buffer arena_;
+  Frame frame_;
+  std::vector<ValueId> outputs_;
+  std::vector<std::unique_ptr<Step>> steps_;
+  std::vector<bool> barrier_before_;
+  std::vector<std::size_t> region_ends_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> make_replay(Device& device, Program program) {
+  return std::make_unique<Replay>(device, std::move(program));
+}
+
+}  // namespace strop::cpu

@@ -1,0 +1,87 @@
+#include <cmath>
+
+#include "cpu/step.h"
+
+namespace strop::cpu {
+namespace {
+
+// An op whose rows are independent and cheap. Each thread takes a fixed share of them.
+template <class TypedOp>
+class RowStep final : public Step {
+ public:
+  RowStep(Device& device, const TypedOp& op, Rows rows) : Step(device, rows), op_(op) {}
+
+  void begin([[maybe_unused]] const Frame& frame) override {
+    if constexpr (std::is_same_v<TypedOp, CacheWrite>) device_.caches[op_.cache].reserve(frame.position + frame.rows);
+  }
+
+  void run(const Frame& frame, int thread) override {
+    const RowRange range = share_of_rows(frame, thread);
+    for (int row = range.first; row < range.last; ++row) compute(op_, frame, row);
+  }
+
+  bool keeps_to_own_rows() const override { return true; }
+
+ private:
+  void compute(const Embed& op, const Frame& frame, int row) const {
+    const int index = op.by_position ? frame.position + row : frame.tokens[row];
+    read_column(device_.graph.matrices[op.table], device_.matrices[op.table], index, frame.row(op.output, row));
+  }
+
+  void compute(const Norm& op, const Frame& frame, int row) const {
+    normalize(op.parameters, frame.row(op.input, row), frame.slots[op.input].width, frame.row(op.output, row));
+  }
+
+  void compute(const Pointwise& op, const Frame& frame, int row) const {
+    device_.kernels.combine({.input = frame.operand(op.input, row),
+                             .activation = op.activation,
+                             .factor = frame.operand(op.factor, row),
+                             .addend = frame.operand(op.addend, row),
+                             .output = frame.row(op.output, row),
+                             .rows = 1,
+                             .columns = static_cast<int>(frame.slots[op.output].width)});
+  }
+
+  void compute(const RotaryAngles& op, const Frame& frame, int row) const {
+    const std::vector<float>& frequencies = device_.graph.vectors[op.frequencies];
+    float* angles = frame.row(op.output, row);
+    for (std::size_t i = 0; i < frequencies.size(); ++i) {
+      // Rounded to fp32 as in training: far into a sequence, the exact angle differs visibly.
+      const float angle = static_cast<float>(frame.position + row) * frequencies[i];
+      angles[i] = std::cos(angle) * op.scale;
+      angles[frequencies.size() + i] = std::sin(angle) * op.scale;
+    }
+  }
+
+  void compute(const Rotate& op, const Frame& frame, int row) const {
+    const std::size_t head_size = frame.slots[op.angles].width;
+    for (std::size_t head = 0; head < frame.slots[op.input].width; head += head_size) {
+      device_.kernels.rotate(frame.row(op.input, row) + head, frame.row(op.angles, row), static_cast<int>(head_size),
+                             frame.row(op.output, row) + head);
+    }
+  }
+
+  void compute(const CacheWrite& op, const Frame& frame, int row) const {
+    device_.caches[op.cache].write(device_.kernels, frame.position + row, frame.row(op.keys, row),
+                                   frame.row(op.values, row));
+  }
+
+  TypedOp op_;
+};
+
+}  // namespace
+
+std::unique_ptr<Step> make_step(Device& device, const Node& node) {
+  const auto make = [&]<class TypedOp>(const TypedOp& op) -> std::unique_ptr<Step> {
+    if constexpr (std::is_same_v<TypedOp, Linear>) {
+      return make_linear_step(device, op, node.rows);
+    } else if constexpr (std::is_same_v<TypedOp, Attention>) {
+      return make_attention_step(device, op, node.rows);
+    } else {
+      return std::make_unique<RowStep<TypedOp>>(device, op, node.rows);
+    }
+  };
+  return std::visit(make, node.op);
+}
+
+}  // namespace strop::cpu

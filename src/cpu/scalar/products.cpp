@@ -1,0 +1,85 @@
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "base/arithmetic.h"
+#include "cpu/scalar/table.h"
+
+namespace strop::cpu::scalar {
+namespace {
+
+constexpr std::size_t kInputBlockBytes = kBlockDepth * sizeof(float);
+
+void copy_floats(const float* row, int depth, std::byte* out) { std::memcpy(out, row, depth * sizeof(float)); }
+
+// An input is held as the float that its integer level stands for, so one loop serves every weight format.
+template <int MaxLevel>
+void round_to_levels(const float* row, int depth, std::byte* bytes) {
+  auto* out = reinterpret_cast<float*>(bytes);
+  std::fill(out + depth, out + round_up(depth, kBlockDepth), 0.0F);
+  for (int first = 0; first < depth; first += kBlockDepth) {
+    const int last = std::min(first + kBlockDepth, depth);
+    float largest = 0;
+    for (int k = first; k < last; ++k) largest = std::max(largest, std::fabs(row[k]));
+    const float inverse = largest > 0x1p-100F ? MaxLevel / largest : 0.0F;
+    for (int k = first; k < last; ++k) out[k] = std::nearbyint(row[k] * inverse) * (largest / MaxLevel);
+  }
+}
+
+template <class Weight>
+void multiply_floats(const Product& p, Tile /*tile*/, std::byte* /*scratch*/) {
+  for (int column = 0; column < p.columns; column += kPanelWidth) {
+    const int width = std::min(kPanelWidth, p.columns - column);
+    const std::byte* panel = p.weights.data + column / kPanelWidth * p.weights.panel_stride;
+    for (int row = 0; row < p.rows; ++row) {
+      const auto* input = reinterpret_cast<const float*>(p.input + row * p.input_stride);
+      float* output = p.output + row * p.output_stride + column;
+      float sums[kPanelWidth]{};
+      if (p.accumulate) std::copy_n(output, width, sums);
+      for (int k = 0; k < p.depth; ++k) {
+        const auto* weights = reinterpret_cast<const Weight*>(panel + k * p.weights.depth_stride);
+        for (int c = 0; c < width; ++c) sums[c] += input[k] * to_float(weights[c]);
+      }
+      std::copy_n(sums, width, output);
+    }
+  }
+}
+
+template <WeightFormat Format>
+void multiply_integers(const Product& p, Tile tile, std::byte* /*scratch*/) {
+  const FormatInfo& format = info(Format);
+  for (int column = 0; column < p.columns; column += kPanelWidth) {
+    const std::byte* block = p.weights.data + column / kPanelWidth * p.weights.panel_stride;
+    for (int first = 0; first < p.depth; first += kBlockDepth, block += format.block_bytes) {
+      DenseBlock<float> dense;
+      for (int c = 0; c < kPanelWidth; ++c) {
+        float weights[kBlockDepth];
+        format.read_column(block, c, weights);
+        for (int k = 0; k < kBlockDepth; ++k) dense.values[k][c] = weights[k];
+      }
+      const Panels weights{reinterpret_cast<const std::byte*>(&dense), 0, sizeof dense.values[0]};
+      multiply_floats<float>({p.input + first * sizeof(float), p.input_stride, weights, p.output + column,
+                              p.output_stride, p.rows, kPanelWidth, kBlockDepth, p.accumulate || first > 0},
+                             tile, nullptr);
+    }
+  }
+}
+
+template <WeightFormat... Formats>
+void add_integer_formats(Kernels& table) {
+  ((table.multiply[static_cast<int>(Formats)] = multiply_integers<Formats>), ...);
+}
+
+}  // namespace
+
+void add_products(Kernels& table) {
+  table.inputs[static_cast<int>(InputType::kF32)] = {kInputBlockBytes, copy_floats};
+  table.inputs[static_cast<int>(InputType::kI16)] = {kInputBlockBytes, round_to_levels<32767>};
+  table.inputs[static_cast<int>(InputType::kI8)] = {kInputBlockBytes, round_to_levels<127>};
+  table.multiply[static_cast<int>(WeightFormat::kF32)] = multiply_floats<float>;
+  table.multiply[static_cast<int>(WeightFormat::kF16)] = multiply_floats<F16>;
+  table.multiply[static_cast<int>(WeightFormat::kBF16)] = multiply_floats<BF16>;
+  add_integer_formats<WeightFormat::kQ8, WeightFormat::kQ6, WeightFormat::kQ4>(table);
+}
+
+}  // namespace strop::cpu::scalar

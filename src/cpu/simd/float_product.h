@@ -1,0 +1,218 @@
+#pragma once
+
+#include <type_traits>
+
+#include "cpu/kernels.h"
+#include "cpu/simd/macros.h"
+
+namespace strop::cpu::simd {
+
+/// The micro-kernel: Rows x Vectors registers of sums, each lane an output. With Ragged, the last vector is masked.
+template <class V, class Weight, int Rows, int Vectors, bool Ragged>
+struct FloatTile {
+  using Floats = typename V::Floats;
+  static constexpr int kPanelVectors = kPanelWidth / V::kLanes;
+
+  Floats sums[Rows][Vectors];
+  typename V::Mask mask;
+
+  STROP_INLINE void begin(float* const (&outputs)[Rows], bool accumulate) {
+    STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+      STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
+        sums[r][v] = accumulate ? load(outputs[r] + v * V::kLanes, v) : V::all(0);
+      }
+    }
+  }
+
+  STROP_INLINE void add(const float* const (&inputs)[Rows], Panels weights, int depth, std::size_t prefetch_bytes) {
+    _Pragma("GCC unroll 2") for (std::size_t k = 0; k != static_cast<std::size_t>(depth); ++k) {
+      const auto load_weights = [&](int v) __attribute__((always_inline)) {
+        const std::byte* panel = weights.data + v / kPanelVectors * weights.panel_stride;
+        if (v % kPanelVectors == 0) __builtin_prefetch(panel + prefetch_bytes);
+        return load(reinterpret_cast<const Weight*>(panel) + v % kPanelVectors * V::kLanes, v);
+      };
+      // The shorter side stays in registers while the longer one passes through.
+      if constexpr (Rows < Vectors) {
+        Floats x[Rows];
+        STROP_UNROLL for (int r = 0; r < Rows; ++r) x[r] = V::all(inputs[r][k]);
+        STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
+          const Floats w = load_weights(v);
+          STROP_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = V::fma(x[r], w, sums[r][v]);
+        }
+      } else {
+        Floats w[Vectors];
+        STROP_UNROLL for (int v = 0; v < Vectors; ++v) w[v] = load_weights(v);
+        STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+          const Floats x = V::all(inputs[r][k]);
+          STROP_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = V::fma(x, w[v], sums[r][v]);
+        }
+      }
+      weights.data += weights.depth_stride;
+    }
+  }
+
+  STROP_INLINE void end(float* const (&outputs)[Rows]) const {
+    STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+      STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
+        if (Ragged && v == Vectors - 1) {
+          V::store(outputs[r] + v * V::kLanes, sums[r][v], mask);
+        } else {
+          V::store(outputs[r] + v * V::kLanes, sums[r][v]);
+        }
+      }
+    }
+  }
+
+  template <class T>
+  STROP_INLINE Floats load(const T* source, int v) const {
+    if constexpr (Ragged) {
+      if (v == Vectors - 1) return V::load(source, mask);
+    }
+    return V::load(source);
+  }
+};
+
+/// Products with float weights: covers the output with tiles, and its edges with tiles of other shapes.
+template <class V, class Weight>
+class FloatProduct {
+ public:
+  static void multiply(const Product& p, Tile tile, std::byte* scratch) {
+    if (scratch == nullptr) return cover(p, tile);
+    // With columns outermost, a strip is unpacked just before its use and is still in the nearest cache.
+    const int strip = tile.columns_outer ? (tile.columns + kPanelWidth - 1) / kPanelWidth * kPanelWidth : p.columns;
+    for (int column = 0; column < p.columns; column += strip) {
+      Product part = slice(p, 0, p.rows, column, smaller(strip, p.columns - column));
+      part.weights = unpack(part, tile.prefetch, reinterpret_cast<float*>(scratch));
+      FloatProduct<V, float>::cover(part, {tile.rows, tile.columns, tile.columns_outer, kCachedPrefetch});
+    }
+  }
+
+  static void cover(const Product& p, Tile tile) {
+    const int panels = p.columns / kPanelWidth;
+    const int whole = panels * kPanelWidth;
+    if (panels > 0) cover_panels(slice(p, 0, p.rows, 0, whole), tile);
+    if constexpr (std::is_same_v<Weight, float>) {
+      if (whole < p.columns) cover_edge(slice(p, 0, p.rows, whole, p.columns - whole), tile);
+    }
+  }
+
+ private:
+  static constexpr int kPanelVectors = kPanelWidth / V::kLanes;
+  static constexpr int kMaxRows = V::kAccumulators / kPanelVectors;
+  static constexpr int kMaxPanels = 4;
+  static constexpr int kCachedPrefetch = 8;
+
+  static constexpr int smaller(int a, int b) { return a < b ? a : b; }
+  static constexpr int most_panels(int rows) { return smaller(kMaxPanels, kMaxRows / rows); }
+
+  STROP_INLINE static Product slice(Product p, int row, int rows, int column, int columns) {
+    p.input += row * p.input_stride;
+    p.weights.data += column / kPanelWidth * p.weights.panel_stride;
+    p.output += row * p.output_stride + column;
+    p.rows = rows;
+    p.columns = columns;
+    return p;
+  }
+
+  static Panels unpack(const Product& p, int prefetch, float* out) {
+    const Panels from = p.weights;
+    const std::size_t panel_floats = static_cast<std::size_t>(p.depth) * kPanelWidth;
+    const int panels = p.columns / kPanelWidth;
+    const auto copy = [&](int panel, int k) __attribute__((always_inline)) {
+      const std::byte* source = from.data + panel * from.panel_stride + k * from.depth_stride;
+      __builtin_prefetch(source + prefetch * from.depth_stride);
+      STROP_UNROLL for (int lane = 0; lane < kPanelWidth; lane += V::kLanes) {
+        V::store(out + panel * panel_floats + k * kPanelWidth + lane,
+                 V::load(reinterpret_cast<const Weight*>(source) + lane));
+      }
+    };
+    // The source is read in the order that it lies in memory, a few rows at a time if it is row-major.
+    const int run = from.panel_stride < from.depth_stride ? 8 : p.depth;
+    for (int first = 0; first < p.depth; first += run) {
+      const int last = smaller(first + run, p.depth);
+      for (int panel = 0; panel < panels; ++panel) {
+        for (int k = first; k < last; ++k) copy(panel, k);
+      }
+    }
+    if constexpr (std::is_same_v<Weight, float>) {
+      for (int column = panels * kPanelWidth; column < p.columns; column += V::kLanes) {
+        const auto mask = V::first(p.columns - column);
+        const int lane = column % kPanelWidth;
+        for (int k = 0; k < p.depth; ++k) {
+          const std::byte* source = from.data + panels * from.panel_stride + k * from.depth_stride;
+          V::store(out + panels * panel_floats + k * kPanelWidth + lane,
+                   V::load(reinterpret_cast<const float*>(source) + lane, mask));
+        }
+      }
+    }
+    return {reinterpret_cast<const std::byte*>(out), panel_floats * sizeof(float), kPanelWidth * sizeof(float)};
+  }
+
+  // Fewer rows than the tile has leave registers free, and wider tiles use them to hide the FMA's latency.
+  static void cover_panels(const Product& p, Tile tile) {
+    const int rows = smaller(smaller(tile.rows, kMaxRows), p.rows);
+    const int wanted = rows < tile.rows ? kMaxPanels : (tile.columns + kPanelWidth - 1) / kPanelWidth;
+    const int panels = smaller(smaller(wanted, most_panels(rows)), p.columns / kPanelWidth);
+    const int even_rows = p.rows - p.rows % rows;
+    const int even_columns = p.columns - p.columns % (panels * kPanelWidth);
+    dispatch_panels<1, 1>(slice(p, 0, even_rows, 0, even_columns), tile, rows, panels);
+    if (even_columns < p.columns) cover_panels(slice(p, 0, even_rows, even_columns, p.columns - even_columns), tile);
+    if (even_rows < p.rows) cover_panels(slice(p, even_rows, p.rows - even_rows, 0, p.columns), tile);
+  }
+
+  static void cover_edge(const Product& p, Tile tile) {
+    const int rows = smaller(kMaxRows, p.rows);
+    const int even_rows = p.rows - p.rows % rows;
+    dispatch_edge<1, 1>(slice(p, 0, even_rows, 0, p.columns), tile, rows);
+    if (even_rows < p.rows) cover_edge(slice(p, even_rows, p.rows - even_rows, 0, p.columns), tile);
+  }
+
+  template <int Rows, int Panels>
+  static void dispatch_panels(const Product& p, Tile tile, int rows, int panels) {
+    if constexpr (Rows < kMaxRows) {
+      if (rows > Rows) return dispatch_panels<Rows + 1, 1>(p, tile, rows, panels);
+    }
+    if constexpr (Panels < most_panels(Rows)) {
+      if (panels > Panels) return dispatch_panels<Rows, Panels + 1>(p, tile, rows, panels);
+    }
+    sweep<Rows, Panels * kPanelVectors, false>(p, tile);
+  }
+
+  template <int Rows, int Vectors>
+  static void dispatch_edge(const Product& p, Tile tile, int rows) {
+    if constexpr (Rows < kMaxRows) {
+      if (rows > Rows) return dispatch_edge<Rows + 1, 1>(p, tile, rows);
+    }
+    if constexpr (Vectors < kPanelVectors) {
+      if (p.columns > Vectors * V::kLanes) return dispatch_edge<Rows, Vectors + 1>(p, tile, rows);
+    }
+    sweep<Rows, Vectors, true>(p, tile);
+  }
+
+  template <int Rows, int Vectors, bool Ragged>
+  [[gnu::noinline]] static void sweep(const Product& p, Tile tile) {
+    constexpr int kColumns = Vectors * V::kLanes;
+    const std::size_t prefetch_bytes = tile.prefetch * p.weights.depth_stride;
+    const int row_tiles = p.rows / Rows;
+    const int column_tiles = (p.columns + kColumns - 1) / kColumns;
+    for (int outer = 0; outer < (tile.columns_outer ? column_tiles : row_tiles); ++outer) {
+      for (int inner = 0; inner < (tile.columns_outer ? row_tiles : column_tiles); ++inner) {
+        const Product part = slice(p, (tile.columns_outer ? inner : outer) * Rows, Rows,
+                                   (tile.columns_outer ? outer : inner) * kColumns, kColumns);
+        const float* inputs[Rows];
+        float* outputs[Rows];
+        STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+          inputs[r] = reinterpret_cast<const float*>(part.input + r * p.input_stride);
+          outputs[r] = part.output + r * p.output_stride;
+        }
+        FloatTile<V, Weight, Rows, Vectors, Ragged> registers;
+        registers.mask = V::first(p.columns - (Vectors - 1) * V::kLanes);
+        registers.begin(outputs, p.accumulate);
+        registers.add(inputs, part.weights, p.depth, prefetch_bytes);
+        registers.end(outputs);
+      }
+    }
+  }
+};
+
+}  // namespace strop::cpu::simd

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "base/buffer.h"
+#include "base/thread_pool.h"
+#include "cpu/kernels.h"
+#include "cpu/kv_cache.h"
+#include "program/backend.h"
+
+namespace strop::cpu {
+
+/// What all programs of one model share.
+struct Device {
+  Device(const Graph& model_graph, const Kernels& table, int threads)
+      : graph(model_graph), kernels(table), pool(threads), scratch(pool.size()) {}
+
+  const float* vector(VectorId id) const { return id == kAbsent ? nullptr : graph.vectors[id].data(); }
+  void reserve_scratch(std::size_t bytes) {
+    for (Buffer& buffer : scratch) buffer.reserve(bytes);
+  }
+
+  const Graph& graph;
+  const Kernels& kernels;
+  ThreadPool pool;
+  Buffer weights;
+  std::vector<const std::byte*> matrices;  ///< by MatrixId
+  std::vector<KvCache> caches;             ///< by CacheId
+  std::vector<Buffer> scratch;             ///< by thread
+  Buffer staging;                          ///< a matmul's encoded input, when the threads share the encoding
+};
+
+/// A value's memory in a run.
+struct Slot {
+  float* data = nullptr;
+  std::size_t width = 0;
+  bool last_row_only = false;
+};
+
+/// One run of a program.
+struct Frame {
+  const TokenId* tokens = nullptr;
+  int rows = 0;
+  int position = 0;
+  std::vector<Slot> slots;  ///< by ValueId
+
+  float* row(ValueId value, int index) const {
+    const Slot& slot = slots[value];
+    return slot.last_row_only ? slot.data : slot.data + index * slot.width;
+  }
+  /// The rows of a value from `index` on, or no operand if the value is absent.
+  Operand operand(ValueId value, int index, int column = 0) const {
+    return value == kAbsent ? Operand{} : Operand{row(value, index) + column, slots[value].width};
+  }
+};
+
+/// An op, ready to run.
+class Step {
+ public:
+  Step(Device& device, Rows rows) : device_(device), rows_(rows) {}
+  Step(const Step&) = delete;
+  Step& operator=(const Step&) = delete;
+  virtual ~Step() = default;
+
+  /// On one thread, before the others start: the only place that may allocate or throw.
+  virtual void begin(const Frame& /*frame*/) {}
+  /// On every thread.
+  virtual void run(const Frame& frame, int thread) = 0;
+  /// True if a thread touches only the rows of share_of_rows().
+  virtual bool keeps_to_own_rows() const { return false; }
+
+ protected:
+  struct RowRange {
+    int first;
+    int last;
+  };
+
+  int first_row(const Frame& frame) const { return rows_ == Rows::kLast ? frame.rows - 1 : 0; }
+  /// A single row goes to thread 0.
+  RowRange share_of_rows(const Frame& frame, int thread) const {
+    const int first = first_row(frame);
+    const int count = frame.rows - first;
+    const int threads = device_.pool.size();
+    return {first + ceil_div(count * thread, threads), first + ceil_div(count * (thread + 1), threads)};
+  }
+  void normalize(const NormParameters& norm, const float* input, std::size_t width, float* output) const {
+    const Normalization group{norm.centered, norm.epsilon, device_.vector(norm.gain), device_.vector(norm.bias),
+                              static_cast<int>(device_.graph.vectors[norm.gain].size())};
+    for (std::size_t i = 0; i < width; i += group.width) device_.kernels.normalize(group, input + i, output + i);
+  }
+
+  Device& device_;
+
+ private:
+  Rows rows_;
+};
+
+std::unique_ptr<Step> make_linear_step(Device& device, const Linear& op, Rows rows);
+std::unique_ptr<Step> make_attention_step(Device& device, const Attention& op, Rows rows);
+/// For any op.
+std::unique_ptr<Step> make_step(Device& device, const Node& node);
+
+}  // namespace strop::cpu

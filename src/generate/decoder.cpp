@@ -1,0 +1,118 @@
+#include "generate/decoder.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "cpu/backend.h"
+
+namespace strop {
+namespace {
+
+constexpr std::size_t kChunk = Backend::kMaxRows;
+
+std::unique_ptr<Backend> load_backend(const ModelGraph& model, const LoadOptions& options, const Poll& poll) {
+  if (options.device == "cuda") fail("this build of Strop has no CUDA back end; use the device cpu or auto");
+  if (options.device != "auto" && options.device != "cpu")
+    fail("unknown device \"{}\"; use auto or cpu", options.device);
+  return cpu::make_backend(model.graph, model.sources, cpu::kernels(), options.threads, poll);
+}
+
+bool all_finite(std::span<const float> values) { return cpu::kernels().all_finite(values.data(), values.size()); }
+
+}  // namespace
+
+Decoder::Decoder(const Checkpoint& checkpoint, const LoadOptions& options, const Poll& poll)
+    : model_(describe_model(checkpoint, options)),
+      backend_(load_backend(model_, options, poll)),
+      step_{{1, {model_.logits}}},
+      inner_chunk_{{kChunk, {}}},
+      last_chunk_{{kChunk, {model_.logits}}},
+      every_row_{{kChunk, {model_.logits}, Rows::kAll}},
+      logits_(model_.dimensions.vocab_size) {
+  model_.sources.clear();
+}
+
+void Decoder::check(std::span<const TokenId> sequence) const { check_from(sequence, 0); }
+
+void Decoder::check_from(std::span<const TokenId> sequence, std::size_t first) const {
+  const Dimensions& d = model_.dimensions;
+  if (sequence.empty()) fail("there are no tokens; give at least one");
+  if (sequence.size() > static_cast<std::size_t>(d.context_length)) {
+    fail("the input has {} tokens, but the model's context holds {}. Shorten it", sequence.size(), d.context_length);
+  }
+  for (std::size_t i = first; i < sequence.size(); ++i) {
+    if (sequence[i] >= 0 && sequence[i] < d.vocab_size) continue;
+    fail("token id {} at position {} is outside the model's vocabulary of {}. Use the model's own tokenizer",
+         sequence[i], i, d.vocab_size);
+  }
+}
+
+void Decoder::reset() {
+  cached_.clear();
+  furthest_ = 0;
+}
+
+void Decoder::rewind(std::size_t length) {
+  const auto& caches = model_.graph.caches;
+  const auto overwritten = [&](const CacheLayout& cache) {
+    return cache.window != 0 && furthest_ > std::max<std::size_t>(length, cache.window) + kChunk;
+  };
+  if (length == 0 || std::any_of(caches.begin(), caches.end(), overwritten)) return reset();
+  cached_.resize(length);
+}
+
+void Decoder::append(LazyProgram& program, std::span<const TokenId> tokens, float* logits, const Poll& poll) {
+  if (!program.executable) program.executable = backend_->prepare(compile(model_.graph, program.request));
+  // Counted first: an interrupted run may have written these positions in some layers.
+  furthest_ = std::max(furthest_, cached_.size() + tokens.size());
+  program.executable->run({tokens, static_cast<int>(cached_.size()), {&logits, 1}, profile_, &poll});
+  cached_.insert(cached_.end(), tokens.begin(), tokens.end());
+}
+
+std::span<float> Decoder::next_logits(std::span<const TokenId> sequence, const Poll& poll) {
+  const auto shared = static_cast<std::size_t>(std::ranges::mismatch(sequence, cached_).in1 - sequence.begin());
+  check_from(sequence, shared);
+  rewind(std::min(shared, sequence.size() - 1));
+  while (sequence.size() - cached_.size() > kChunk) {
+    append(inner_chunk_, sequence.subspan(cached_.size(), kChunk), nullptr, poll);
+  }
+  const auto rest = sequence.subspan(cached_.size());
+  append(rest.size() == 1 ? step_ : last_chunk_, rest, logits_.data(), poll);
+  require_finite(logits_, sequence, poll);
+  return logits_;
+}
+
+void Decoder::all_logits(std::span<const TokenId> sequence, std::span<float> out, const Poll& poll) {
+  check(sequence);
+  const std::size_t vocab_size = logits_.size();
+  if (out.size() != sequence.size() * vocab_size) {
+    fail("the logits of {} tokens take {} floats, but the output has {}", sequence.size(), sequence.size() * vocab_size,
+         out.size());
+  }
+  reset();
+  for (std::size_t first = 0; first < sequence.size(); first += kChunk) {
+    const std::size_t rows = std::min(kChunk, sequence.size() - first);
+    const std::span<float> logits = out.subspan(first * vocab_size, rows * vocab_size);
+    append(every_row_, sequence.subspan(first, rows), logits.data(), poll);
+    require_finite(logits, sequence.first(first + rows), poll);
+  }
+}
+
+// Watching every value would slow every run, so the sequence is run again, unfused, only once something is wrong.
+void Decoder::require_finite(std::span<const float> logits, std::span<const TokenId> sequence, const Poll& poll) {
+  if (all_finite(logits)) return;
+  reset();
+  const auto unfused = backend_->prepare(compile(model_.graph, {kChunk, {model_.logits}, Rows::kLast, false}));
+  float* output = logits_.data();
+  ValueId culprit = kAbsent;
+  for (std::size_t first = 0; first < sequence.size() && culprit == kAbsent; first += kChunk) {
+    const auto tokens = sequence.subspan(first, std::min(kChunk, sequence.size() - first));
+    culprit = unfused->find_non_finite({tokens, static_cast<int>(first), {&output, 1}, nullptr, &poll});
+  }
+  const bool half_cache = model_.graph.caches.front().format == WeightFormat::kF16;
+  fail("the logits hold NaN or infinity, which first appeared in {}. The checkpoint may be damaged{}",
+       model_.graph.values[culprit == kAbsent ? model_.logits : culprit].name,
+       half_cache ? ", or its keys may overflow f16: try the KV format f32" : "; download it again");
+}
+
+}  // namespace strop

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "models/model_graph.h"
+#include "weights/policy.h"
+
+namespace strop {
+
+// Each fills in a model whose `architecture` is set already.
+void describe_gpt2(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);
+void describe_llama(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);
+
+}  // namespace strop

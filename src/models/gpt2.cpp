@@ -1,0 +1,94 @@
+#include <cmath>
+
+#include "base/error.h"
+#include "models/architectures.h"
+#include "models/blocks.h"
+#include "models/config.h"
+#include "models/weight_reader.h"
+
+namespace strop {
+namespace {
+
+Dimensions read_dimensions(const Json& config) {
+  // transformers lets the common names stand for GPT-2's own.
+  const auto either = [&](const char* own, const char* common, int fallback) {
+    return dimension(config[common], dimension(config[own], fallback));
+  };
+  Dimensions d{.vocab_size = dimension(config["vocab_size"], 50257),
+               .context_length = either("n_positions", "max_position_embeddings", 1024),
+               .layers = either("n_layer", "num_hidden_layers", 12),
+               .width = either("n_embd", "hidden_size", 768),
+               .heads = either("n_head", "num_attention_heads", 12)};
+  if (d.width % d.heads != 0)
+    config["n_head"].reject(fmt::format("is {}, which does not divide n_embd, {}", d.heads, d.width));
+  d.mlp_width = dimension(config["n_inner"], 4 * d.width);
+  d.kv_heads = d.heads;
+  d.head_size = d.width / d.heads;
+  return d;
+}
+
+class Gpt2 {
+ public:
+  Gpt2(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model)
+      : config_(checkpoint.config()),
+        d_(model.dimensions),
+        kv_format_(policy.kv()),
+        weights_(checkpoint, policy, model, "transformer."),
+        b_(model.graph) {}
+
+  ValueId logits() {
+    const auto vocabulary = weights_.vocabulary("wte.weight", config_["tie_word_embeddings"].boolean_or(true));
+    const ValueId tokens = b_.embed_tokens("wte", vocabulary.embedding);
+    const MatrixId positions = weights_.matrix("wpe.weight", TensorClass::kPositions, d_.context_length, d_.width);
+    ValueId x = b_.add("embeddings", tokens, b_.embed_positions("wpe", positions));
+    for (int layer = 0; layer < d_.layers; ++layer) {
+      const std::string name = fmt::format("h.{}", layer);
+      x = b_.add(name + ".residual", attention(name + ".attn", norm(name + ".ln_1", x), layer), x);
+      x = b_.add(name, mlp(name + ".mlp", norm(name + ".ln_2", x)), x);
+    }
+    return b_.linear("lm_head", norm("ln_f", x), {vocabulary.head});
+  }
+
+ private:
+  ValueId norm(const std::string& name, ValueId x) {
+    return b_.norm(name, x,
+                   {true, epsilon(config_["layer_norm_epsilon"], 1e-5), weights_.vector(name + ".weight", d_.width),
+                    weights_.vector(name + ".bias", d_.width)});
+  }
+
+  ValueId conv1d(const std::string& name, ValueId x, TensorClass kind, int columns) {
+    return b_.linear(name, x, weights_.transposed_linear(name, kind, columns, b_.width(x), 1)[0]);
+  }
+
+  ValueId attention(const std::string& name, ValueId x, int layer) {
+    const auto qkv = weights_.transposed_linear(name + ".c_attn", TensorClass::kAttention, d_.width, d_.width, 3);
+    const AttentionInputs inputs{b_.linear(name + ".c_attn.q", x, qkv[0]), b_.linear(name + ".c_attn.k", x, qkv[1]),
+                                 b_.linear(name + ".c_attn.v", x, qkv[2])};
+    double scale = config_["scale_attn_weights"].boolean_or(true) ? 1 / std::sqrt(d_.head_size) : 1;
+    if (config_["scale_attn_by_inverse_layer_idx"].boolean_or(false)) scale /= layer + 1;
+    const ValueId mixed =
+        cached_attention(b_, name, inputs, {kv_format_, d_.heads, d_.head_size, 0}, static_cast<float>(scale));
+    return conv1d(name + ".c_proj", mixed, TensorClass::kAttention, d_.width);
+  }
+
+  ValueId mlp(const std::string& name, ValueId x) {
+    x = conv1d(name + ".c_fc", x, TensorClass::kMlp, d_.mlp_width);
+    x = b_.activate(name + ".act", x, activation(config_["activation_function"], "gelu_new"));
+    return conv1d(name + ".c_proj", x, TensorClass::kMlp, d_.width);
+  }
+
+  const Json& config_;
+  const Dimensions& d_;
+  WeightFormat kv_format_;
+  WeightReader weights_;
+  Builder b_;
+};
+
+}  // namespace
+
+void describe_gpt2(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model) {
+  model.dimensions = read_dimensions(checkpoint.config());
+  model.logits = Gpt2(checkpoint, policy, model).logits();
+}
+
+}  // namespace strop

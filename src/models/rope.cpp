@@ -1,0 +1,102 @@
+#include "models/rope.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "base/error.h"
+#include "models/config.h"
+
+namespace strop {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+
+Json first_given(const Json& preferred, const Json& other) { return preferred.is_null() ? other : preferred; }
+
+double required(const Json& value) { return positive_number(value, value.number()); }
+
+// Moves a frequency from its own value (share 0) to the one for a context `factor` times as long (share 1).
+float stretch(float frequency, double factor, double share) {
+  share = std::clamp(share, 0.0, 1.0);
+  return static_cast<float>(frequency * (1 - share) + frequency / factor * share);
+}
+
+void scale_llama3(const Json& settings, int trained_length, Rope& rope) {
+  const double factor = required(settings["factor"]);
+  const double low = required(settings["low_freq_factor"]);
+  const double high = required(settings["high_freq_factor"]);
+  for (float& frequency : rope.frequencies) {
+    const double turns = trained_length * static_cast<double>(frequency) / kTurn;
+    frequency = stretch(frequency, factor, turns < low ? 1 : turns >= high ? 0 : (high - turns) / (high - low));
+  }
+}
+
+void scale_yarn(const Json& settings, double theta, int trained_length, Rope& rope) {
+  const double factor = positive_number(settings["factor"], static_cast<double>(rope.context_length) / trained_length);
+  const auto head_size = static_cast<double>(2 * rope.frequencies.size());
+  // The index of the pair that makes this many turns over the trained length.
+  const auto pair_with = [&](const Json& turns, double fallback) {
+    const double count = turns.number_or(0) == 0 ? fallback : required(turns);
+    return head_size * std::log(trained_length / (count * kTurn)) / (2 * std::log(theta));
+  };
+  double first = pair_with(settings["beta_fast"], 32);
+  double last = pair_with(settings["beta_slow"], 1);
+  if (settings["truncate"].boolean_or(true)) {
+    first = std::floor(first);
+    last = std::ceil(last);
+  }
+  first = std::max(first, 0.0);
+  last = std::min(last, head_size - 1);
+  for (std::size_t i = 0; i < rope.frequencies.size(); ++i) {
+    const double share = (static_cast<double>(i) - first) / (last == first ? 0.001 : last - first);
+    rope.frequencies[i] = stretch(rope.frequencies[i], factor, share);
+  }
+
+  const auto magnitude = [&](double weight) { return factor <= 1 ? 1 : 0.1 * weight * std::log(factor) + 1; };
+  const double above = settings["mscale"].number_or(0);
+  const double below = settings["mscale_all_dim"].number_or(0);
+  const double implied = above != 0 && below != 0 ? magnitude(above) / magnitude(below) : magnitude(1);
+  rope.scale = static_cast<float>(positive_number(settings["attention_factor"], implied));
+  // Qwen's instructions turn YaRN on and leave max_position_embeddings as it was.
+  const auto stretched = static_cast<int>(std::min<double>(trained_length * factor, kMaxDimension));
+  rope.context_length = std::max(rope.context_length, stretched);
+}
+
+}  // namespace
+
+Rope read_rope(const Json& config, int head_size, int max_positions) {
+  const Json scaling = config["rope_scaling"];
+  const Json settings = scaling.is_null() || scaling.dump() == "{}" ? config["rope_parameters"] : scaling;
+  if (settings.contains("full_attention") || settings.contains("sliding_attention")) {
+    settings.reject("differs by layer type, which this architecture does not support");
+  }
+  const Json partial = first_given(settings["partial_rotary_factor"], config["partial_rotary_factor"]);
+  if (partial.number_or(1) != 1) partial.reject("must be 1: this architecture rotates whole heads");
+
+  const double theta = positive_number(first_given(settings["rope_theta"], config["rope_theta"]), 10000);
+  Rope rope{.context_length = max_positions};
+  // In fp32 steps, as the models were trained: an error here is multiplied by the position.
+  for (int i = 0; i < head_size; i += 2) {
+    rope.frequencies.push_back(
+        1 / std::pow(static_cast<float>(theta), static_cast<float>(i) / static_cast<float>(head_size)));
+  }
+
+  const char* trained_key = "original_max_position_embeddings";
+  const int trained_length = dimension(first_given(config[trained_key], settings[trained_key]), max_positions);
+  const Json type = first_given(settings["rope_type"], settings["type"]);
+  const std::string name = type.string_or("default");
+  if (name == "linear") {
+    const double factor = required(settings["factor"]);
+    for (float& frequency : rope.frequencies) frequency = stretch(frequency, factor, 1);
+  } else if (name == "llama3") {
+    scale_llama3(settings, trained_length, rope);
+  } else if (name == "yarn") {
+    scale_yarn(settings, theta, trained_length, rope);
+  } else if (name != "default") {
+    type.reject(fmt::format("is \"{}\"; the RoPE types that Strop runs are default, linear, llama3 and yarn", name));
+  }
+  return rope;
+}
+
+}  // namespace strop

@@ -1,0 +1,119 @@
+#include "models/weight_reader.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+
+namespace strop {
+namespace {
+
+constexpr const char* kHeadName = "lm_head.weight";
+
+std::string describe(const std::vector<std::int64_t>& shape) {
+  std::string text;
+  for (const std::int64_t size : shape) text += fmt::format("{}{}", text.empty() ? "" : ", ", size);
+  return "[" + text + "]";
+}
+
+WeightFormat format_of(const Tensor& tensor) {
+  if (tensor.dtype == "F32") return WeightFormat::kF32;
+  if (tensor.dtype == "F16") return WeightFormat::kF16;
+  if (tensor.dtype == "BF16") return WeightFormat::kBF16;
+  fail("{}: tensor {} is {}, but weights must be F32, F16 or BF16. Use the model's unquantised checkpoint", tensor.file,
+       tensor.name, tensor.dtype);
+}
+
+MatrixSource source_of(const Tensor& tensor, std::size_t column_stride, std::size_t depth_stride) {
+  const std::string name = fmt::format("{}: tensor {}", tensor.file, tensor.name);
+  return {name, tensor.bytes.data(), format_of(tensor), column_stride, depth_stride, true};
+}
+
+bool same_contents(const Tensor& a, const Tensor& b) {
+  constexpr std::size_t kSlice = 8U << 20;
+  if (a.dtype != b.dtype || a.shape != b.shape) return false;
+  for (std::size_t offset = 0; offset < a.bytes.size(); offset += kSlice) {
+    const std::size_t size = std::min(kSlice, a.bytes.size() - offset);
+    const bool equal = std::memcmp(&a.bytes[offset], &b.bytes[offset], size) == 0;
+    MappedFile::release(a.bytes.subspan(offset, size));
+    MappedFile::release(b.bytes.subspan(offset, size));
+    if (!equal) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+WeightReader::WeightReader(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model, std::string prefix)
+    : checkpoint_(checkpoint), policy_(policy), model_(model), builder_(model.graph), prefix_(std::move(prefix)) {}
+
+const Tensor* WeightReader::find(const std::string& name) const {
+  const Tensor* tensor = checkpoint_.find(prefix_ + name);
+  return tensor != nullptr ? tensor : checkpoint_.find(name);
+}
+
+const Tensor& WeightReader::require(const std::string& name, const std::vector<std::int64_t>& shape) const {
+  const Tensor* tensor = find(name);
+  if (tensor == nullptr) {
+    fail("{}: tensor {}{} is missing, though config.json implies it. Check that both belong to the same model",
+         checkpoint_.folder().string(), name == kHeadName ? "" : prefix_, name);
+  }
+  if (tensor->shape != shape) {
+    fail("{}: tensor {} has shape {}, but config.json implies {}. Check that both belong to the same model",
+         tensor->file, tensor->name, describe(tensor->shape), describe(shape));
+  }
+  return *tensor;
+}
+
+std::vector<float> WeightReader::floats(const std::string& name, std::int64_t size) const {
+  const Tensor& tensor = require(name, {size});
+  std::vector<float> values(size);
+  widen(format_of(tensor), tensor.bytes.data(), size, values.data());
+  MappedFile::release(tensor.bytes);
+  return values;
+}
+
+MatrixId WeightReader::add(MatrixSource source, TensorClass kind, int columns, int depth) {
+  const MatrixLayout layout{policy_.format(kind, source.format), columns, depth};
+  model_.sources.push_back(std::move(source));
+  return builder_.matrix(layout);
+}
+
+VectorId WeightReader::vector(const std::string& name, int size) { return builder_.vector(floats(name, size)); }
+
+MatrixId WeightReader::matrix(const std::string& name, TensorClass kind, int columns, int depth) {
+  return add(source_of(require(name, {columns, depth}), depth, 1), kind, columns, depth);
+}
+
+Affine WeightReader::linear(const std::string& module, TensorClass kind, int columns, int depth, bool has_bias) {
+  return {matrix(module + ".weight", kind, columns, depth), has_bias ? vector(module + ".bias", columns) : kAbsent};
+}
+
+std::vector<Affine> WeightReader::transposed_linear(const std::string& module, TensorClass kind, int columns, int depth,
+                                                    int parts) {
+  const std::int64_t width = std::int64_t{columns} * parts;
+  MatrixSource source = source_of(require(module + ".weight", {depth, width}), 1, width);
+  const std::vector<float> bias = floats(module + ".bias", width);
+  std::vector<Affine> projections;
+  for (auto first = bias.begin(); first != bias.end(); first += columns) {
+    projections.push_back({add(source, kind, columns, depth), builder_.vector({first, first + columns})});
+    source.data += columns * info(source.format).element_bytes();
+  }
+  return projections;
+}
+
+WeightReader::Vocabulary WeightReader::vocabulary(const std::string& embedding_name, bool tied) {
+  const int size = model_.dimensions.vocab_size;
+  const int width = model_.dimensions.width;
+  const Tensor* embedding = find(embedding_name);
+  const Tensor* head = find(kHeadName);
+  // As in transformers, two tensors that differ stay apart whatever the config says.
+  if (!tied || (embedding != nullptr && head != nullptr && !same_contents(*embedding, *head))) {
+    return {matrix(embedding_name, TensorClass::kEmbedding, size, width),
+            matrix(kHeadName, TensorClass::kHead, size, width)};
+  }
+  const MatrixId both = matrix(head != nullptr ? kHeadName : embedding_name, TensorClass::kHead, size, width);
+  return {both, both};
+}
+
+}  // namespace strop

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "models/model_graph.h"
+#include "program/builder.h"
+#include "weights/policy.h"
+
+namespace strop {
+
+/// Finds a checkpoint's tensors, checks them against the shapes that the config implies and adds them to a model.
+/// Names are given without the base model's prefix, which a checkpoint may or may not use.
+class WeightReader {
+ public:
+  WeightReader(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model, std::string prefix);
+
+  VectorId vector(const std::string& name, int size);
+  /// A tensor of shape [columns, depth].
+  MatrixId matrix(const std::string& name, TensorClass kind, int columns, int depth);
+  /// An nn.Linear module.
+  Affine linear(const std::string& module, TensorClass kind, int columns, int depth, bool has_bias);
+  /// A Conv1D module, whose weight is [depth, parts x columns], as `parts` separate projections.
+  std::vector<Affine> transposed_linear(const std::string& module, TensorClass kind, int columns, int depth, int parts);
+
+  struct Vocabulary {
+    MatrixId embedding;
+    MatrixId head;
+  };
+  /// If `tied`, either tensor stands in for the other, and equal ones are held once.
+  Vocabulary vocabulary(const std::string& embedding_name, bool tied);
+
+ private:
+  const Tensor* find(const std::string& name) const;
+  const Tensor& require(const std::string& name, const std::vector<std::int64_t>& shape) const;
+  std::vector<float> floats(const std::string& name, std::int64_t size) const;
+  MatrixId add(MatrixSource source, TensorClass kind, int columns, int depth);
+
+  const Checkpoint& checkpoint_;
+  const Policy& policy_;
+  ModelGraph& model_;
+  Builder builder_;
+  std::string prefix_;
+};
+
+}  // namespace strop
