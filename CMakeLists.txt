@@ -27,3 +27,7 @@ if(STROP_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+if(STROP_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <span>
+#include <string>
+
+#include "strop/model.h"
+
+// The package's Python layer checks and converts arguments, so the bindings take exact types only.
+
+namespace strop::python {
+
+namespace nb = nanobind;
+
+using Ids = nb::ndarray<const TokenId, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+inline std::span<const TokenId> span_of(const Ids& ids) { return {ids.data(), ids.size()}; }
+inline std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+/// Runs Python's signal handlers, and throws what they raise. For work that has released the GIL.
+Poll signal_poll();
+
+void bind_model(nb::module_& module);
+void bind_tokenizer(nb::module_& module);
+
+}  // namespace strop::python

@@ -1,0 +1,71 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+
+namespace strop::python {
+namespace {
+
+using Logits = nb::ndarray<float, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+
+void bind_generation(nb::module_& module) {
+  nb::class_<GenerateOptions>(module, "GenerateOptions")
+      .def(nb::init<>())
+      .def_rw("max_tokens", &GenerateOptions::max_tokens)
+      .def_rw("min_tokens", &GenerateOptions::min_tokens)
+      .def_rw("temperature", &GenerateOptions::temperature)
+      .def_rw("top_k", &GenerateOptions::top_k)
+      .def_rw("top_p", &GenerateOptions::top_p)
+      .def_rw("min_p", &GenerateOptions::min_p)
+      .def_rw("repetition_penalty", &GenerateOptions::repetition_penalty)
+      .def_rw("seed", &GenerateOptions::seed)
+      .def_rw("stop", &GenerateOptions::stop);
+
+  nb::class_<Generation>(module, "Generation")
+      .def_ro("text", &Generation::text)
+      .def_ro("ids", &Generation::ids)
+      .def_prop_ro("finish_reason", [](const Generation& self) { return to_string(self.finish_reason); });
+
+  nb::class_<Stream>(module, "Stream")
+      .def(
+          "next", [](Stream& self) { return self.next(signal_poll()); }, WithoutGil())
+      .def("result", &Stream::result, nb::rv_policy::copy);
+}
+
+}  // namespace
+
+void bind_model(nb::module_& module) {
+  bind_generation(module);
+  nb::class_<Model>(module, "Model")
+      .def_prop_ro("vocab_size", &Model::vocab_size)
+      .def_prop_ro("context_length", &Model::context_length)
+      .def("tokenizer", &Model::tokenizer, nb::rv_policy::copy, WithoutGil())
+      .def(
+          "logits",
+          [](const Model& self, const Ids& ids, const Logits& out) {
+            self.logits(span_of(ids), {out.data(), out.size()}, signal_poll());
+          },
+          WithoutGil())
+      .def(
+          "generate",
+          [](const Model& self, const Ids& ids, const GenerateOptions& options) {
+            return self.generate(span_of(ids), options, signal_poll());
+          },
+          WithoutGil())
+      .def(
+          "stream",
+          [](const Model& self, const Ids& ids, const GenerateOptions& options) {
+            return self.stream(span_of(ids), options);
+          },
+          WithoutGil());
+
+  module.def("load_model", [](const nb::bytes& path_or_name, const std::string& weights, const std::string& kv,
+                              const std::string& device, int threads) {
+    const std::string name = string_of(path_or_name);
+    const nb::gil_scoped_release released;
+    return Model(name, {.weights = weights, .kv = kv, .device = device, .threads = threads}, signal_poll());
+  });
+}
+
+}  // namespace strop::python

@@ -1,0 +1,31 @@
+#include "strop/tokenizer.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings.h"
+#include "formats/hub.h"
+
+namespace strop::python {
+
+void bind_tokenizer(nb::module_& module) {
+  nb::class_<Tokenizer>(module, "Tokenizer")
+      .def("encode", &Tokenizer::encode, WithoutGil())
+      .def(
+          "decode",
+          [](const Tokenizer& self, const Ids& ids, bool skip_special) {
+            return self.decode(span_of(ids), skip_special);
+          },
+          WithoutGil())
+      .def("token", &Tokenizer::token)
+      .def_prop_ro("vocab_size", &Tokenizer::vocab_size);
+
+  module.def("load_tokenizer", [](const nb::bytes& path_or_name) {
+    const std::string name = string_of(path_or_name);
+    const nb::gil_scoped_release released;
+    return Tokenizer(resolve_model(name, ModelFiles::kTokenizer, signal_poll()));
+  });
+}
+
+}  // namespace strop::python

@@ -1,0 +1,25 @@
+"""Strop runs Hugging Face checkpoints on tuned kernels."""
+
+import os as _os
+import sys as _sys
+
+from . import _arguments, _core
+from ._core import Error
+from ._model import Generation, Model, Stream, load
+from ._tokenizer import Tokenizer
+
+__all__ = ["Error", "Generation", "Model", "Stream", "Tokenizer", "isa", "load", "set_threads"]
+__version__ = _core.version()
+
+if _sys.executable:
+    _core.set_hub_client_folder(_os.fsencode(_os.path.dirname(_sys.executable)))
+
+
+def isa() -> str:
+    """The kernel table in use: the best that the CPU runs, unless the environment variable STROP_ISA names one."""
+    return _core.isa()
+
+
+def set_threads(n: int | None) -> None:
+    """Sets the thread count of later work that names none. 0 or None: one thread for each available core."""
+    _core.set_threads(0 if n is None else _arguments.integer("threads", n))

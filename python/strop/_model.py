@@ -1,0 +1,143 @@
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _arguments, _core
+from ._core import Error
+from ._tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Generation:
+    text: str  # empty if the model has no tokenizer
+    ids: list[int]  # new tokens only, without the stop token
+    finish_reason: str | None  # "stop", "length" or "context"; None while a stream is going
+
+
+def _generation(native: _core.Generation) -> Generation:
+    return Generation(native.text, native.ids, native.finish_reason or None)
+
+
+def _stop_strings(value: object) -> list[str]:
+    items = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return [_arguments.text("stop", item) for item in items]
+
+
+def _options(given: dict[str, Any]) -> _core.GenerateOptions:
+    """The engine holds the defaults, and judges the values."""
+    options = _core.GenerateOptions()
+    for name, value in given.items():
+        if name in ("max_tokens", "min_tokens", "top_k"):
+            setattr(options, name, _arguments.integer(name, value))
+        elif name in ("temperature", "top_p", "min_p", "repetition_penalty"):
+            setattr(options, name, _arguments.number(name, value))
+        elif name == "seed":
+            if value is not None:
+                options.seed = _arguments.integer(name, value, range(2**64))
+        elif name == "stop":
+            options.stop = [] if value is None else _stop_strings(value)
+        elif name == "beams":
+            if _arguments.integer(name, value) != 1:
+                raise Error(f"beams must be 1, found {value}: beam search is not supported")
+        else:
+            raise Error(f"{name} is not an option. help(strop.Model.generate) lists them")
+    return options
+
+
+class Stream(Iterator[str]):
+    """The text of a generation, in pieces of whole characters. Other calls to the model may come in between."""
+
+    def __init__(self, native: _core.Stream) -> None:
+        self._native = native
+        self._lock = threading.Lock()
+
+    def __next__(self) -> str:
+        with self._lock:
+            while (piece := self._native.next()) is not None:
+                if piece:
+                    return piece
+        raise StopIteration
+
+    @property
+    def result(self) -> Generation:
+        """Everything generated so far."""
+        with self._lock:
+            return _generation(self._native.result())
+
+
+class Model:
+    """A checkpoint that `load` has read. Calls from several threads take turns."""
+
+    def __init__(self, native: _core.Model) -> None:
+        self._native = native
+
+    @property
+    def vocab_size(self) -> int:
+        return self._native.vocab_size
+
+    @property
+    def context_length(self) -> int:
+        return self._native.context_length
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        """Raises Error if the folder has none."""
+        return Tokenizer._wrap(self._native.tokenizer())
+
+    def logits(self, ids: str | _arguments.TokenIds) -> NDArray[np.float32]:
+        """The logits after each token, as float32 [len(ids), vocab_size]."""
+        prompt = self._prompt(ids)
+        # The engine refuses a prompt past the context, so no memory is set aside for one.
+        rows = len(prompt) if len(prompt) <= self.context_length else 0
+        out = np.empty((rows, self.vocab_size), np.float32)
+        self._native.logits(prompt, out)
+        return out
+
+    def generate(self, text_or_ids: str | _arguments.TokenIds, max_tokens: int = 64, **options: Any) -> Generation:
+        """Continues a prompt by at most `max_tokens` tokens.
+
+        Options, with their defaults:
+            min_tokens=0            stop tokens are banned until this many are out
+            temperature=0.0         0 is greedy
+            top_k=0, top_p=1.0, min_p=0.0, repetition_penalty=1.0
+            seed=None               None draws a fresh one
+            stop=None               a string or several; the text ends before the first
+            beams=1                 no other value is supported
+        """
+        native_options = _options({"max_tokens": max_tokens} | options)
+        return _generation(self._native.generate(self._prompt(text_or_ids), native_options))
+
+    def stream(self, text_or_ids: str | _arguments.TokenIds, max_tokens: int = 64, **options: Any) -> Stream:
+        """Like `generate`, but yields the text as it is made."""
+        native_options = _options({"max_tokens": max_tokens} | options)
+        return Stream(self._native.stream(self._prompt(text_or_ids), native_options))
+
+    def _prompt(self, text_or_ids: str | _arguments.TokenIds) -> NDArray[np.int32]:
+        ids = self.tokenizer.encode(text_or_ids) if isinstance(text_or_ids, str) else text_or_ids
+        return _arguments.token_ids(ids, self.vocab_size)
+
+
+def load(
+    path_or_name: _arguments.Path,
+    weights: str = "exact",
+    kv: str | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+) -> Model:
+    """Loads a checkpoint folder or a hub name, downloading what the Hugging Face cache lacks.
+
+    `weights` other than "exact" are quantised while loading. `kv` is the cache's type: by default "f32" with exact
+    weights, else "f16". `threads` defaults to what `set_threads` chose.
+    """
+    native = _core.load_model(
+        _arguments.path(path_or_name),
+        _arguments.text("weights", weights),
+        "" if kv is None else _arguments.text("kv", kv),
+        _arguments.text("device", device),
+        0 if threads is None else _arguments.integer("threads", threads),
+    )
+    return Model(native)
