@@ -1,0 +1,74 @@
+# Set-up steps that the scripts share. Each does nothing if its work is done. Source this from bash.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+venv=$root/.venv
+test_build=$root/build/test
+
+build_packages=(g++ cmake ninja-build ccache pkg-config nlohmann-json3-dev libcli11-dev libfmt-dev libonig-dev
+  libutf8proc-dev python3-venv ca-certificates)
+test_packages=(libgtest-dev libopenblas-dev python3-dev)
+lint_packages=(clang-format-14 clang-tidy-14)
+
+# Runs a command with its output on stderr, away from the caller's stdin, and never two at once.
+set_up() {
+  mkdir -p "$root/build"
+  (flock 9 && "$@" 9>&-) 9>"$root/build/setup.lock" >&2 </dev/null
+}
+
+need_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    [[ -d $venv ]] || echo "This is not Debian or Ubuntu. Make sure that the equivalents of these are installed: $*"
+    return
+  fi
+  local package installed missing=() as_root=()
+  installed=$(dpkg-query --show --showformat '${Package} ${db:Status-Status}\n' "$@" 2>/dev/null || true)
+  for package; do
+    [[ $'\n'$installed == *$'\n'"$package installed"* ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  echo "Installing system packages: ${missing[*]}"
+  ((EUID == 0)) || as_root=(sudo)
+  # One unreachable source fails the update, though the others may be enough.
+  "${as_root[@]}" apt-get update -qq || true
+  if ! "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -qq --no-install-recommends -o DPkg::Lock::Timeout=120 "${missing[@]}"; then
+    printf 'Could not install them. Run this as root, then try again:\n  %s\n' \
+      "apt-get update && apt-get install ${missing[*]}"
+    exit 1
+  fi
+}
+
+# Installs scripts/requirements/NAME.txt into the virtual environment, for each NAME.
+need_python_packages() {
+  # An environment that has been moved, or whose creation was cut short, has no working pip.
+  grep -qsF "$venv/" "$venv/bin/pip" || python3 -m venv --clear "$venv"
+  local name
+  for name; do
+    cmp -s "$root/scripts/requirements/$name.txt" "$venv/$name.installed" && continue
+    echo "Installing Python packages ($name) into $venv"
+    "$venv/bin/python" -m pip install --quiet --disable-pip-version-check -r "$root/scripts/requirements/$name.txt"
+    cp "$root/scripts/requirements/$name.txt" "$venv/$name.installed"
+  done
+}
+
+# configure FOLDER CMAKE_ARGUMENT...
+configure() {
+  local folder=$1
+  shift
+  # Warnings are errors only on request, because a newer compiler may know new ones.
+  set -- "$@" -DSTROP_WERROR="${STROP_WERROR:-OFF}"
+  [[ -f $folder/build.ninja && -f $folder/arguments && $(<"$folder/arguments") == "$root $*" ]] && return
+  cmake --fresh --log-level=WARNING -S "$root" -B "$folder" "$@" | sed '/^Preset CMake variables\|^  [A-Za-z_]*=\|^$/d'
+  echo "$root $*" >"$folder/arguments"
+}
+
+configure_tests() {
+  configure "$test_build" --preset dev -DSTROP_BUILD_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python"
+}
+
+# build FOLDER CMAKE_ARGUMENT...
+build() {
+  cmake --build "$@" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" |
+    sed -u '/Re-checking globbed directories\|no work to do/d'
+}
