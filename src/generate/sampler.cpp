@@ -1,0 +1,179 @@
+#include "generate/sampler.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "base/error.h"
+#include "cpu/kernels.h"
+#include "text/utf8.h"
+
+namespace strop {
+namespace {
+
+using Candidate = Sampler::Candidate;
+
+constexpr float kRemoved = -std::numeric_limits<float>::infinity();
+constexpr double kLargestLogit = std::numeric_limits<float>::max();
+// exp() of anything lower is too small to be drawn, and soon too small for a normal float.
+constexpr double kLowestExponent = -60;
+
+// A total order, so that a selection does not depend on the standard library.
+constexpr auto kHeavier = [](const Candidate& a, const Candidate& b) {
+  return a.weight != b.weight ? a.weight > b.weight : a.id < b.id;
+};
+
+double total_weight(std::span<const Candidate> candidates) {
+  double total = 0;
+  for (const Candidate& candidate : candidates) total += candidate.weight;
+  return total;
+}
+
+// The lightest of the fewest candidates that weigh `needed` together. Halving the range avoids a sort.
+Candidate last_of_nucleus(std::span<Candidate> range, double needed) {
+  while (range.size() > 1) {
+    const std::span<Candidate> upper = range.first(range.size() / 2);
+    std::ranges::nth_element(range, upper.end(), kHeavier);
+    const double weight = total_weight(upper);
+    if (weight >= needed) {
+      range = upper;
+    } else {
+      needed -= weight;
+      range = range.subspan(upper.size());
+    }
+  }
+  return range.front();
+}
+
+}  // namespace
+
+void check_options(const GenerateOptions& options) {
+  const auto require = [](bool holds, std::string_view name, std::string_view range, auto found) {
+    if (!holds) fail("{} must be {}, found {}", name, range, found);
+  };
+  const double penalty = options.repetition_penalty;
+  require(options.max_tokens >= 0, "max_tokens", "0 or more", options.max_tokens);
+  require(options.min_tokens >= 0 && options.min_tokens <= options.max_tokens, "min_tokens",
+          fmt::format("from 0 to max_tokens ({})", options.max_tokens), options.min_tokens);
+  require(std::isfinite(options.temperature) && options.temperature >= 0, "temperature",
+          "0 (greedy) or a finite number above it", options.temperature);
+  require(options.top_k >= 0, "top_k", "0 (off) or more", options.top_k);
+  require(options.top_p >= 0 && options.top_p <= 1, "top_p", "from 0 to 1 (off)", options.top_p);
+  require(options.min_p >= 0 && options.min_p <= 1, "min_p", "from 0 (off) to 1", options.min_p);
+  require(std::isfinite(penalty) && penalty > 0, "repetition_penalty", "finite and above 0 (1 is off)", penalty);
+  for (const std::string& stop : options.stop) {
+    require(!stop.empty(), "a stop string", "at least one character", "an empty one");
+    require(is_utf8(stop), "a stop string", "UTF-8", "other bytes");
+  }
+}
+
+std::uint64_t fresh_seed() {
+  // 32 bits are short enough to type, and survive readers that hold JSON numbers as doubles.
+  return std::random_device()();
+}
+
+Sampler::Sampler(const GenerateOptions& options, int vocab_size)
+    : options_(options), random_(options.seed ? *options.seed : fresh_seed()), is_seen_(vocab_size) {
+  check_options(options);
+}
+
+void Sampler::remember(TokenId id) {
+  if (options_.repetition_penalty == 1 || is_seen_.at(id)) return;
+  is_seen_[id] = true;
+  seen_.push_back(id);
+}
+
+void Sampler::penalize_and_ban(std::span<float> logits, std::span<const TokenId> banned) const {
+  const double penalty = options_.repetition_penalty;
+  for (const TokenId id : seen_) {
+    const double penalized = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
+    logits[id] = static_cast<float>(std::clamp(penalized, -kLargestLogit, kLargestLogit));
+  }
+  std::size_t removed = 0;
+  for (const TokenId id : banned) {
+    if (static_cast<std::size_t>(id) >= logits.size() || logits[id] == kRemoved) continue;
+    logits[id] = kRemoved;
+    ++removed;
+  }
+  if (removed == logits.size()) fail("all {} tokens are stop tokens, so min_tokens must be 0", logits.size());
+}
+
+// Tokens that tie with the k-th stay.
+void Sampler::keep_top_k(std::span<float> logits) {
+  const auto k = static_cast<std::size_t>(options_.top_k);
+  if (k == 0 || k >= logits.size()) return;
+  // Whenever 2k candidates have gathered, the k-th best of them becomes the bar, which few later logits pass.
+  float bar = kRemoved;
+  const auto raise_bar = [&] {
+    std::ranges::nth_element(scratch_, scratch_.begin() + options_.top_k - 1, kHeavier);
+    scratch_.resize(k);
+    bar = scratch_.back().weight;
+  };
+  scratch_.clear();
+  for (std::size_t id = 0; id < logits.size(); ++id) {
+    if (logits[id] <= bar) continue;
+    scratch_.push_back({static_cast<TokenId>(id), logits[id]});
+    if (scratch_.size() == 2 * k) raise_bar();
+  }
+  if (scratch_.size() >= k) raise_bar();
+  for (float& logit : logits) logit = logit < bar ? kRemoved : logit;
+}
+
+void Sampler::keep_top_p() {
+  if (options_.top_p == 1) return;
+  const double total = total_weight(kept_);
+  // All tokens below this weigh less together than what top-p removes, so the search need not see them.
+  const double negligible = total * (1 - options_.top_p) / static_cast<double>(kept_.size() + 1);
+  scratch_.clear();
+  for (const Candidate& candidate : kept_) {
+    if (candidate.weight >= negligible) scratch_.push_back(candidate);
+  }
+  const Candidate last = last_of_nucleus(scratch_, total * options_.top_p);
+  std::erase_if(kept_, [&](const Candidate& candidate) { return kHeavier(last, candidate); });
+}
+
+std::span<const Candidate> Sampler::candidates(std::span<float> logits, std::span<const TokenId> banned) {
+  const cpu::Kernels& kernels = cpu::kernels();
+  const int count = static_cast<int>(logits.size());
+  penalize_and_ban(logits, banned);
+  keep_top_k(logits);
+  // In doubles and relative to the top, so that no temperature overflows.
+  const double top = kernels.maximum(logits.data(), count);
+  const double scale = std::min(1 / options_.temperature, std::numeric_limits<double>::max());
+  for (float& logit : logits) {
+    const double exponent = (logit - top) * scale;
+    logit = exponent > kLowestExponent ? static_cast<float>(exponent) : kRemoved;
+  }
+  kernels.softmax(logits.data(), count, 1);
+
+  kept_.resize(logits.size());
+  std::size_t kept = 0;
+  for (TokenId id = 0; id < count; ++id) {
+    kept_[kept] = {id, logits[id]};
+    kept += logits[id] > 0 ? 1 : 0;
+  }
+  kept_.resize(kept);
+  keep_top_p();
+  if (options_.min_p > 0) {
+    const double lowest = options_.min_p * kernels.maximum(logits.data(), count);
+    std::erase_if(kept_, [&](const Candidate& candidate) { return candidate.weight < lowest; });
+  }
+  return kept_;
+}
+
+TokenId Sampler::pick(std::span<float> logits, std::span<const TokenId> banned) {
+  if (options_.temperature == 0) {
+    penalize_and_ban(logits, banned);
+    return cpu::kernels().argmax(logits.data(), static_cast<int>(logits.size()));
+  }
+  const std::span<const Candidate> kept = candidates(logits, banned);
+  const double uniform = static_cast<double>(random_() >> 11) * 0x1p-53;
+  double left = uniform * total_weight(kept);
+  for (const Candidate& candidate : kept) {
+    left -= candidate.weight;
+    if (left < 0) return candidate.id;
+  }
+  return kept.back().id;
+}
+
+}  // namespace strop

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <random>
+#include <span>
+#include <vector>
+
+#include "strop/model.h"
+
+namespace strop {
+
+/// Throws Error for an option outside its range.
+void check_options(const GenerateOptions& options);
+
+std::uint64_t fresh_seed();
+
+/// Chooses tokens as transformers' logits processors do, in their order: repetition penalty, bans, temperature,
+/// top-k, top-p, min-p. Each step takes time linear in the vocabulary.
+class Sampler {
+ public:
+  struct Candidate {
+    TokenId id;
+    float weight;
+  };
+
+  Sampler(const GenerateOptions& options, int vocab_size);
+
+  /// Makes a token subject to the repetition penalty.
+  void remember(TokenId id);
+  /// Overwrites `logits`, which must be finite.
+  TokenId pick(std::span<float> logits, std::span<const TokenId> banned = {});
+  /// What pick() draws from at a temperature above 0: by id, with weights in proportion to probability.
+  std::span<const Candidate> candidates(std::span<float> logits, std::span<const TokenId> banned = {});
+
+ private:
+  void penalize_and_ban(std::span<float> logits, std::span<const TokenId> banned) const;
+  void keep_top_k(std::span<float> logits);
+  void keep_top_p();
+
+  GenerateOptions options_;
+  std::mt19937_64 random_;  ///< the standard fixes this engine's output, but no distribution's
+  std::vector<bool> is_seen_;
+  std::vector<TokenId> seen_;
+  std::vector<Candidate> kept_;
+  std::vector<Candidate> scratch_;
+};
+
+}  // namespace strop
