@@ -1,0 +1,41 @@
+#pragma once
+
+#include "base/buffer.h"
+#include "base/thread_pool.h"
+#include "measure/timing.h"
+
+namespace strop {
+
+/// What a timing depends on: the CPU, its caches, the kernel table, the threads and the build.
+Report describe_machine(int threads);
+
+/// A contender that runs at one of the machine's limits, and the bytes or operations of one call.
+struct Ceiling {
+  Contender contender;
+  double work;
+};
+
+/// Time these in the same rounds as the work that is set beside them: a shared machine's limits move within minutes.
+/// The contenders refer to this object.
+class Ceilings {
+ public:
+  /// 0 means default_threads().
+  explicit Ceilings(int threads) : pool_(threads) {}
+
+  int threads() const { return pool_.size(); }
+  /// Fills a buffer many times the size of the caches, which counts towards the process's peak memory from then on.
+  Ceiling read_bandwidth();
+  Ceiling fp32_peak();
+  Ceiling int8_peak();
+
+ private:
+  Ceiling peak(const char* name, double (*probe)(std::int64_t));
+
+  ThreadPool pool_;
+  Buffer buffer_;
+};
+
+/// The machine and its three ceilings.
+Report bench_machine(int threads, const TimingPlan& plan);
+
+}  // namespace strop
