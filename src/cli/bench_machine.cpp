@@ -1,0 +1,23 @@
+#include <memory>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/shared_options.h"
+#include "measure/machine.h"
+
+namespace strop::cli {
+
+void add_bench_machine(Command& parent) {
+  struct Arguments {
+    int threads = 0;
+    TimingPlan plan{.rounds = 6, .warmup_ms = 20, .sample_ms = 100};
+  };
+  const auto arguments = std::make_shared<Arguments>();
+  Command command = parent.command(
+      "machine", "Measure read bandwidth and the fp32 and int8 peaks", "strop bench machine -t 2",
+      [arguments](bool json) { write_report(bench_machine(arguments->threads, arguments->plan), json); });
+  add_threads_option(command, arguments->threads);
+  add_timing_options(command, arguments->plan);
+}
+
+}  // namespace strop::cli

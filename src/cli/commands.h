@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace strop::cli {
+
+// Each is defined in the file of its name.
+void add_run(Command& parent);
+void add_tokenize(Command& parent);
+void add_inspect(Command& parent);
+void add_bench_machine(Command& parent);
+void add_bench_decode(Command& parent);
+
+}  // namespace strop::cli

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "cli/command.h"
+#include "strop/tokenizer.h"
+
+namespace strop::cli {
+
+/// Text that comes as an argument, from `--input FILE`, or else from standard input.
+class TextInput {
+ public:
+  /// `name` is the positional's, such as "PROMPT".
+  void declare(Command& command, const std::string& name, const std::string& help);
+  /// One document, or one for each line of a JSON Lines file.
+  std::vector<std::string> read() const;
+
+ private:
+  std::string name_;
+  std::optional<std::string> text_;
+  std::optional<std::string> file_;
+};
+
+/// Reads ids that are separated by commas or white space, with or without brackets around them.
+std::vector<TokenId> parse_ids(std::string_view text);
+/// Separated by spaces.
+std::string join_ids(std::span<const TokenId> ids);
+
+}  // namespace strop::cli

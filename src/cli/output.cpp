@@ -1,0 +1,26 @@
+#include "cli/output.h"
+
+#include <cerrno>
+#include <cstdio>
+#include <system_error>
+
+#include "base/error.h"
+
+namespace strop::cli {
+
+void write_output(std::string_view text) {
+  if (text.empty()) return;
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0) return;
+  if (errno == EPIPE) throw OutputClosed();
+  fail("cannot write to standard output: {}. Free some space or send the output elsewhere",
+       std::generic_category().message(errno));
+}
+
+void write_report(const Report& report, bool json) { write_output(json ? to_json(report) : to_text(report)); }
+
+void write_note(std::string_view text) {
+  // If this fails there is nowhere left to say so.
+  static_cast<void>(std::fputs((printable(text) + "\n").c_str(), stderr));
+}
+
+}  // namespace strop::cli

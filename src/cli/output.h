@@ -1,0 +1,19 @@
+#pragma once
+
+#include <exception>
+#include <string_view>
+
+#include "measure/report.h"
+
+namespace strop::cli {
+
+/// The reader of standard output has gone, as `head` does once it has its lines.
+class OutputClosed : public std::exception {};
+
+/// Writes to standard output at once. Throws OutputClosed, or Error if the write fails otherwise.
+void write_output(std::string_view text);
+void write_report(const Report& report, bool json);
+/// One line on standard error, with control characters escaped.
+void write_note(std::string_view text);
+
+}  // namespace strop::cli

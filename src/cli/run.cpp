@@ -1,0 +1,129 @@
+#include <fmt/core.h>
+
+#include <limits>
+#include <memory>
+
+#include "base/thread_pool.h"
+#include "cli/commands.h"
+#include "cli/input.h"
+#include "cli/output.h"
+#include "cli/shared_options.h"
+#include "generate/sampler.h"
+#include "strop/runtime.h"
+
+namespace strop::cli {
+namespace {
+
+struct Arguments {
+  ModelArguments model;
+  TextInput input;
+  GenerateOptions generate;
+  bool raw = false;
+  bool ids = false;
+};
+
+struct Statistics {
+  double load_seconds = 0;
+  std::size_t prompt_tokens = 0;
+  double first_token_seconds = 0;
+  int decode_steps = 0;
+  double decode_seconds = 0;  ///< without the time spent writing, which a slow reader decides
+};
+
+// Runs the stream to its end, and writes text or ids as they come unless `quiet`.
+void drain(Stream& stream, bool as_ids, bool quiet, Statistics& statistics) {
+  std::size_t written = 0;
+  for (int step = 0;; ++step) {
+    const double start = now_seconds();
+    const std::optional<std::string> piece = stream.next();
+    if (!piece) return;
+    (step == 0 ? statistics.first_token_seconds : statistics.decode_seconds) += now_seconds() - start;
+    statistics.decode_steps = step;
+    if (quiet) continue;
+    const std::vector<TokenId>& ids = stream.result().ids;
+    if (!as_ids) {
+      write_output(*piece);
+    } else if (written < ids.size()) {
+      write_output(fmt::format("{}{}", written++ == 0 ? "" : " ", ids.back()));
+    }
+  }
+}
+
+void report(const Arguments& arguments, const Generation& result, const Statistics& statistics, bool json) {
+  const int threads = arguments.model.options.threads != 0 ? arguments.model.options.threads : default_threads();
+  std::optional<double> rate;
+  if (statistics.decode_steps > 0) rate = statistics.decode_steps / statistics.decode_seconds;
+  // As text, because a 64-bit seed does not survive readers that hold JSON numbers as doubles.
+  std::optional<std::string> seed;
+  if (arguments.generate.temperature > 0 && arguments.generate.seed) seed = std::to_string(*arguments.generate.seed);
+  if (json) {
+    write_report(Report::record()
+                     .add("text", result.text)
+                     .add("ids", Report::list(result.ids))
+                     .add("finish_reason", to_string(result.finish_reason))
+                     .add("seed", seed)
+                     .add("prompt_tokens", statistics.prompt_tokens)
+                     .add("load_seconds", statistics.load_seconds)
+                     .add("first_token_seconds", statistics.first_token_seconds)
+                     .add("decode_tokens_per_second", rate)
+                     .add("isa", isa())
+                     .add("threads", threads),
+                 true);
+  } else {
+    write_output("\n");
+  }
+  write_note(
+      fmt::format("{}, {} thread{}, {} weights | load {:.2f} s | prompt {} tokens, {:.2f} s | output {} tokens{}"
+                  " | finish: {}{}",
+                  isa(), threads, threads == 1 ? "" : "s", arguments.model.options.weights, statistics.load_seconds,
+                  statistics.prompt_tokens, statistics.first_token_seconds, result.ids.size(),
+                  rate ? fmt::format(", {:.1f} tokens/s", *rate) : "", to_string(result.finish_reason),
+                  seed ? " | seed " + *seed : ""));
+}
+
+void execute(Arguments& arguments, bool json) {
+  try {
+    check_options(arguments.generate);
+  } catch (const Error& error) {
+    throw UsageError(error.what());
+  }
+  // Chosen here, so that it can be shown and the run repeated.
+  if (!arguments.generate.seed) arguments.generate.seed = fresh_seed();
+  const std::vector<std::string> prompts = arguments.input.read();
+  const double start = now_seconds();
+  const Model model(arguments.model.path_or_name, arguments.model.options);
+  const double load_seconds = now_seconds() - start;
+  for (const std::string& prompt : prompts) {
+    const std::vector<TokenId> ids = arguments.ids ? parse_ids(prompt) : model.tokenizer().encode(prompt);
+    Stream stream = model.stream(ids, arguments.generate);
+    Statistics statistics{.load_seconds = load_seconds, .prompt_tokens = ids.size()};
+    drain(stream, arguments.ids, json, statistics);
+    report(arguments, stream.result(), statistics, json);
+  }
+}
+
+}  // namespace
+
+void add_run(Command& parent) {
+  constexpr int kMost = std::numeric_limits<int>::max();
+  const auto arguments = std::make_shared<Arguments>();
+  GenerateOptions& generate = arguments->generate;
+  Command command = parent.command("run", "Generate text that continues a prompt",
+                                   "strop run openai-community/gpt2 \"Once upon a time\" -n 40 --temperature 0.8",
+                                   [arguments](bool json) { execute(*arguments, json); });
+  add_model_arguments(command, arguments->model);
+  arguments->input.declare(command, "PROMPT", "The text to continue");
+  command.option("-n,--max-tokens", generate.max_tokens, 0, kMost, "Most tokens to generate")
+      .option("--min-tokens", generate.min_tokens, 0, kMost, "Ban stop tokens until this many are out")
+      .option("--temperature", generate.temperature, "0 always takes the likeliest token")
+      .option("--top-k", generate.top_k, 0, kMost, "Sample from the N likeliest tokens; 0 is off")
+      .option("--top-p", generate.top_p, "Sample from the fewest tokens that reach probability X")
+      .option("--min-p", generate.min_p, "Sample from tokens at least X times as likely as the best")
+      .option("--repetition-penalty", generate.repetition_penalty, "Above 1, discourage tokens already seen")
+      .option("--seed", generate.seed, "Makes sampling repeatable (default: a fresh one)")
+      .option("--stop", generate.stop, "End the output before this text; may be repeated")
+      .flag("--raw", arguments->raw, "Send the prompt as it is")
+      .flag("--ids", arguments->ids, "The prompt and the output are token ids; needs no tokenizer");
+}
+
+}  // namespace strop::cli

@@ -1,0 +1,28 @@
+#include "cli/shared_options.h"
+
+#include "base/thread_pool.h"
+
+namespace strop::cli {
+
+void add_model_arguments(Command& command, ModelArguments& model) {
+  command.required("MODEL", model.path_or_name, "A checkpoint folder or a hub name")
+      .option("-w,--weights", model.options.weights, "exact, q8, q6 or q4")
+      .option("--kv", model.options.kv, "KV cache: f32 or f16 (default: f32 with exact weights, else f16)")
+      .option("--device", model.options.device, "auto or cpu");
+  add_threads_option(command, model.options.threads);
+}
+
+void add_threads_option(Command& command, int& threads) {
+  command.option("-t,--threads", threads, 0, ThreadPool::kMaxThreads, "0: one for each available core");
+}
+
+void add_timing_options(Command& command, TimingPlan& plan) {
+  constexpr int kMostRepeats = 10'000;
+  constexpr int kLongestMs = 60'000;
+  command.option("--rounds", plan.rounds, 1, kMostRepeats, "Rounds, each in another order")
+      .option("--samples", plan.samples, 1, kMostRepeats, "Samples of each measurement in a round")
+      .option("--sample-ms", plan.sample_ms, 0, kLongestMs, "Shortest length of a sample")
+      .option("--warmup-ms", plan.warmup_ms, 0, kLongestMs, "Untimed work before each measurement");
+}
+
+}  // namespace strop::cli

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "cli/command.h"
+#include "measure/timing.h"
+#include "strop/model.h"
+
+namespace strop::cli {
+
+struct ModelArguments {
+  std::string path_or_name;
+  LoadOptions options;
+};
+
+/// MODEL, and the options of every command that loads one.
+void add_model_arguments(Command& command, ModelArguments& model);
+void add_threads_option(Command& command, int& threads);
+void add_timing_options(Command& command, TimingPlan& plan);
+
+}  // namespace strop::cli
