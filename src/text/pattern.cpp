@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <oniguruma.h>
 
+#include <algorithm>
 #include <memory>
 #include <mutex>
 
@@ -35,17 +36,22 @@ std::string_view with_stand_ins(std::string_view text, std::string& storage) {
   return storage.empty() ? text : storage;
 }
 
+// Stand-ins help only with properties. They would stop a new character that the expression names from matching itself.
+bool needs_stand_ins(std::string_view expression) {
+  constexpr std::string_view kProperties[] = {"\\p", "\\P", "\\w", "\\W", "\\d", "\\D", "\\b", "\\B", "[:"};
+  std::string storage;
+  return with_stand_ins(expression, storage) == expression &&
+         std::ranges::any_of(kProperties, [&](auto name) { return expression.find(name) != std::string_view::npos; });
+}
+
 class Regex {
  public:
-  Regex(std::string_view expression, Json origin) : origin_(std::move(origin)) {
+  Regex(std::string_view expression, Json origin)
+      : origin_(std::move(origin)), uses_stand_ins_(needs_stand_ins(expression)) {
     static std::mutex compiling;  // Oniguruma builds global tables on first use.
     const std::lock_guard lock(compiling);
     OnigEncoding encoding = ONIG_ENCODING_UTF8;
     onig_initialize(&encoding, 1);
-    // A new character that the expression names must still match itself.
-    std::string storage;
-    uses_stand_ins_ =
-        with_stand_ins(expression, storage) == expression && expression.find("\\x{") == std::string_view::npos;
     OnigRegex compiled = nullptr;
     OnigErrorInfo details{};
     const int status = onig_new(&compiled, onig_chars(expression), onig_chars(expression) + expression.size(),
@@ -97,8 +103,8 @@ class Regex {
   }
 
   Json origin_;
+  bool uses_stand_ins_;
   std::shared_ptr<OnigRegexType> compiled_;
-  bool uses_stand_ins_ = true;
 };
 
 }  // namespace

@@ -109,7 +109,10 @@ std::string to_normal_form(std::string_view text, NormalForm form) {
 
 std::size_t grapheme_size(std::string_view text) {
   const auto next_code = [&](std::size_t& position) {
-    return static_cast<utf8proc_int32_t>(older_stand_in(next_char(text, position)));
+    const char32_t code = next_char(text, position);
+    // Graphemes follow Unicode 17, one version past the stand-ins, which added these combining marks.
+    const bool new_mark = (code >= 0x1ACF && code <= 0x1ADD) || (code >= 0x1AE0 && code <= 0x1AEB);
+    return static_cast<utf8proc_int32_t>(new_mark ? U'\u0300' : older_stand_in(code));
   };
   std::size_t size = 0;
   utf8proc_int32_t state = 0;

@@ -59,10 +59,11 @@ def stand_ins() -> dict[str, int]:
     for category in CATEGORIES:
         members = matching(rf"\p{{{category}}}", assigned)
         old = {char for char in members if unicodedata.category(char) == category}
-        last_of_kind = {(len(char.encode()), char in han): ord(char) for char in sorted(old)}
+        edges = [chr(code) for first, last, _ in runs(dict.fromkeys(old, 0)) for code in (first, last)]
         for char in members - old:
-            size = len(char.encode())
-            result[char] = last_of_kind.get((size, char in han)) or last_of_kind[size, char not in han]
+            fitting = [edge for edge in edges if len(edge.encode()) == len(char.encode())]
+            # The nearest one is the likeliest to share its script.
+            result[char] = min(((e in han) != (char in han), abs(ord(e) - ord(char)), ord(e)) for e in fitting)[-1]
     return result
 
 

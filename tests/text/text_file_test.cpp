@@ -1,0 +1,84 @@
+#include "text/text_file.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "support/testing.h"
+
+namespace strop {
+namespace {
+
+using namespace std::string_view_literals;
+using Documents = std::vector<std::string>;
+
+std::string utf16(std::u16string_view text, bool big_endian) {
+  std::string bytes;
+  for (const char16_t unit : text) {
+    bytes += static_cast<char>(big_endian ? unit >> 8 : unit);
+    bytes += static_cast<char>(big_endian ? unit : unit >> 8);
+  }
+  return bytes;
+}
+
+std::string text_of(std::string_view bytes) { return read_text(TempFolder().write("in.txt", bytes)); }
+Documents documents_of(std::string_view name, std::string_view bytes) {
+  return read_documents(TempFolder().write(name, bytes));
+}
+
+TEST(TextFile, EveryAcceptedFormGivesTheCleanText) {
+  const std::string clean = "Größe\n\n日本 🔬\n";
+  EXPECT_EQ(text_of(clean), clean);
+  EXPECT_EQ(text_of("\uFEFFGröße\r\n\r\n日本 🔬\r\n"), clean);
+  EXPECT_EQ(text_of(utf16(u"\uFEFFGröße\r\n\r\n日本 🔬\r\n", false)), clean);
+  EXPECT_EQ(text_of(utf16(u"\uFEFFGröße\n\n日本 🔬\n", true)), clean);
+  EXPECT_EQ(text_of(""), "");
+  EXPECT_EQ(text_of("\xFF\xFE"), "");
+  EXPECT_EQ(text_of("a\rb\r"), "a\rb\r");
+}
+
+TEST(TextFile, OtherEncodingsAreRefusedWithTheLine) {
+  EXPECT_TRUE(fails_with([] { text_of("one\r\ntwo\ncaf\xE9\n"); }, {"in.txt", "line 3", "not UTF-8", "iconv"}));
+  EXPECT_TRUE(fails_with([] { text_of(utf16(u"one\ntwo", false)); }, {"line 1", "UTF-16 with no byte-order mark"}));
+  EXPECT_TRUE(fails_with([] { text_of(utf16(u"\uFEFFone\nt\xD800o", true)); }, {"line 2", "not valid UTF-16"}));
+  EXPECT_TRUE(fails_with([] { text_of(utf16(u"\uFEFFone", false) + "x"); }, {"line 1", "not valid UTF-16"}));
+  EXPECT_TRUE(fails_with([] { text_of("\xFF\xFE\0\0x\0\0\0"sv); }, {"UTF-32"}));
+}
+
+TEST(TextFile, ExplainsWhatCannotBeRead) {
+  const TempFolder folder;
+  EXPECT_TRUE(fails_with([&] { read_text(folder.path() / "none.txt"); }, {"none.txt", "No such file"}));
+  EXPECT_TRUE(fails_with([&] { read_text(folder.path()); }, {"Is a directory"}));
+}
+
+TEST(TextFile, ReadsAPipeOnStandardInput) {
+  int ends[2];
+  ASSERT_EQ(pipe(ends), 0);
+  ASSERT_EQ(write(ends[1], "a\r\nb", 4), 4);
+  close(ends[1]);
+  const int original = dup(STDIN_FILENO);
+  dup2(ends[0], STDIN_FILENO);
+  EXPECT_EQ(read_text("-"), "a\nb");
+  dup2(original, STDIN_FILENO);
+  std::clearerr(stdin);
+  close(original);
+  close(ends[0]);
+}
+
+TEST(TextFile, PlainTextIsOneDocument) {
+  for (const char* bytes : {"a\n\nb", "a\n\nb\n", "a\r\n\r\nb\r\n\r\n"}) {
+    EXPECT_EQ(documents_of("in.txt", bytes), Documents{"a\n\nb"});
+  }
+}
+
+TEST(TextFile, JsonLinesAreOneDocumentEach) {
+  for (const char* name : {"in.jsonl", "in.NDJSON"}) {
+    EXPECT_EQ(documents_of(name, "\uFEFF\"a\\nb\"\r\n \r\n\n{\"id\": 1, \"text\": \"c\"}"), (Documents{"a\nb", "c"}));
+  }
+  EXPECT_TRUE(fails_with([] { documents_of("in.jsonl", "\"a\"\n\n{\"body\": 1}"); }, {"line 3", "text is missing"}));
+  EXPECT_TRUE(fails_with([] { documents_of("in.jsonl", "\"a\"\n[1]"); }, {"line 2", "a string or an object"}));
+  EXPECT_TRUE(fails_with([] { documents_of("in.jsonl", "\"a\"\nplain"); }, {"in.jsonl: line 2", "not valid JSON"}));
+}
+
+}  // namespace
+}  // namespace strop
