@@ -7,7 +7,18 @@ from pathlib import Path
 from typing import Any
 
 import tokenizer_samples as samples
-from tokenizer_samples import BYTE_TOKENS, Config, added, byte_level, metaspace, node, replace, sequence, split, template
+from tokenizer_samples import (
+    BYTE_TOKENS,
+    Config,
+    added,
+    byte_level,
+    metaspace,
+    node,
+    replace,
+    sequence,
+    split,
+    template,
+)
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 FOLDER = Path(__file__).parents[1] / "data" / "tokenizers"
@@ -17,7 +28,8 @@ CORPUS = [
     "Die Größe des Cafés, café 日本 日本語",
 ] * 3
 LLAMA3_WORDS = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 SPECIALS = ["<unk>", "<s>", "</s>"]
 

@@ -56,9 +56,7 @@ def added(content: str, *flags: str) -> Config:
 
 
 def template(single: str, ids: dict[str, list[int]]) -> Config:
-    items = [
-        {"Sequence" if name == "A" else "SpecialToken": {"id": name, "type_id": 0}} for name in single.split()
-    ]
+    items = [{"Sequence" if name == "A" else "SpecialToken": {"id": name, "type_id": 0}} for name in single.split()]
     specials = {name: {"id": name, "ids": row, "tokens": [name] * len(row)} for name, row in ids.items()}
     return node("TemplateProcessing", single=items, pair=items, special_tokens=specials)
 
@@ -95,7 +93,9 @@ BEHAVIORS = ["Removed", "Isolated", "MergedWithPrevious", "MergedWithNext", "Con
 
 
 def bert_normalizer(clean: bool, chinese: bool, accents: bool | None, lower: bool) -> Config:
-    return node("BertNormalizer", clean_text=clean, handle_chinese_chars=chinese, strip_accents=accents, lowercase=lower)
+    return node(
+        "BertNormalizer", clean_text=clean, handle_chinese_chars=chinese, strip_accents=accents, lowercase=lower
+    )
 
 
 NORMALIZERS = [
@@ -145,7 +145,11 @@ ENCODING_PARTS: list[Config] = [
     {"added_tokens": ADDED_TOKENS},
     {"added_tokens": ADDED_TOKENS, "normalizer": node("Lowercase"), "pre_tokenizer": metaspace("first")},
     {"post_processor": node("BertProcessing", cls=["[", 91], sep=["]", 93])},
-    {"post_processor": node("RobertaProcessing", cls=["(", 40], sep=[")", 41], trim_offsets=True, add_prefix_space=False)},
+    {
+        "post_processor": node(
+            "RobertaProcessing", cls=["(", 40], sep=[")", 41], trim_offsets=True, add_prefix_space=False
+        )
+    },
     {"post_processor": sequence("processors", byte_level(), template("x A y x", {"x": [60, 62], "y": [33]}))},
 ]
 

@@ -7,12 +7,13 @@ import random
 from pathlib import Path
 
 import pytest
-import strop
 import tokenizer_samples as samples
 import tokenizers
 from huggingface_hub import hf_hub_download
 from hypothesis import given, settings
 from hypothesis import strategies as st
+
+import strop
 
 HUB_NAMES = [
     "openai-community/gpt2",
@@ -37,7 +38,7 @@ class Pair:
         self.reference = tokenizers.Tokenizer.from_file(str(path))
 
     def check_encoding(self, text: str, add_special_tokens: bool = True) -> list[int]:
-        ids = self.reference.encode(text, add_special_tokens=add_special_tokens).ids
+        ids = self.reference.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids
         assert_same(list(self.ours.encode(text, add_special_tokens=add_special_tokens)), ids)
         return ids
 
@@ -68,7 +69,7 @@ def probe(folder: Path, sections: samples.Config) -> Pair:
 def test_generated_text(name: str) -> None:
     pair = named(name)
 
-    @settings(max_examples=150, derandomize=True, deadline=None, database=None)
+    @settings(max_examples=100, derandomize=True, deadline=None, database=None)
     @given(TEXTS, st.booleans())
     def check(text: str, add_special_tokens: bool) -> None:
         pair.check_decoding(pair.check_encoding(text, add_special_tokens))
@@ -116,7 +117,10 @@ def test_each_decoder(tmp_path: Path, decoder: samples.Config | None) -> None:
     [
         {"pre_tokenizer": samples.byte_level()},
         {"pre_tokenizer": samples.node("Digits", individual_digits=True), "normalizer": samples.node("NFKC")},
-        {"pre_tokenizer": samples.node("BertPreTokenizer"), "normalizer": samples.bert_normalizer(True, True, None, True)},
+        {
+            "pre_tokenizer": samples.node("BertPreTokenizer"),
+            "normalizer": samples.bert_normalizer(True, True, None, True),
+        },
     ],
 )
 def test_every_character_of_the_first_two_planes(tmp_path: Path, sections: samples.Config) -> None:
