@@ -37,6 +37,7 @@ class Gpt2 {
         b_(model.graph) {}
 
   ValueId logits() {
+    weights_.require_no_more_layers("h");
     const auto vocabulary = weights_.vocabulary("wte.weight", config_["tie_word_embeddings"].boolean_or(true));
     const ValueId tokens = b_.embed_tokens("wte", vocabulary.embedding);
     const MatrixId positions = weights_.matrix("wpe.weight", TensorClass::kPositions, d_.context_length, d_.width);

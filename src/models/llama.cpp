@@ -87,6 +87,7 @@ class Llama {
         b_(model.graph) {}
 
   ValueId logits(const Rope& rope) {
+    weights_.require_no_more_layers("layers");
     const auto vocabulary =
         weights_.vocabulary("embed_tokens.weight", config_["tie_word_embeddings"].boolean_or(false));
     ValueId x = b_.embed_tokens("embed_tokens", vocabulary.embedding);

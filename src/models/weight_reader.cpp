@@ -102,6 +102,20 @@ std::vector<Affine> WeightReader::transposed_linear(const std::string& module, T
   return projections;
 }
 
+void WeightReader::require_no_more_layers(const std::string& list) const {
+  const auto has_layer = [&](const std::string& prefix, int layer) {
+    const std::string start = fmt::format("{}{}.{}.", prefix, list, layer);
+    const auto next = checkpoint_.tensors().lower_bound(start);
+    return next != checkpoint_.tensors().end() && next->first.starts_with(start);
+  };
+  const int expected = model_.dimensions.layers;
+  int found = expected;
+  while (has_layer(prefix_, found) || has_layer("", found)) ++found;
+  if (found == expected) return;
+  fail("{}: the weights have {} layers, but config.json implies {}. Check that both belong to the same model",
+       checkpoint_.folder().string(), found, expected);
+}
+
 WeightReader::Vocabulary WeightReader::vocabulary(const std::string& embedding_name, bool tied) {
   const int size = model_.dimensions.vocab_size;
   const int width = model_.dimensions.width;

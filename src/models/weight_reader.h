@@ -23,6 +23,9 @@ class WeightReader {
   /// A Conv1D module, whose weight is [depth, parts x columns], as `parts` separate projections.
   std::vector<Affine> transposed_linear(const std::string& module, TensorClass kind, int columns, int depth, int parts);
 
+  /// Refuses a checkpoint with more layers under `list`, such as "layers", than the config counts.
+  void require_no_more_layers(const std::string& list) const;
+
   struct Vocabulary {
     MatrixId embedding;
     MatrixId head;

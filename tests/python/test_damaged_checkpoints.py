@@ -131,7 +131,7 @@ def test_a_mistyped_path(assert_refused, folder):
         ({"num_attention_heads": 0}, ["num_attention_heads"]),
         ({"num_key_value_heads": 4}, ["6", "4"]),
         ({"num_hidden_layers": 3}, ["layers.2"]),
-        ({"num_hidden_layers": 1}, ["layers.1"]),
+        ({"num_hidden_layers": 1}, ["2 layers", "implies 1"]),
         ({"rms_norm_eps": -1.0}, ["rms_norm_eps"]),
         ({"eos_token_id": "</s>"}, ["eos_token_id"]),
     ],
