@@ -92,6 +92,11 @@ Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder) {
 }
 
 std::vector<int> Checkpoint::stop_ids() const {
+  if (!config_.contains("eos_token_id") && !generation_config_.contains("eos_token_id")) {
+    const std::string type = config_["model_type"].string_or("");
+    if (type == "gpt2") return {50256};
+    if (type == "llama" || type == "mistral") return {2};
+  }
   std::vector<int> ids;
   for (const Json& value : {config_["eos_token_id"], generation_config_["eos_token_id"]}) {
     if (value.is_null()) continue;

@@ -21,7 +21,7 @@ class Checkpoint {
   const Json& config() const { return config_; }
   /// Null if the folder has no generation_config.json.
   const Json& generation_config() const { return generation_config_; }
-  /// Every `eos_token_id` of both configs.
+  /// Every `eos_token_id` of both configs; if neither has the key, the default of transformers' config class.
   std::vector<int> stop_ids() const;
 
   const std::map<std::string, Tensor, std::less<>>& tensors() const { return tensors_; }

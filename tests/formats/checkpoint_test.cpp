@@ -162,6 +162,10 @@ TEST_F(CheckpointFolder, RefusesABadIndex) {
 TEST_F(CheckpointFolder, JoinsTheStopIdsOfBothConfigs) {
   write_shard("model.safetensors", "AB");
   EXPECT_TRUE(Checkpoint(folder.path()).stop_ids().empty());
+  folder.write("config.json", R"({"model_type":"gpt2"})");
+  EXPECT_EQ(Checkpoint(folder.path()).stop_ids(), std::vector{50256});
+  folder.write("config.json", R"({"model_type":"gpt2","eos_token_id":null})");
+  EXPECT_TRUE(Checkpoint(folder.path()).stop_ids().empty());
   folder.write("config.json", R"({"eos_token_id":7})");
   folder.write("generation_config.json", R"({"eos_token_id":[3,7,-1,5]})");
   EXPECT_EQ(Checkpoint(folder.path()).stop_ids(), (std::vector{7, 3, 5}));
