@@ -15,7 +15,19 @@ namespace strop::python {
 namespace nb = nanobind;
 
 using Ids = nb::ndarray<const TokenId, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+/// Unlike nanobind's guard, this survives the interpreter's exit while a daemon thread is inside a call.
+class GilReleased {
+ public:
+  GilReleased() = default;
+  GilReleased(const GilReleased&) = delete;
+  GilReleased& operator=(const GilReleased&) = delete;
+  ~GilReleased();
+
+ private:
+  PyThreadState* thread_ = PyEval_SaveThread();
+};
+using WithoutGil = nb::call_guard<GilReleased>;
 
 inline std::span<const TokenId> span_of(const Ids& ids) { return {ids.data(), ids.size()}; }
 inline std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }

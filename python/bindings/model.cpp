@@ -63,7 +63,7 @@ void bind_model(nb::module_& module) {
   module.def("load_model", [](const nb::bytes& path_or_name, const std::string& weights, const std::string& kv,
                               const std::string& device, int threads) {
     const std::string name = string_of(path_or_name);
-    const nb::gil_scoped_release released;
+    const GilReleased released;
     return Model(name, {.weights = weights, .kv = kv, .device = device, .threads = threads}, signal_poll());
   });
 }

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <chrono>
 #include <cstring>
 #include <filesystem>
@@ -35,7 +37,18 @@ void bind_error(nb::module_& module) {
 
 }  // namespace
 
+GilReleased::~GilReleased() {
+  try {
+    PyEval_RestoreThread(thread_);
+  } catch (...) {
+    // An exiting interpreter ends this thread by unwinding it, which a destructor would turn into an abort.
+    for (;;) ::pause();
+  }
+}
+
 Poll signal_poll() {
+  // Python runs signal handlers on the main thread only.
+  if (::gettid() != ::getpid()) return {};
   using Clock = std::chrono::steady_clock;
   // Taking the GIL from a busy thread costs 5 ms, which is more than a small model's step.
   static constexpr std::chrono::milliseconds kInterval(50);

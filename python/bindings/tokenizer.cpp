@@ -23,7 +23,7 @@ void bind_tokenizer(nb::module_& module) {
 
   module.def("load_tokenizer", [](const nb::bytes& path_or_name) {
     const std::string name = string_of(path_or_name);
-    const nb::gil_scoped_release released;
+    const GilReleased released;
     return Tokenizer(resolve_model(name, ModelFiles::kTokenizer, signal_poll()));
   });
 }

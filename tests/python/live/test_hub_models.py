@@ -1,6 +1,7 @@
 """Trained models from the hub against transformers in fp32."""
 
 import json
+import sysconfig
 
 import pytest
 import random_models
@@ -56,7 +57,7 @@ def test_greedy_text(strop_cli, name, model, reference, tokenizer, prompt):
 
 def test_the_real_client_fills_an_empty_cache(strop_cli, tmp_path):
     arguments = ["tokenize", "openai-community/gpt2", "Hello world"]
-    first = strop_cli(*arguments, env={"HF_HUB_CACHE": str(tmp_path)})
+    first = strop_cli(*arguments, env={"HF_HUB_CACHE": str(tmp_path), "PATH": sysconfig.get_path("scripts")})
     assert first.returncode == 0 and "downloading" in first.stderr, first.stderr
     assert {file.name for file in tmp_path.glob("*/snapshots/*/*")} == {"tokenizer.json", "tokenizer_config.json"}
     second = strop_cli(*arguments, env={"HF_HUB_CACHE": str(tmp_path), "PATH": ""})
