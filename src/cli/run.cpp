@@ -1,8 +1,7 @@
-#include <fmt/core.h>
-
 #include <limits>
 #include <memory>
 
+#include "base/error.h"
 #include "base/thread_pool.h"
 #include "cli/commands.h"
 #include "cli/input.h"
@@ -93,12 +92,17 @@ void execute(Arguments& arguments, bool json) {
   const double start = now_seconds();
   const Model model(arguments.model.path_or_name, arguments.model.options);
   const double load_seconds = now_seconds() - start;
-  for (const std::string& prompt : prompts) {
-    const std::vector<TokenId> ids = arguments.ids ? parse_ids(prompt) : model.tokenizer().encode(prompt);
-    Stream stream = model.stream(ids, arguments.generate);
-    Statistics statistics{.load_seconds = load_seconds, .prompt_tokens = ids.size()};
-    drain(stream, arguments.ids, json, statistics);
-    report(arguments, stream.result(), statistics, json);
+  for (std::size_t i = 0; i < prompts.size(); ++i) {
+    try {
+      const std::vector<TokenId> ids = arguments.ids ? parse_ids(prompts[i]) : model.tokenizer().encode(prompts[i]);
+      Stream stream = model.stream(ids, arguments.generate);
+      Statistics statistics{.load_seconds = load_seconds, .prompt_tokens = ids.size()};
+      drain(stream, arguments.ids, json, statistics);
+      report(arguments, stream.result(), statistics, json);
+    } catch (const Error& error) {
+      if (prompts.size() == 1) throw;
+      fail("prompt {} of {}: {}", i + 1, prompts.size(), error.what());
+    }
   }
 }
 

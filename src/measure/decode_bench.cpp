@@ -22,7 +22,7 @@ std::vector<TokenId> random_sequence(const Dimensions& dimensions, std::int64_t 
     fail("the benchmark needs {} positions and the model's context has {}. Lower --prompt, --depth or --tokens", length,
          dimensions.context_length);
   }
-  std::mt19937 random(0);  // NOLINT(cert-msc32-c,cert-msc51-cpp): every run times the same work
+  std::mt19937 random(0);
   std::vector<TokenId> sequence(length);
   for (TokenId& id : sequence) id = static_cast<TokenId>(random() % dimensions.vocab_size);
   return sequence;

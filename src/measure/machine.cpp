@@ -34,7 +34,7 @@ Report describe_machine(int threads) {
 }
 
 Ceiling Ceilings::read_bandwidth() {
-  const std::size_t pieces = std::clamp(16 * cache_sizes().l3, 256 * kMegabyte, 2048 * kMegabyte) / kReadPiece;
+  const std::size_t pieces = std::max(4 * cache_sizes().l3, 512 * kMegabyte) / kReadPiece;
   buffer_.reserve(pieces * kReadPiece);
   // Pages that were never written all map to one page of zeros, which stays in cache.
   pool_.for_each(pieces, [&](std::size_t piece, int) {

@@ -23,7 +23,7 @@ class Ceilings {
   explicit Ceilings(int threads) : pool_(threads) {}
 
   int threads() const { return pool_.size(); }
-  /// Fills a buffer many times the size of the caches, which counts towards the process's peak memory from then on.
+  /// Fills a buffer several times the size of the caches, which counts towards the process's peak memory from then on.
   Ceiling read_bandwidth();
   Ceiling fp32_peak();
   Ceiling int8_peak();

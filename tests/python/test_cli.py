@@ -156,6 +156,13 @@ def test_every_way_to_give_text_agrees(strop_cli, ask, tmp_path, command):
     assert [json.loads(line)["ids"] for line in lines] == [ask(command, LLAMA, "other")["ids"], expected]
 
 
+def test_an_error_says_which_of_several_prompts(strop_cli, tmp_path):
+    (tmp_path / "prompts.jsonl").write_text('"a"\n""\n"b"\n')
+    done = strop_cli("run", LLAMA, "--input", tmp_path / "prompts.jsonl")
+    assert done.returncode == 1
+    assert "strop: prompt 2 of 3: the prompt is empty" in done.stderr
+
+
 def test_a_terminal_is_not_waited_for(strop_cli):
     ends = pty.openpty()
     try:
