@@ -1,0 +1,149 @@
+"""What every comparison with a peer needs: contenders in their own processes, paired rounds, and reports.
+
+Run as a script, this is the worker that `call_in_process` starts.
+"""
+
+import contextlib
+import importlib
+import json
+import re
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypedDict
+
+Figures = Mapping[str, Any]
+
+
+class BenchError(Exception):
+    """A contender or a check failed."""
+
+
+class Spread(TypedDict):
+    median: float
+    min: float
+    max: float
+
+
+def spread_of(values: Sequence[float]) -> Spread:
+    return {"median": statistics.median(values), "min": min(values), "max": max(values)}
+
+
+def progress(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def run_json(command: Sequence[object], request: str = "") -> Any:
+    """Runs a command that prints one JSON value."""
+    arguments = [str(part) for part in command]
+    try:
+        done = subprocess.run(arguments, input=request, capture_output=True, text=True, errors="replace", check=False)
+    except OSError as error:
+        raise BenchError(f"cannot start {arguments[0]}: {error.strerror}") from error
+    if done.returncode != 0:
+        raise BenchError(f"{' '.join(arguments)} ended with status {done.returncode}: {done.stderr[-1000:].strip()}")
+    return json.loads(done.stdout)
+
+
+def call_in_process(function: str, python: str = sys.executable, **arguments: object) -> Any:
+    """Calls `module.function` of this folder in a fresh process. Arguments and result travel as JSON.
+
+    The process has ended when this returns, so its threads cannot spin while the next contender is timed.
+    """
+    return run_json([python, __file__, function], json.dumps(arguments, default=str))
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """Each contender's figures, round by round. A failed turn is kept as {"error": message}."""
+
+    orders: list[list[str]]
+    turns: dict[str, list[Figures]]
+
+    def errors(self) -> list[str]:
+        return [
+            f"{name}, round {number}: {turn['error']}"
+            for name, turns in self.turns.items()
+            for number, turn in enumerate(turns, 1)
+            if "error" in turn
+        ]
+
+    def values(self, name: str, figure: str) -> list[float]:
+        """Empty if any of the contender's rounds failed: a summary of the rest would hide the failure."""
+        turns = self.turns[name]
+        return [] if any("error" in turn for turn in turns) else [turn[figure] for turn in turns]
+
+    def spread(self, name: str, figure: str) -> Spread | None:
+        values = self.values(name, figure)
+        return spread_of(values) if values else None
+
+    def ratio(self, name: str, baseline: str, figure: str) -> Spread | None:
+        """The contender's figure over the baseline's, paired by round."""
+        own, other = self.values(name, figure), self.values(baseline, figure)
+        return spread_of([a / b for a, b in zip(own, other, strict=True)]) if own and other else None
+
+
+def run_rounds(contenders: Mapping[str, Callable[[], Figures]], rounds: int) -> Rounds:
+    """Gives each contender one turn a round, in rotated order."""
+    names = list(contenders)
+    result = Rounds([], {name: [] for name in names})
+    for number in range(rounds):
+        first = number % len(names)
+        result.orders.append(names[first:] + names[:first])
+        for name in result.orders[-1]:
+            progress(f"  round {number + 1} of {rounds}: {name}")
+            try:
+                result.turns[name].append(contenders[name]())
+            except BenchError as error:
+                result.turns[name].append({"error": str(error)})
+    return result
+
+
+def show(spread: Spread | None, digits: int = 2, scale: float = 1) -> str:
+    if spread is None:
+        return "INCOMPLETE"
+    median, low, high = (f"{value * scale:.{digits}f}" for value in (spread["median"], spread["min"], spread["max"]))
+    return f"{median} [{low}, {high}]"
+
+
+def escape(text: str) -> str:
+    """Markdown that shows `text` as it is, on one line."""
+    return re.sub(r"([\\`*_<>|&~#$!@(])", r"\\\1", "".join(c if c.isprintable() else " " for c in text))
+
+
+def table(rows: Sequence[Mapping[str, object]]) -> str:
+    """A Markdown table whose columns are the first row's keys."""
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *([str(row[key]) for key in rows[0]] for row in rows)]
+    return "".join("| " + " | ".join(escape(cell) for cell in line) + " |\n" for line in lines)
+
+
+@contextlib.contextmanager
+def atomically(path: Path) -> Iterator[Path]:
+    """Yields a path to write, which becomes `path` on success, so an interrupted run leaves nothing half made."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(path.name + ".partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def save_results(folder: Path, results: Mapping[str, Any], markdown: str) -> None:
+    for name, text in (("results.json", json.dumps(results, indent=1) + "\n"), ("results.md", markdown)):
+        with atomically(folder / name) as partial:
+            partial.write_text(text, encoding="utf-8")
+
+
+def serve_one_call() -> None:
+    module, function = sys.argv[1].rsplit(".", 1)
+    with contextlib.redirect_stdout(sys.stderr):
+        result = getattr(importlib.import_module(module), function)(**json.load(sys.stdin))
+    json.dump(result, sys.stdout)
+
+
+if __name__ == "__main__":
+    serve_one_call()

@@ -1,0 +1,62 @@
+"""The parts of bench/ that need no peer."""
+
+import importlib
+import math
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+BENCH = Path(__file__).parents[2] / "bench"
+
+
+@pytest.fixture
+def load(monkeypatch):
+    monkeypatch.syspath_prepend(BENCH)
+    return importlib.import_module
+
+
+def test_rounds_rotate_pair_and_keep_failures(load):
+    side_by_side = load("side_by_side")
+
+    def contender(*speeds):
+        remaining = list(speeds)
+
+        def turn():
+            if (speed := remaining.pop(0)) is None:
+                raise side_by_side.BenchError("crashed")
+            return {"speed": speed}
+
+        return turn
+
+    contenders = {"a": contender(4, 1, 16), "b": contender(1, 1, 8), "c": contender(1, None, 1)}
+    rounds = side_by_side.run_rounds(contenders, 3)
+    assert ["".join(order) for order in rounds.orders] == ["abc", "bca", "cab"]
+    assert rounds.ratio("a", "b", "speed") == {"median": 2, "min": 1, "max": 4}
+    assert side_by_side.show(rounds.ratio("a", "c", "speed")) == "INCOMPLETE"
+    assert rounds.errors() == ["c, round 2: crashed"]
+
+
+def test_a_worker_returns_its_result_or_its_failure(load):
+    side_by_side = load("side_by_side")
+    assert side_by_side.call_in_process("side_by_side.spread_of", values=[3, 1, 2])["median"] == 2
+    with pytest.raises(side_by_side.BenchError, match="no median"):
+        side_by_side.call_in_process("side_by_side.spread_of", values=[])
+
+
+def test_table_cells_stay_text(load):
+    assert load("side_by_side").table([{"name": "a|<b>\nc"}]) == "| name |\n| --- |\n| a\\|\\<b\\> c |\n"
+
+
+def test_kl_divergence_is_from_the_reference(load):
+    reference, other = np.log(np.float32([[0.5, 0.5]])) + 1000, np.log(np.float32([[0.9, 0.1]]))
+    expected = 0.5 * math.log(0.5 / 0.9) + 0.5 * math.log(0.5 / 0.1)
+    assert load("divergence").kl_divergence(reference, other) == pytest.approx([expected], rel=1e-5)
+
+
+def test_the_random_shapes_have_the_published_parameter_counts(load):
+    checkpoints = load("random_checkpoints")
+    counts = {
+        name: sum(map(math.prod, checkpoints.tensor_shapes(c).values())) for name, c in checkpoints.SHAPES.items()
+    }
+    assert counts == {"smollm2-135m": 134_515_008, "llama-3.2-1b": 1_235_814_400}
