@@ -115,7 +115,7 @@ Timings time_contenders(std::span<const Contender> contenders, const TimingPlan&
     if (plan.order == Order::kAll) {
       std::ranges::next_permutation(order);
     } else {
-      std::ranges::rotate(order, order.begin() + 1);
+      std::rotate(order.begin(), order.begin() + 1, order.end());
     }
   }
   return timings;
