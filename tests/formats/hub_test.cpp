@@ -42,8 +42,10 @@ class Hub : public testing::Test {
     set("PATH", home.path() / "bin");
     set_hub_client_folder(home.path() / "beside");
     install("bin/hf", kMockClient);
+    testing::internal::CaptureStderr();
   }
   void TearDown() override {
+    testing::internal::GetCapturedStderr();
     for (const auto& [name, value] : saved) set(name, value);
   }
 
@@ -69,6 +71,11 @@ class Hub : public testing::Test {
     fs::remove(log);
     return text;
   }
+  static bool warned(std::string_view part) {
+    const std::string text = testing::internal::GetCapturedStderr();
+    testing::internal::CaptureStderr();
+    return text.find(part) != std::string::npos;
+  }
   static fs::path resolve() { return resolve_model("org/model", ModelFiles::kAll); }
 
   TempFolder home;
@@ -82,6 +89,7 @@ TEST_F(Hub, DownloadsOnceAndKeepsStdoutClean) {
   testing::internal::CaptureStdout();
   EXPECT_EQ(resolve(), snapshot);
   EXPECT_EQ(testing::internal::GetCapturedStdout(), "");
+  EXPECT_TRUE(warned("org/model is not a local path"));
   EXPECT_TRUE(fs::exists(snapshot / "model.safetensors"));
   EXPECT_FALSE(fs::exists(snapshot / "pytorch_model.bin"));
   EXPECT_NE(calls(), "");
@@ -159,6 +167,7 @@ TEST_F(Hub, AFailedDownloadNamesBothReadingsAndTheCause) {
   EXPECT_TRUE(fails_with(resolve, {"pip install huggingface_hub"}));
   cache({"config.json", "model.safetensors"});
   EXPECT_EQ(resolve(), snapshot);
+  EXPECT_TRUE(warned("may be incomplete"));
 }
 
 TEST_F(Hub, PathsNeverReachTheClient) {
