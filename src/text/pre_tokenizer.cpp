@@ -1,7 +1,5 @@
 #include "text/pre_tokenizer.h"
 
-#include <ranges>
-
 #include "text/byte_alphabet.h"
 #include "text/pattern.h"
 #include "text/step_config.h"
@@ -147,9 +145,9 @@ PieceSink PreTokenizer::feeding(PieceSink word) const {
   PieceSink sink = [word = std::move(word)](Piece piece) {
     if (!piece.text.empty()) word(piece);
   };
-  for (const Step& step : std::views::reverse(steps_)) {
-    sink = [&step, next = std::move(sink)](Piece piece) {
-      if (!piece.text.empty()) step(piece, next);
+  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
+    sink = [step, next = std::move(sink)](Piece piece) {
+      if (!piece.text.empty()) (*step)(piece, next);
     };
   }
   return sink;
