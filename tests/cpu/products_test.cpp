@@ -1,0 +1,136 @@
+#include <cmath>
+
+#include "cpu/schedule.h"
+#include "support/numeric.h"
+#include "support/packed.h"
+
+namespace strop::cpu {
+namespace {
+
+using Floats = std::vector<float>;
+constexpr float kGuard = -12345;
+
+Floats product_in_fp64(const Floats& input, const Floats& weights, std::size_t depth) {
+  Floats out;
+  for (std::size_t row = 0; row < input.size(); row += depth) {
+    for (std::size_t column = 0; column < weights.size(); column += depth) {
+      double sum = 0;
+      for (std::size_t k = 0; k < depth; ++k) sum += static_cast<double>(input[row + k]) * weights[column + k];
+      out.push_back(static_cast<float>(sum));
+    }
+  }
+  return out;
+}
+
+// A block with a value of 1 and whole levels elsewhere passes through 8-bit rounding unchanged.
+Floats exactly_encodable(Floats values, int depth) {
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    values[i] = i % depth % kBlockDepth == 0 ? 1 : std::round(values[i] * 127) / 127;
+  }
+  return values;
+}
+
+class Products : public OnEveryIsa {
+ protected:
+  Floats multiply(const Floats& input, const Packed& weights, const Schedule& schedule) const {
+    const MatrixLayout& layout = weights.layout;
+    const InputKernels& encoder = kernels_.inputs[static_cast<int>(info(layout.format).input)];
+    const std::size_t rows = input.size() / layout.depth;
+    const std::size_t input_stride = ceil_div(layout.depth, kBlockDepth) * encoder.block_bytes;
+    const Buffer encoded(rows * input_stride);
+    for (std::size_t row = 0; row < rows; ++row) {
+      encoder.encode(&input[row * layout.depth], layout.depth, encoded.data() + row * input_stride);
+    }
+    const int columns = layout.format == WeightFormat::kF32 ? layout.columns : layout.panels() * kPanelWidth;
+    const std::size_t stride = columns + 1;
+    Floats padded(rows * stride, kGuard);
+    const Buffer scratch(scratch_bytes(schedule));
+    const Panels panels{weights.bytes.data(), layout.panel_bytes(), info(layout.format).block_bytes / kBlockDepth};
+    multiply_block(
+        kernels_, layout.format,
+        {encoded.data(), input_stride, panels, padded.data(), stride, int(rows), columns, layout.depth, false},
+        schedule, scratch.data());
+    Floats out;
+    for (std::size_t row = 0; row < rows; ++row) {
+      EXPECT_EQ(padded[row * stride + columns], kGuard);
+      out.insert(out.end(), &padded[row * stride], &padded[row * stride + layout.columns]);
+    }
+    return out;
+  }
+
+  Schedule random_schedule(const MatrixLayout& layout) {
+    const auto pick = [&](int low, int high) { return random_int(random_, low, high); };
+    return {.tile = {pick(1, 7), pick(1, 5) * kPanelWidth, pick(0, 1) == 1, pick(0, 64)},
+            .block_columns = layout.panels() * kPanelWidth,
+            .block_depth = pick(1, 5) * kBlockDepth,
+            .unpack = pick(0, 1) == 1};
+  }
+};
+STROP_ON_EVERY_ISA(Products);
+
+TEST_P(Products, MatchFp64AndKeepTheirBitsOnEverySchedule) {
+  for (int trial = 0; trial < 40 * kWeightFormats; ++trial) {
+    const MatrixLayout layout{static_cast<WeightFormat>(trial % kWeightFormats), random_int(random_, 1, 100),
+                              random_int(random_, 1, 140)};
+    const std::size_t rows = random_int(random_, 1, 14);
+    SCOPED_TRACE(testing::Message() << info(layout.format).name << " " << rows << "x" << layout.columns << "x"
+                                    << layout.depth);
+    const Packed weights(random_floats(random_, std::size_t(layout.columns) * layout.depth), layout);
+    Floats input = random_floats(random_, rows * layout.depth);
+    const InputType type = info(layout.format).input;
+    if (type == InputType::kI8) input = exactly_encodable(input, layout.depth);
+
+    const Floats out = multiply(input, weights, random_schedule(layout));
+    ASSERT_TRUE(
+        close_to(out, product_in_fp64(input, weights.unpacked(), layout.depth), type == InputType::kI16 ? 1e-4 : 5e-6));
+    ASSERT_TRUE(same_bits(multiply(input, weights, random_schedule(layout)), out));
+    const Floats last_row(input.end() - layout.depth, input.end());
+    ASSERT_TRUE(same_bits(multiply(last_row, weights, random_schedule(layout)), std::span(out).last(layout.columns)));
+  }
+}
+
+TEST_P(Products, RoundInputsAsTheScalarTableDoes) {
+  const MatrixLayout layout{WeightFormat::kQ4, 32, 77};
+  const Packed weights(random_floats(random_, 32UL * 77), layout);
+  Floats input = random_floats(random_, 77);
+  input[40] = 1e3;
+  Floats rounded(96);
+  supported_kernels(0)->inputs[static_cast<int>(InputType::kI8)].encode(input.data(), 77,
+                                                                        reinterpret_cast<std::byte*>(rounded.data()));
+  rounded.resize(77);
+  EXPECT_TRUE(close_to(rounded, input, 0.5 / 127));
+  EXPECT_TRUE(close_to(multiply(input, weights, random_schedule(layout)),
+                       product_in_fp64(rounded, weights.unpacked(), 77), 5e-6));
+}
+
+TEST_P(Products, ExtremeLevelsDoNotSaturate) {
+  for (const WeightFormat format : {WeightFormat::kQ8, WeightFormat::kQ6, WeightFormat::kQ4}) {
+    // Column 0 has the lowest level throughout; the others have it once, and the highest level elsewhere.
+    const MatrixLayout layout{format, 16, 64};
+    Floats values(16UL * 64, 0.98F);
+    for (std::size_t i = 0; i < values.size(); i += kBlockDepth) values[i] = -1;
+    std::fill_n(values.begin(), 64, -1);
+    const Packed weights(values, layout);
+    for (const float level : {-1.0F, 1.0F}) {
+      const Floats input(64, level);
+      EXPECT_TRUE(close_to(multiply(input, weights, random_schedule(layout)),
+                           product_in_fp64(input, weights.unpacked(), 64), 5e-6));
+    }
+  }
+}
+
+TEST_P(Products, NeverHideANonFiniteInput) {
+  for (int format = 0; format < kWeightFormats; ++format) {
+    const MatrixLayout layout{static_cast<WeightFormat>(format), 16, 40};
+    const Packed weights(random_floats(random_, 16UL * 40), layout);
+    for (const float poison : {NAN, INFINITY}) {
+      Floats input = random_floats(random_, 40);
+      input[random_int(random_, 0, 39)] = poison;
+      for (const float value : multiply(input, weights, random_schedule(layout))) ASSERT_FALSE(std::isfinite(value));
+    }
+    EXPECT_EQ(multiply(Floats(40, 0), weights, random_schedule(layout)), Floats(16, 0));
+  }
+}
+
+}  // namespace
+}  // namespace strop::cpu
