@@ -22,9 +22,6 @@ target_compile_features(strop PUBLIC cxx_std_20)
 target_link_libraries(strop PRIVATE strop_internal)
 set_source_files_properties(src/base/version.cpp PROPERTIES COMPILE_DEFINITIONS STROP_VERSION="${PROJECT_VERSION}")
 include(cmake/Kernels.cmake)
-# text/decoder.h and generate/decoder.h both declare strop::Decoder, and the linker would merge their destructors.
-file(GLOB text_sources src/text/*.cpp)
-set_source_files_properties(${text_sources} PROPERTIES COMPILE_DEFINITIONS Decoder=TextDecoder)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(strop_cli ${cli_sources})

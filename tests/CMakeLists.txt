@@ -3,9 +3,6 @@ include(GoogleTest)
 
 file(GLOB test_sources CONFIGURE_DEPENDS */*.cpp)
 add_executable(strop_tests ${test_sources})
-# As for src/text in the top-level file.
-file(GLOB text_tests text/*.cpp)
-set_source_files_properties(${text_tests} PROPERTIES COMPILE_DEFINITIONS Decoder=TextDecoder)
 target_include_directories(strop_tests PRIVATE .)
 target_compile_definitions(strop_tests PRIVATE STROP_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 # Test bodies are not hot, and optimising GoogleTest's macros triples their build time.

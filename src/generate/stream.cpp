@@ -4,10 +4,7 @@
 #include "generate/model_state.h"
 #include "generate/sampler.h"
 #include "generate/stop_filter.h"
-// See CMakeLists.txt: text/decoder.h declares another strop::Decoder.
-#define Decoder TextDecoder
 #include "text/stream_decoder.h"
-#undef Decoder
 
 namespace strop {
 namespace {

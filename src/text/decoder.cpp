@@ -12,8 +12,8 @@
 namespace strop {
 namespace {
 
-using Step = Decoder::Step;
-using Tokens = Decoder::Tokens;
+using Step = TextDecoder::Step;
+using Tokens = TextDecoder::Tokens;
 
 std::string joined(const Tokens& tokens) {
   std::string text;
@@ -214,7 +214,7 @@ double growth(const Json& config) {
 
 }  // namespace
 
-Decoder::Decoder(const Json& config) {
+TextDecoder::TextDecoder(const Json& config) {
   if (config.is_null()) {
     steps_.push_back(each_token([](const std::string& token, bool first) { return first ? token : " " + token; }));
   }
@@ -230,7 +230,7 @@ Decoder::Decoder(const Json& config) {
   if (total_growth > 1e5) config.reject("could make a text over 100000 times as long. Check its Replace steps");
 }
 
-std::string Decoder::feed(Tokens tokens, bool last) {
+std::string TextDecoder::feed(Tokens tokens, bool last) {
   for (Step& step : steps_) step(tokens, last);
   return joined(tokens);
 }

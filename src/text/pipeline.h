@@ -19,7 +19,7 @@ struct Tokenizer::Pipeline {
   Pipeline& operator=(const Pipeline&) = delete;
 
   /// Leaves out ids that have no token.
-  Decoder::Tokens spellings(std::span<const TokenId> ids, bool skip_special_tokens) const;
+  TextDecoder::Tokens spellings(std::span<const TokenId> ids, bool skip_special_tokens) const;
 
   TokenizerFile file;
   WordModel model;
@@ -28,7 +28,7 @@ struct Tokenizer::Pipeline {
   AddedTokens added_tokens;
   int vocab_size;
   SpecialFrame frame;
-  Decoder decoder;
+  TextDecoder decoder;
 };
 
 }  // namespace strop

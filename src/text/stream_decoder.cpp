@@ -10,7 +10,7 @@ namespace strop {
 StreamDecoder::StreamDecoder(Tokenizer tokenizer, std::span<const TokenId> prompt)
     : tokenizer_(std::move(tokenizer)), decoder_(tokenizer_.pipeline_->decoder) {
   decoder_.feed(tokenizer_.pipeline_->spellings(prompt, true), false);
-  held_prompt_ = Decoder(decoder_).feed({}, true);
+  held_prompt_ = TextDecoder(decoder_).feed({}, true);
 }
 
 std::string StreamDecoder::push(TokenId id) {

@@ -23,7 +23,7 @@ class StreamDecoder {
   std::string without_prompt(std::string text);
 
   Tokenizer tokenizer_;
-  Decoder decoder_;
+  TextDecoder decoder_;
   /// The end of the prompt's text, which the decoder has yet to give out.
   std::string held_prompt_;
 };

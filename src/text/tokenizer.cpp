@@ -61,8 +61,8 @@ Tokenizer::Pipeline::Pipeline(const std::filesystem::path& path)
   std::exchange(file.merges, {});  // Assigning would keep the string's memory.
 }
 
-Decoder::Tokens Tokenizer::Pipeline::spellings(std::span<const TokenId> ids, bool skip_special_tokens) const {
-  Decoder::Tokens tokens;
+TextDecoder::Tokens Tokenizer::Pipeline::spellings(std::span<const TokenId> ids, bool skip_special_tokens) const {
+  TextDecoder::Tokens tokens;
   tokens.reserve(ids.size());
   for (const TokenId id : ids) {
     const std::string* added = added_tokens.spelling(id);
@@ -96,14 +96,14 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {
   for (const TokenId id : ids) check_id(id, vocab_size());
-  return Decoder(pipeline_->decoder).feed(pipeline_->spellings(ids, skip_special_tokens), true);
+  return TextDecoder(pipeline_->decoder).feed(pipeline_->spellings(ids, skip_special_tokens), true);
 }
 
 int Tokenizer::vocab_size() const { return pipeline_->vocab_size; }
 
 std::string Tokenizer::token(TokenId id) const {
   check_id(id, vocab_size());
-  const Decoder::Tokens found = pipeline_->spellings({&id, 1}, false);
+  const TextDecoder::Tokens found = pipeline_->spellings({&id, 1}, false);
   return found.empty() ? "" : found.front();
 }
 
