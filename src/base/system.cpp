@@ -2,7 +2,6 @@
 
 #include <sched.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -95,14 +94,17 @@ std::string cpu_name() {
 const CacheSizes& cache_sizes() {
   static const CacheSizes sizes = [] {
     CacheSizes found{32U << 10, 512U << 10, 16U << 20};
-#ifdef _SC_LEVEL1_DCACHE_SIZE
-    const auto ask = [](int name, std::size_t& size) {
-      if (const long answer = ::sysconf(name); answer > 0) size = answer;
-    };
-    ask(_SC_LEVEL1_DCACHE_SIZE, found.l1);
-    ask(_SC_LEVEL2_CACHE_SIZE, found.l2);
-    ask(_SC_LEVEL3_CACHE_SIZE, found.l3);
-#endif
+    // sysconf would give the L3 of a whole socket, of which a core may reach only a part.
+    for (int index = 0; index < 8; ++index) {
+      const std::filesystem::path cache = "/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index);
+      std::size_t kilobytes = 0;
+      std::istringstream(first_line(cache / "size")) >> kilobytes;
+      if (kilobytes == 0 || first_line(cache / "type") == "Instruction") continue;
+      const std::string level = first_line(cache / "level");
+      if (level == "1") found.l1 = kilobytes << 10;
+      if (level == "2") found.l2 = kilobytes << 10;
+      if (level == "3") found.l3 = kilobytes << 10;
+    }
     return found;
   }();
   return sizes;
