@@ -41,12 +41,20 @@ class Replay final : public Executable {
 
   void run(const RunArguments& arguments) override {
     begin(arguments);
-    if (arguments.profile != nullptr) return run_profiled(*arguments.profile);
     std::size_t first = 0;
     for (const std::size_t end : region_ends_) {
       poll(arguments);
-      run_steps(first, end);
+      if (arguments.profile != nullptr) {
+        run_profiled(first, end, *arguments.profile);
+      } else {
+        run_steps(first, end);
+      }
       first = end;
+    }
+    for (const ValueId id : outputs_) {
+      const Placement& place = program_.placements[id];
+      if (place.size == 0) continue;
+      std::copy_n(frame_.row(id, frame_.rows - 1), frame_.slots[id].width, arguments.outputs[place.output]);
     }
   }
 
@@ -72,7 +80,10 @@ class Replay final : public Executable {
     frame_.tokens = arguments.tokens.data();
     frame_.rows = static_cast<int>(arguments.tokens.size());
     frame_.position = arguments.position;
-    for (const ValueId id : outputs_) frame_.slots[id].data = arguments.outputs[program_.placements[id].output];
+    for (const ValueId id : outputs_) {
+      const Placement& place = program_.placements[id];
+      if (place.size == 0) frame_.slots[id].data = arguments.outputs[place.output];
+    }
     for (const auto& step : steps_) step->begin(frame_);
   }
 
@@ -85,16 +96,16 @@ class Replay final : public Executable {
     });
   }
 
-  void run_profiled(Profile& profile) {
+  void run_profiled(std::size_t first, std::size_t end, Profile& profile) {
     std::vector<Clock::time_point> times(steps_.size() + 1, Clock::now());
     device_.pool.run([&](int thread) {
-      for (std::size_t i = 0; i < steps_.size(); ++i) {
+      for (std::size_t i = first; i < end; ++i) {
         steps_[i]->run(frame_, thread);
-        if (i + 1 == steps_.size() || barrier_before_[i + 1]) device_.pool.barrier();
+        if (i + 1 == end || barrier_before_[i + 1]) device_.pool.barrier();
         if (thread == 0) times[i + 1] = Clock::now();
       }
     });
-    for (std::size_t i = 0; i < steps_.size(); ++i) {
+    for (std::size_t i = first; i < end; ++i) {
       const Node& node = program_.nodes[i];
       auto entry = std::find_if(profile.entries.begin(), profile.entries.end(),
                                 [&](const Profile::Entry& known) { return known.label == node.label; });

@@ -22,7 +22,8 @@ std::size_t first_gap(const Ranges& occupied, std::size_t size) {
 
 }  // namespace
 
-void plan_memory(const Graph& graph, std::span<const ValueId> outputs, Program& program) {
+void plan_memory(const Graph& graph, const ProgramRequest& request, Program& program) {
+  const std::vector<ValueId>& outputs = request.outputs;
   program.placements.assign(graph.values.size(), {});
   for (std::size_t i = 0; i < outputs.size(); ++i) program.placements[outputs[i]].output = static_cast<int>(i);
   std::vector<int> unread(graph.values.size());
@@ -35,8 +36,8 @@ void plan_memory(const Graph& graph, std::span<const ValueId> outputs, Program& 
     for (const ValueId output : outputs_of(node.op)) {
       Placement& place = program.placements[output];
       place.rows = node.rows;
-      if (place.output != kAbsent) continue;
       const std::size_t rows = node.rows == Rows::kAll ? program.max_rows : 1;
+      if (place.output != kAbsent && (rows == 1 || request.output_rows == Rows::kAll)) continue;
       place.size = round_up(rows * graph.values[output].width, kCacheLine / sizeof(float));
       place.offset = first_gap(occupied, place.size);
       occupied[place.offset] = place.size;

@@ -32,7 +32,7 @@ std::vector<Node> needed_nodes(const Graph& graph, const ProgramRequest& request
 Program compile(const Graph& graph, const ProgramRequest& request) {
   Program program{.nodes = needed_nodes(graph, request), .max_rows = request.max_rows};
   if (request.fuse) fuse(graph, request.outputs, program.nodes);
-  plan_memory(graph, request.outputs, program);
+  plan_memory(graph, request, program);
   return program;
 }
 

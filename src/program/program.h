@@ -10,8 +10,10 @@ namespace strop {
 /// Where a value lives during a run.
 struct Placement {
   Rows rows = Rows::kNone;
-  int output = kAbsent;    ///< the caller's buffer that holds it, if any; otherwise it is in the arena
+  int output = kAbsent;    ///< the caller's buffer that receives it, if any
   std::size_t offset = 0;  ///< in floats
+  /// 0 for an output that is computed in the caller's buffer. One with more rows than the caller asked for stays
+  /// in the arena, and its last row is copied out.
   std::size_t size = 0;
 };
 
