@@ -171,6 +171,14 @@ int default_threads() {
   return cores;
 }
 
+std::shared_ptr<ThreadPool> shared_pool() {
+  static std::mutex mutex;
+  static std::shared_ptr<ThreadPool> pool;
+  const std::lock_guard lock(mutex);
+  if (!pool || pool->size() != default_threads()) pool = std::make_shared<ThreadPool>();
+  return pool;
+}
+
 void set_threads(int threads) { chosen_threads = checked_threads(threads); }
 
 }  // namespace strop

@@ -52,4 +52,7 @@ class ThreadPool {
 /// What set_threads chose, else available_cores().
 int default_threads();
 
+/// The process-wide pool of default_threads(), for work that belongs to no model.
+std::shared_ptr<ThreadPool> shared_pool();
+
 }  // namespace strop

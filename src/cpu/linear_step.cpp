@@ -38,7 +38,7 @@ class LinearStep final : public Step {
     if (shared) device_.pool.barrier();
     queue_.drain(thread, [&](int task) {
       std::size_t index = 0;
-      for (; task >= parts_[index].tasks; ++index) task -= parts_[index].tasks;
+      for (; task >= parts_[index].tasks.size(); ++index) task -= parts_[index].tasks.size();
       run_task(frame, op_.projections[index], parts_[index], task, input, scratch);
     });
   }
@@ -46,8 +46,7 @@ class LinearStep final : public Step {
  private:
   struct Part {
     Schedule schedule;
-    int row_blocks;
-    int tasks;
+    TaskGrid tasks;
     std::size_t sums_bytes;
   };
 
@@ -62,10 +61,9 @@ class LinearStep final : public Step {
       const MatrixLayout& weights = layout(op_.projections[i].main);
       Part& part = parts_[i];
       part.schedule = default_schedule(weights, rows, device_.pool.size());
-      part.row_blocks = ceil_div(rows, part.schedule.block_rows);
-      part.tasks = part.row_blocks * ceil_div(weights.columns, part.schedule.block_columns);
+      part.tasks = TaskGrid(part.schedule, rows, weights.columns);
       part.sums_bytes = sizeof(float) * std::min(rows, part.schedule.block_rows) * part.schedule.block_columns;
-      tasks_ += part.tasks;
+      tasks_ += part.tasks.size();
       input_offset_ = std::max(input_offset_, 2 * part.sums_bytes + scratch_bytes(part.schedule));
     }
     device_.reserve_scratch(input_offset_ + kPrivateRows * input_stride_);
@@ -85,41 +83,38 @@ class LinearStep final : public Step {
     }
   }
 
-  void run_task(const Frame& frame, const Projection& projection, const Part& part, int task, const std::byte* input,
+  void run_task(const Frame& frame, const Projection& projection, const Part& part, int index, const std::byte* input,
                 std::byte* scratch) const {
     const Schedule& schedule = part.schedule;
-    const int row = task % part.row_blocks * schedule.block_rows;
-    const int column = task / part.row_blocks * schedule.block_columns;
-    const int rows = std::min(schedule.block_rows, planned_rows_ - row);
-    const int columns = std::min(schedule.block_columns, layout(projection.main).columns - column);
+    const TaskGrid::Task task = part.tasks[index];
 
     const auto multiply = [&](Affine weights, std::byte* target) {
       if (weights.matrix == kAbsent) return Operand{};
       const MatrixLayout& matrix = layout(weights);
-      const Panels panels{device_.matrices[weights.matrix] + column / kPanelWidth * matrix.panel_bytes(),
+      const Panels panels{device_.matrices[weights.matrix] + task.column / kPanelWidth * matrix.panel_bytes(),
                           matrix.panel_bytes(), info(matrix.format).block_bytes / kBlockDepth};
       auto* sums = reinterpret_cast<float*>(target);
       const std::size_t stride = schedule.block_columns;
       multiply_block(device_.kernels, matrix.format,
-                     {input + row * input_stride_, input_stride_, panels, sums, stride, rows,
-                      round_up(columns, kPanelWidth), depth_, false},
+                     {input + task.row * input_stride_, input_stride_, panels, sums, stride, task.rows,
+                      round_up(task.columns, kPanelWidth), depth_, false},
                      schedule, scratch + 2 * part.sums_bytes);
       return Operand{sums, stride};
     };
     const auto bias = [&](Affine weights) {
-      return weights.bias == kAbsent ? nullptr : device_.vector(weights.bias) + column;
+      return weights.bias == kAbsent ? nullptr : device_.vector(weights.bias) + task.column;
     };
-    const int frame_row = first_row(frame) + row;
+    const int frame_row = first_row(frame) + task.row;
     device_.kernels.combine({.input = multiply(projection.main, scratch),
                              .bias = bias(projection.main),
                              .activation = projection.activation,
                              .factor = multiply(projection.factor, scratch + part.sums_bytes),
                              .factor_bias = bias(projection.factor),
-                             .addend = frame.operand(projection.addend, frame_row, column),
-                             .output = frame.row(projection.output, frame_row) + column,
+                             .addend = frame.operand(projection.addend, frame_row, task.column),
+                             .output = frame.row(projection.output, frame_row) + task.column,
                              .output_stride = frame.slots[projection.output].width,
-                             .rows = rows,
-                             .columns = columns});
+                             .rows = task.rows,
+                             .columns = task.columns});
   }
 
   Linear op_;

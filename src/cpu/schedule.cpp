@@ -60,6 +60,21 @@ Schedule default_schedule(const MatrixLayout& weights, int rows, int threads) {
   return rows < kManyRows ? streaming_schedule(weights, rows, threads) : compute_schedule(weights, rows, threads);
 }
 
+TaskGrid::TaskGrid(const Schedule& schedule, int rows, int columns)
+    : schedule_(schedule),
+      rows_(rows),
+      columns_(columns),
+      row_blocks_(ceil_div(rows, schedule.block_rows)),
+      column_blocks_(ceil_div(columns, schedule.block_columns)) {}
+
+TaskGrid::Task TaskGrid::operator[](int index) const {
+  const bool by_rows = schedule_.split == Split::kRows;
+  const int row = (by_rows ? index / column_blocks_ : index % row_blocks_) * schedule_.block_rows;
+  const int column = (by_rows ? index % column_blocks_ : index / row_blocks_) * schedule_.block_columns;
+  return {row, std::min(schedule_.block_rows, rows_ - row), column,
+          std::min(schedule_.block_columns, columns_ - column)};
+}
+
 std::size_t scratch_bytes(const Schedule& schedule) {
   return schedule.unpack ? sizeof(float) * schedule.block_columns * schedule.block_depth : 0;
 }

@@ -5,6 +5,10 @@
 
 namespace strop::cpu {
 
+/// Which side of the output is shared out among the threads. kNone keeps a GEMM on the calling thread; inside a
+/// program, where the threads are running anyway, it acts as kColumns.
+enum class Split { kColumns, kRows, kNone };
+
 /// How a matmul is cut up. No choice here changes a bit of the result.
 struct Schedule {
   Tile tile;
@@ -12,6 +16,31 @@ struct Schedule {
   int block_columns;  ///< a multiple of 16
   int block_depth;    ///< a multiple of 32
   bool unpack;        ///< copy each block of weights to the kernel's own layout first
+  Split split = Split::kColumns;
+};
+
+/// The tasks of one product, numbered so that a thread's contiguous share follows the schedule's split.
+class TaskGrid {
+ public:
+  struct Task {
+    int row;
+    int rows;
+    int column;
+    int columns;
+  };
+
+  TaskGrid() = default;
+  TaskGrid(const Schedule& schedule, int rows, int columns);
+
+  int size() const { return row_blocks_ * column_blocks_; }
+  Task operator[](int index) const;
+
+ private:
+  Schedule schedule_{};
+  int rows_ = 0;
+  int columns_ = 0;
+  int row_blocks_ = 0;
+  int column_blocks_ = 0;
 };
 
 /// For `rows` inputs against packed weights that come from main memory.
