@@ -46,7 +46,7 @@ TEST(ThreadPool, WorksInAForkedChild) {
   ThreadPool pool(3);
   std::atomic<int> ran = 0;
   pool.run([](int) {});
-  EXPECT_EXIT((pool.run([&](int) { ++ran; }), std::_Exit(ran)), testing::ExitedWithCode(3), "");
+  EXPECT_EXIT((pool.run([&](int) { ++ran; }), std::_Exit(ran)), testing::ExitedWithCode(3), testing::Eq(""));
 }
 
 TEST(TaskQueue, OneThreadTakesOverTheOthersShares) {
