@@ -3,12 +3,12 @@
 import os as _os
 import sys as _sys
 
-from . import _arguments, _core
+from . import _arguments, _core, sparse
 from ._core import Error
 from ._model import Generation, Model, Stream, load
 from ._tokenizer import Tokenizer
 
-__all__ = ["Error", "Generation", "Model", "Stream", "Tokenizer", "isa", "load", "set_threads"]
+__all__ = ["Error", "Generation", "Model", "Stream", "Tokenizer", "isa", "load", "set_threads", "sparse"]
 __version__ = _core.version()
 
 if _sys.executable:

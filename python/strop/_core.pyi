@@ -45,3 +45,34 @@ class Model:
     def stream(self, ids: NDArray[np.int32], options: GenerateOptions, /) -> Stream: ...
 
 def load_model(path_or_name: bytes, weights: str, kv: str, device: str, threads: int, /) -> Model: ...
+
+class Geometry:
+    kernel_size: list[int]
+    dilation: list[int]
+    stride: list[int]
+    padding: list[int]
+    spatial_shape: list[int]
+    batch_size: int | None
+    allow_duplicates: bool
+
+class Neighbors:
+    output_rows: int
+    pairs: int
+    bytes: int
+    duplicates: int
+    strided_shape: list[int]
+    strided_coords: NDArray[np.int32]
+    def __init__(self, coords: NDArray[np.int32], geometry: Geometry, strided: bool, /) -> None: ...
+    def inverse(self) -> Neighbors: ...
+
+_Floats = NDArray[np.float32 | np.float16 | np.uint16]
+
+class SparseWeights:
+    shape: list[int]
+    def __init__(self, values: _Floats, /) -> None: ...
+
+def sparse_conv(
+    features: _Floats, neighbors: Neighbors, weights: SparseWeights, bias: NDArray[np.float32], out: _Floats, /
+) -> None: ...
+def fingerprint(values: _Floats, /) -> int: ...
+def bfloat16_bits(value: object, /) -> NDArray[np.uint16] | None: ...

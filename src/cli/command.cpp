@@ -109,6 +109,13 @@ Command& Command::option(const std::string& names, std::vector<std::string>& tar
   return *this;
 }
 
+Command& Command::files(const std::string& names, std::vector<std::string>& target, const std::string& help) {
+  add_value(app_, names, "FILE", help, [&target](const std::string& text) { target.push_back(text); })
+      ->expected(1, -1)
+      ->allow_extra_args();
+  return *this;
+}
+
 Command& Command::option(const std::string& names, double& target, const std::string& help) {
   add_value(app_, names, "X", help, [&target, names](const std::string& text) {
     target = parse_number<double>(names, text, "a number such as 0.5");

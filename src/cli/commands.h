@@ -10,5 +10,6 @@ void add_tokenize(Command& parent);
 void add_inspect(Command& parent);
 void add_bench_machine(Command& parent);
 void add_bench_decode(Command& parent);
+void add_bench_sparse(Command& parent);
 
 }  // namespace strop::cli

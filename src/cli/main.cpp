@@ -17,6 +17,7 @@ void declare_commands(Command& root) {
   Command bench = root.group("bench", "Measure the machine or a model", "strop bench machine");
   add_bench_machine(bench);
   add_bench_decode(bench);
+  add_bench_sparse(bench);
 }
 
 int report(const std::exception& error, ExitStatus status) {

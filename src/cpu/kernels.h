@@ -46,6 +46,28 @@ struct Tile {
 /// It is 64-byte aligned and holds 4 x depth x columns bytes, both rounded up to whole blocks and panels.
 using Multiply = void (*)(const Product& product, Tile tile, std::byte* scratch);
 
+struct RowPair {
+  std::uint32_t input;
+  std::uint32_t output;
+};
+
+/// For each pair: output[pair.output] += input[pair.input] x weights[depth, columns], summed as in a Product.
+/// No two pairs have the same output.
+struct IndexedProduct {
+  /// No kernel holds more rows than this at once.
+  static constexpr int kGroupRows = 16;
+
+  const std::byte* input;  ///< dense rows of `depth` values
+  WeightFormat input_format;
+  Panels weights;        ///< f32
+  float* output;         ///< dense rows of `columns` values
+  const RowPair* pairs;  ///< followed by kGroupRows more, whose rows are only prefetched
+  int count;
+  int columns;  ///< whole panels
+  int depth;
+  float* scratch;  ///< for kGroupRows x depth floats
+};
+
 struct InputKernels {
   std::size_t block_bytes;  ///< for 32 inputs; the layout is private to a kernel table
   /// Writes whole blocks. A block that holds NaN or infinity leaves no output finite.
@@ -108,6 +130,8 @@ struct Kernels {
   bool (*all_finite)(const float* values, std::size_t count);
   void (*narrow)(const float* values, int count, F16* output);
   Probes probes;
+  void (*multiply_indexed)(const IndexedProduct& product);
+  void (*narrow_bf16)(const float* values, int count, BF16* output);
 };
 
 /// The table in use: the best that the CPU runs, unless STROP_ISA names one.

@@ -11,6 +11,7 @@ const Kernels& table() {
     simd::RowKernels<Vector>::add_to(table);
     add_float_products(table);
     add_integer_products(table);
+    add_sparse_kernels(table);
     add_probes(table);
     return table;
   }();

@@ -120,6 +120,7 @@ const Kernels& table() {
                   .narrow = narrow,
                   .probes = {read, peak<float, float>, peak<std::int8_t, std::int32_t>}};
     add_products(table);
+    add_sparse_kernels(table);
     return table;
   }();
   return kernels;

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "strop/error.h"
+#include "strop/model.h"
+
+/// Sparse convolution in 2D and 3D. Neighbors and Weights never change, are cheap to copy, and may be shared among
+/// threads. Work runs on as many threads as set_threads chose.
+namespace strop::sparse {
+
+/// Each list has one entry for each spatial axis. All but `kernel_size` may be left empty.
+struct Geometry {
+  std::vector<int> kernel_size = {3, 3, 3};
+  std::vector<int> dilation;
+  std::vector<int> stride;         ///< strided maps only
+  std::vector<int> padding;        ///< strided maps only
+  std::vector<int> spatial_shape;  ///< bounds the coordinates; a strided map needs it
+  std::optional<int> batch_size;   ///< bounds the batch column
+  bool allow_duplicates = false;   ///< treat repeated coordinates as spconv's CPU build does, instead of refusing them
+};
+
+/// Which input row meets which output row under each tap of a kernel. Any number of layers may use one map.
+class Neighbors {
+ public:
+  /// `coords` holds rows of (batch, z, y, x) or (batch, y, x), in any order. The output rows are the input rows.
+  static Neighbors submanifold(std::span<const std::int32_t> coords, const Geometry& geometry = {},
+                               const Poll& poll = {});
+  /// There is an output wherever an input reaches one.
+  static Neighbors strided(std::span<const std::int32_t> coords, const Geometry& geometry, const Poll& poll = {});
+  /// Leads from a strided map's outputs back to its inputs, in their order. It shares this map's memory.
+  Neighbors inverse() const;
+
+  std::size_t input_rows() const;
+  std::size_t output_rows() const;
+  /// A convolution multiplies this many rows by a tap's matrix.
+  std::size_t pairs() const;
+  std::size_t bytes() const;
+  /// Input rows that repeat an earlier row's coordinates.
+  std::size_t duplicates() const;
+  /// The coordinates that a strided map made, sorted, and the size of their grid.
+  std::span<const std::int32_t> strided_coords() const;
+  const std::vector<int>& strided_shape() const;
+
+  struct State;
+
+ private:
+  friend class Convolution;
+  Neighbors(std::shared_ptr<const State> state, bool inverse) : state_(std::move(state)), inverse_(inverse) {}
+
+  std::shared_ptr<const State> state_;
+  bool inverse_;
+};
+
+enum class Dtype : std::uint8_t { kF32, kF16, kBF16 };
+
+/// A layer's weights, packed for the kernels.
+class Weights {
+ public:
+  /// `shape` is [out, k0, k1, k2, in] or [out, k0, k1, in], and `values` is row-major.
+  Weights(const void* values, Dtype dtype, const std::vector<std::size_t>& shape);
+
+  const std::vector<std::size_t>& shape() const;
+
+  struct State;
+
+ private:
+  friend class Convolution;
+  std::shared_ptr<const State> state_;
+};
+
+/// A row-major matrix with a row for each voxel.
+template <class Void>
+struct Features {
+  Void* data;
+  std::size_t rows;
+  std::size_t channels;
+  Dtype dtype = Dtype::kF32;
+};
+
+/// Cross-correlation, summed in fp32 and rounded once to the output's type. `bias` may be empty.
+void conv(const Features<const void>& input, const Neighbors& neighbors, const Weights& weights,
+          std::span<const float> bias, const Features<void>& output, const Poll& poll = {});
+
+}  // namespace strop::sparse

@@ -1,0 +1,102 @@
+"""The sparse tensor."""
+
+import copy
+import enum
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from .._core import Error
+
+
+class ConvAlgo(enum.Enum):
+    """Accepted wherever spconv takes it. There is only one algorithm here."""
+
+    Native = 0
+    MaskImplicitGemm = 1
+    MaskSplitImplicitGemm = 2
+
+
+class SparseConvTensor:
+    """Rows of `features` at `indices` (batch first), and the neighbour maps made so far, by `indice_key`."""
+
+    def __init__(
+        self,
+        features: torch.Tensor,
+        indices: torch.Tensor,
+        spatial_shape: Sequence[int],
+        batch_size: int,
+        grid: torch.Tensor | None = None,
+        voxel_num: torch.Tensor | None = None,
+        indice_dict: dict[Any, Any] | None = None,
+        benchmark: bool = False,
+        permanent_thrust_allocator: bool = False,
+        enable_timer: bool = False,
+        force_algo: ConvAlgo | None = None,
+    ) -> None:
+        self.spatial_shape = [int(size) for size in spatial_shape]
+        if indices.ndim != 2 or indices.shape[1] != len(self.spatial_shape) + 1:
+            raise Error(
+                f"indices has shape {list(indices.shape)}, but spatial_shape {self.spatial_shape} needs "
+                f"[voxels, {len(self.spatial_shape) + 1}] with the batch index first"
+            )
+        self._features = features
+        self.indices = indices
+        self.batch_size = batch_size
+        self.indice_dict = {} if indice_dict is None else indice_dict
+        # Models copy these from tensor to tensor. Nothing here reads them.
+        self.grid = torch.empty(0) if grid is None else grid
+        self.voxel_num = voxel_num
+        self.benchmark = benchmark
+        self.benchmark_record: dict[Any, Any] = {}
+        self.force_algo = force_algo
+        self.thrust_allocator = self._timer = self.int8_scale = None
+
+    @classmethod
+    def from_dense(cls, x: torch.Tensor) -> "SparseConvTensor":
+        """The voxels of `x` [batch, *spatial_shape, channels] that are not all zero."""
+        live = (x != 0).any(dim=-1)
+        return cls(x[live], live.nonzero().int(), x.shape[1:-1], x.shape[0])
+
+    @property
+    def features(self) -> torch.Tensor:
+        return self._features
+
+    @features.setter
+    def features(self, value: torch.Tensor) -> None:
+        raise Error("features cannot be assigned. Use x = x.replace_feature(new_features)")
+
+    @property
+    def spatial_size(self) -> int:
+        return math.prod(self.spatial_shape)
+
+    def shadow_copy(self) -> "SparseConvTensor":
+        result = copy.copy(self)
+        result.spatial_shape = [int(size) for size in self.spatial_shape]
+        return result
+
+    def replace_feature(self, feature: torch.Tensor) -> "SparseConvTensor":
+        result = self.shadow_copy()
+        result._features = feature
+        return result
+
+    def find_indice_pair(self, key: object) -> Any:
+        return None if key is None else self.indice_dict.get(key)
+
+    def dense(self, channels_first: bool = True) -> torch.Tensor:
+        grid = self.features.new_zeros((self.batch_size, *self.spatial_shape, *self.features.shape[1:]))
+        limits = self.indices.new_tensor([self.batch_size, *self.spatial_shape])
+        for row in ((self.indices < 0) | (self.indices >= limits)).any(dim=1).nonzero()[:1, 0].tolist():
+            raise Error(f"indices row {row} is {self.indices[row].tolist()}, which is out of range {limits.tolist()}")
+        grid[self.indices.long().unbind(dim=1)] = self.features
+        return grid.movedim(-1, 1).contiguous() if channels_first else grid
+
+    def __add__(self, other: "SparseConvTensor | torch.Tensor") -> "SparseConvTensor":
+        return self.replace_feature(self.features + (other.features if isinstance(other, SparseConvTensor) else other))
+
+    __radd__ = __add__
+
+    def __repr__(self) -> str:
+        return f"SparseConvTensor[shape={self.features.shape}]"

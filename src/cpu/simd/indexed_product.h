@@ -1,0 +1,101 @@
+#pragma once
+
+#include "cpu/simd/float_product.h"
+
+namespace strop::cpu::simd {
+
+/// Gathers and scatters through the micro-kernel's row pointers. A group of rows stays in the nearest cache while the
+/// weights stream past it, and the next group is fetched meanwhile.
+template <class V>
+class IndexedKernel {
+ public:
+  static void multiply(const IndexedProduct& p) {
+    const int fitting = kStripWeights / kPanelWidth / p.depth;
+    const int strip = (fitting > 2 ? fitting / 2 * 2 : 2) * kPanelWidth;
+    for (int first = 0; first < p.columns; first += strip) {
+      const int last = first + strip < p.columns ? first + strip : p.columns;
+      int row = 0;
+      for (; row + kRows <= p.count; row += kRows) multiply_group<kRows>(p, p.pairs + row, first, last);
+      multiply_rest<kRows - 1>(p, row, first, last);
+    }
+  }
+
+ private:
+  static constexpr int kPanelVectors = kPanelWidth / V::kLanes;
+  static constexpr int kRows = V::kAccumulators / kPanelVectors;
+  static_assert(kRows <= IndexedProduct::kGroupRows);
+  // A strip of weights has to stay in the second-level cache from one group to the next.
+  static constexpr int kStripWeights = 32 * 1024;
+  static constexpr std::size_t kWeightsAhead = 512;
+  static constexpr std::size_t kLine = 64;
+
+  template <int Rows>
+  static void multiply_rest(const IndexedProduct& p, int row, int first, int last) {
+    if constexpr (Rows > 0) {
+      if (p.count - row == Rows) return multiply_group<Rows>(p, p.pairs + row, first, last);
+      multiply_rest<Rows - 1>(p, row, first, last);
+    }
+  }
+
+  template <int Rows>
+  [[gnu::noinline]] static void multiply_group(const IndexedProduct& p, const RowPair* pairs, int first, int last) {
+    const std::size_t row_bytes = p.depth * (p.input_format == WeightFormat::kF32 ? sizeof(float) : sizeof(F16));
+    const float* inputs[Rows];
+    STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+      inputs[r] = as_floats(p, p.input + pairs[r].input * row_bytes, p.scratch + r * p.depth);
+    }
+    // Asking for all of the next rows at once would fill the miss buffers and stall.
+    const int rows_a_panel = (kRows * kPanelWidth - 1) / (last - first) + 1;
+    const RowPair* next = pairs + Rows;
+    for (int column = first, fetched = 0; column < last;) {
+      // Few rows leave registers free, and a wider tile uses them to hide the FMA's latency.
+      const int panels = 2 * Rows <= kRows && column + kPanelWidth < last ? 2 : 1;
+      for (const int end = fetched + panels * rows_a_panel; fetched < end && fetched < kRows; ++fetched) {
+        prefetch(p.input + next[fetched].input * row_bytes, row_bytes);
+      }
+      if (panels == 1) {
+        multiply_tile<Rows, 1>(p, pairs, inputs, column);
+      } else if constexpr (2 * Rows <= kRows) {
+        multiply_tile<Rows, 2>(p, pairs, inputs, column);
+      }
+      column += panels * kPanelWidth;
+    }
+  }
+
+  template <int Rows, int PanelCount>
+  STROP_INLINE static void multiply_tile(const IndexedProduct& p, const RowPair* pairs,
+                                         const float* const (&inputs)[Rows], int column) {
+    float* outputs[Rows];
+    STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+      outputs[r] = p.output + std::size_t{pairs[r].output} * p.columns + column;
+      __builtin_prefetch(p.output + std::size_t{pairs[Rows + r].output} * p.columns + column);
+    }
+    const Panels weights{p.weights.data + column / kPanelWidth * p.weights.panel_stride, p.weights.panel_stride,
+                         p.weights.depth_stride};
+    FloatTile<V, float, Rows, PanelCount * kPanelVectors, false> registers;
+    registers.begin(outputs, true);
+    registers.add(inputs, weights, p.depth, kWeightsAhead);
+    registers.end(outputs);
+  }
+
+  STROP_INLINE static void prefetch(const std::byte* row, std::size_t bytes) {
+    for (std::size_t offset = 0; offset < bytes; offset += kLine) __builtin_prefetch(row + offset);
+    __builtin_prefetch(row + bytes - 1);
+  }
+
+  STROP_INLINE static const float* as_floats(const IndexedProduct& p, const std::byte* row, float* scratch) {
+    if (p.input_format == WeightFormat::kF32) return reinterpret_cast<const float*>(row);
+    if (p.input_format == WeightFormat::kF16) return widen(reinterpret_cast<const F16*>(row), p.depth, scratch);
+    return widen(reinterpret_cast<const BF16*>(row), p.depth, scratch);
+  }
+
+  template <class Half>
+  static const float* widen(const Half* row, int depth, float* out) {
+    int k = 0;
+    for (; k + V::kLanes <= depth; k += V::kLanes) V::store(out + k, V::load(row + k));
+    for (; k < depth; ++k) out[k] = to_float(row[k]);
+    return out;
+  }
+};
+
+}  // namespace strop::cpu::simd

@@ -1,0 +1,205 @@
+#include <cstring>
+
+#include "base/error.h"
+#include "cpu/kernels.h"
+#include "sparse/geometry.h"
+#include "sparse/map.h"
+#include "sparse/parallel.h"
+#include "sparse/weights.h"
+
+namespace strop::sparse {
+namespace {
+
+using cpu::IndexedProduct;
+using cpu::RowPair;
+
+template <class Void>
+std::size_t row_bytes(const Features<Void>& features) {
+  return features.channels * info(format_of(features.dtype)).element_bytes();
+}
+
+template <class Void>
+std::string shape_of(const Features<Void>& features) {
+  return bracketed(std::array{features.rows, features.channels});
+}
+
+/// A tile's pairs up to `end` belong to `tap`.
+struct Batch {
+  std::size_t tap;
+  std::size_t end;
+};
+
+struct alignas(kCacheLine) Workspace {
+  Buffer sums;
+  Buffer widened;
+  std::vector<RowPair> pairs;
+  std::vector<Batch> batches;
+};
+
+}  // namespace
+
+/// A thread takes a tile of outputs that are consecutive in sorted order, and adds tap after tap to their sums. So no
+/// two threads write one row, and the order of a row's sum depends on nothing but the kernel.
+class Convolution {
+ public:
+  Convolution(const Features<const void>& input, const Neighbors& neighbors, const Weights& weights,
+              std::span<const float> bias, const Features<void>& output)
+      : input_(input),
+        output_(output),
+        neighbors_(neighbors),
+        map_(*neighbors.state_),
+        weights_(*weights.state_),
+        columns_(weights_.layout.panels() * kPanelWidth),
+        input_order_(map_.strided && neighbors.inverse_ ? nullptr : map_.order.as<std::uint32_t>()),
+        output_order_(map_.strided && !neighbors.inverse_ ? nullptr : map_.order.as<std::uint32_t>()),
+        start_(bias.begin(), bias.end()) {
+    check_shapes();
+    start_.resize(columns_);
+  }
+
+  void run(const Poll& poll) const {
+    if (output_.rows == 0) return;
+    const std::shared_ptr<ThreadPool> pool = shared_pool();
+    const std::size_t tiles = count_tiles(pool->size());
+    const double work = 2.0 * static_cast<double>(neighbors_.pairs()) * columns_ * weights_.layout.depth;
+    const auto per_wave = static_cast<std::size_t>(kWorkPerWave * static_cast<double>(tiles) / (work + kWorkPerWave));
+    std::vector<Workspace> workspaces(pool->size());
+    run_in_waves(*pool, tiles, std::max<std::size_t>(per_wave, 2), poll, [&](std::size_t tile, int thread) {
+      compute(output_.rows * tile / tiles, output_.rows * (tile + 1) / tiles, workspaces[thread]);
+    });
+  }
+
+ private:
+  static constexpr double kWorkPerWave = 8e9;
+
+  void check_shapes() const {
+    const std::vector<std::size_t>& shape = weights_.shape;
+    const auto same = [](std::size_t a, int b) { return a == static_cast<std::size_t>(b); };
+    if (!std::ranges::equal(std::span(shape).subspan(1, shape.size() - 2), map_.kernel_size, same)) {
+      fail("weight has shape {}, but the map is for a kernel of {}. The layout is [out, kernel..., in]",
+           bracketed(shape), bracketed(map_.kernel_size));
+    }
+    if (input_.rows != neighbors_.input_rows() || input_.channels != shape.back()) {
+      fail("features has shape {}, but a map of {} voxels and a weight of shape {} need [{}, {}]", shape_of(input_),
+           neighbors_.input_rows(), bracketed(shape), neighbors_.input_rows(), shape.back());
+    }
+    if (!start_.empty() && start_.size() != shape.front()) {
+      fail("bias has shape [{}], but a weight of shape {} needs [{}]", start_.size(), bracketed(shape), shape.front());
+    }
+    if (output_.rows != neighbors_.output_rows() || output_.channels != shape.front()) {
+      fail("the output has shape {}, but the result has [{}, {}]", shape_of(output_), neighbors_.output_rows(),
+           shape.front());
+    }
+    const auto in = reinterpret_cast<std::uintptr_t>(input_.data);
+    const auto out = reinterpret_cast<std::uintptr_t>(output_.data);
+    if (std::max(in, out) < std::min(in + input_.rows * row_bytes(input_), out + output_.rows * row_bytes(output_))) {
+      fail("the output overlaps the features. A convolution cannot run in place");
+    }
+  }
+
+  // Long tiles use each tap's weights for more rows, and waste less on the last, short group of each tap.
+  std::size_t count_tiles(std::size_t threads) const {
+    constexpr std::size_t kLongest = 1024;
+    constexpr std::size_t kShortest = 64;
+    constexpr std::size_t kAllSums = 8U << 20;
+    const std::size_t rows = std::clamp(kAllSums / threads / columns_, kShortest, kLongest);
+    return std::min(round_up(ceil_div(output_.rows, rows), threads), ceil_div(output_.rows, kShortest));
+  }
+
+  void compute(std::size_t first, std::size_t last, Workspace& space) const {
+    const MatrixLayout& layout = weights_.layout;
+    space.sums.reserve((last - first + 1) * columns_ * sizeof(float));
+    space.widened.reserve(sizeof(float) * IndexedProduct::kGroupRows * layout.depth);
+    auto* const sums = space.sums.as<float>();
+    list_pairs(first, last, space);
+    for (std::size_t row = 0; row < last - first; ++row) std::ranges::copy(start_, sums + row * columns_);
+    std::size_t begin = 0;
+    for (const Batch& batch : space.batches) {
+      const cpu::Panels panels{weights_.packed.data() + batch.tap * layout.bytes(), layout.panel_bytes(),
+                               kPanelWidth * sizeof(float)};
+      kernels_.multiply_indexed({static_cast<const std::byte*>(input_.data), format_of(input_.dtype), panels, sums,
+                                 &space.pairs[begin], static_cast<int>(batch.end - begin), columns_, layout.depth,
+                                 space.widened.as<float>()});
+      begin = batch.end;
+    }
+    write_rows(first, last, sums);
+  }
+
+  // All taps are listed before any is multiplied, so that a kernel can prefetch across their borders.
+  void list_pairs(std::size_t first, std::size_t last, Workspace& space) const {
+    space.pairs.clear();
+    space.batches.clear();
+    const std::size_t stored = map_.taps.size();
+    if (map_.strided) {
+      for (std::size_t tap = 0; tap < stored; ++tap) {
+        list_tap(map_.taps[tap], neighbors_.inverse_ ? kFrom : kTo, tap, first, last, space);
+      }
+    } else {
+      for (std::size_t place = first; place < last; ++place) {
+        space.pairs.push_back({input_order_[place], static_cast<std::uint32_t>(place - first)});
+      }
+      space.batches.push_back({stored, space.pairs.size()});
+      for (std::size_t i = 0; i < stored; ++i) list_tap(map_.taps[i], kTo, stored - 1 - i, first, last, space);
+      for (std::size_t i = 0; i < stored; ++i) list_tap(map_.taps[i], kFrom, stored + 1 + i, first, last, space);
+    }
+    space.pairs.resize(space.pairs.size() + IndexedProduct::kGroupRows);
+  }
+
+  // Lists the links whose end `output` lies in the tile.
+  void list_tap(const LinkRuns& runs, int output, std::size_t tap, std::size_t first, std::size_t last,
+                Workspace& space) const {
+    const auto before = [&](const Link& link) { return link[output] < first; };
+    auto run = std::ranges::partition_point(runs, [&](std::span<const Link> links) { return before(links.back()); });
+    const std::size_t begin = space.pairs.size();
+    for (; run != runs.end() && run->front()[output] < last; ++run) {
+      for (auto link = std::ranges::partition_point(*run, before); link != run->end(); ++link) {
+        if ((*link)[output] >= last) break;
+        const std::uint32_t place = (*link)[1 - output];
+        const RowPair pair{input_order_ != nullptr ? input_order_[place] : place,
+                           static_cast<std::uint32_t>((*link)[output] - first)};
+        // Only duplicate coordinates feed one output twice, which a kernel cannot do in one call.
+        if (space.pairs.size() > begin && space.pairs.back().output == pair.output) {
+          space.batches.push_back({tap, space.pairs.size()});
+        }
+        space.pairs.push_back(pair);
+      }
+    }
+    if (space.pairs.size() > begin) space.batches.push_back({tap, space.pairs.size()});
+  }
+
+  void write_rows(std::size_t first, std::size_t last, const float* sums) const {
+    constexpr std::size_t kRowsAhead = 4;
+    const std::size_t bytes = row_bytes(output_);
+    const int channels = weights_.layout.columns;
+    const auto row_at = [&](std::size_t place) {
+      return static_cast<std::byte*>(output_.data) + (output_order_ != nullptr ? output_order_[place] : place) * bytes;
+    };
+    for (std::size_t place = first; place < last; ++place, sums += columns_) {
+      const std::byte* ahead = row_at(std::min(place + kRowsAhead, last - 1));
+      for (std::size_t offset = 0; offset < bytes; offset += kCacheLine) __builtin_prefetch(ahead + offset, 1);
+      std::byte* row = row_at(place);
+      if (output_.dtype == Dtype::kF32) std::memcpy(row, sums, bytes);
+      if (output_.dtype == Dtype::kF16) kernels_.narrow(sums, channels, reinterpret_cast<F16*>(row));
+      if (output_.dtype == Dtype::kBF16) kernels_.narrow_bf16(sums, channels, reinterpret_cast<BF16*>(row));
+    }
+  }
+
+  const cpu::Kernels& kernels_ = cpu::kernels();
+  const Features<const void>& input_;
+  const Features<void>& output_;
+  const Neighbors& neighbors_;
+  const Neighbors::State& map_;
+  const Weights::State& weights_;
+  int columns_;
+  // The row of each place; null on the side that a strided map made, which is sorted.
+  const std::uint32_t* input_order_;
+  const std::uint32_t* output_order_;
+  std::vector<float> start_;  ///< the bias, padded to whole panels
+};
+
+void conv(const Features<const void>& input, const Neighbors& neighbors, const Weights& weights,
+          std::span<const float> bias, const Features<void>& output, const Poll& poll) {
+  Convolution(input, neighbors, weights, bias, output).run(poll);
+}
+
+}  // namespace strop::sparse

@@ -1,0 +1,188 @@
+#include "strop/sparse.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <map>
+#include <random>
+#include <set>
+
+#include "base/buffer.h"
+#include "cpu/kernels.h"
+#include "strop/runtime.h"
+#include "support/testing.h"
+#include "weights/matrix.h"
+
+namespace strop::sparse {
+namespace {
+
+using Voxel = std::array<std::int32_t, 4>;
+
+std::vector<float> random_floats(std::size_t count, std::mt19937& random) {
+  std::vector<float> values(count);
+  for (float& value : values) value = std::uniform_real_distribution<float>(-1, 1)(random);
+  return values;
+}
+
+std::vector<std::int32_t> random_coords(std::size_t count, int size, std::mt19937& random) {
+  std::uniform_int_distribution<int> coordinate(0, size - 1);
+  std::set<Voxel> seen;
+  std::vector<std::int32_t> coords;
+  while (seen.size() < count) {
+    const Voxel voxel{coordinate(random) % 2, coordinate(random), coordinate(random), coordinate(random)};
+    if (seen.insert(voxel).second) coords.insert(coords.end(), voxel.begin(), voxel.end());
+  }
+  return coords;
+}
+
+TEST(SparseKernels, IndexedProductsMatchDoubleSumsAndTouchNoOtherRow) {
+  constexpr int kRows = 15;
+  std::mt19937 random(1);
+  ThreadPool pool(1);
+  for (const auto& [columns, depth] : {std::pair{16, 1}, {48, 19}, {64, 64}, {80, 1100}}) {
+    const MatrixLayout layout{WeightFormat::kF32, columns, depth};
+    const std::vector<float> weights = random_floats(columns * depth, random);
+    const Buffer packed(layout.bytes());
+    pack_matrix({"weights", reinterpret_cast<const std::byte*>(weights.data()), WeightFormat::kF32,
+                 static_cast<std::size_t>(depth), 1},
+                layout, packed.data(), pool);
+    for (const WeightFormat format : {WeightFormat::kF32, WeightFormat::kF16, WeightFormat::kBF16}) {
+      std::vector<float> values = random_floats(kRows * depth, random);
+      std::vector<std::uint16_t> halves(values.size());
+      std::ranges::transform(values, halves.begin(), [&](float value) {
+        return format == WeightFormat::kF16 ? to_f16(value).bits : to_bf16(value).bits;
+      });
+      const std::byte* input = std::as_bytes(std::span(values)).data();
+      if (format != WeightFormat::kF32) {
+        input = std::as_bytes(std::span(halves)).data();
+        widen(format, input, values.size(), values.data());
+      }
+      std::vector<cpu::RowPair> pairs(kRows + cpu::IndexedProduct::kGroupRows);
+      const std::vector<float> start = random_floats(kRows * columns, random);
+      std::vector<double> expected(start.begin(), start.end());
+      std::vector<float> scratch(cpu::IndexedProduct::kGroupRows * depth);
+      for (int count = 1; count < kRows; ++count) {
+        const cpu::RowPair pair = pairs[count - 1] = {static_cast<std::uint32_t>(random() % kRows), count * 7U % kRows};
+        for (int i = 0; i < columns * depth; ++i) {
+          expected[pair.output * columns + i / depth] += double{weights[i]} * values[pair.input * depth + i % depth];
+        }
+        for (int index = 0; const cpu::Kernels* table = cpu::supported_kernels(index); ++index) {
+          std::vector<float> output = start;
+          table->multiply_indexed({input,
+                                   format,
+                                   {packed.data(), layout.panel_bytes(), kPanelWidth * sizeof(float)},
+                                   output.data(),
+                                   pairs.data(),
+                                   count,
+                                   columns,
+                                   depth,
+                                   scratch.data()});
+          ASSERT_TRUE(std::ranges::equal(output, expected, [](double a, double b) { return std::abs(a - b) < 1e-4; }))
+              << table->name << " " << info(format).name << " " << count << "x" << columns << "x" << depth;
+        }
+      }
+    }
+  }
+}
+
+TEST(SparseKernels, NarrowingToBf16RoundsTiesToEvenAndKeepsNan) {
+  const std::vector<std::pair<std::uint32_t, std::uint16_t>> cases{
+      {0x3F808000, 0x3F80}, {0x3F818000, 0x3F82}, {0x3F808001, 0x3F81}, {0xBF80FFFF, 0xBF81}, {0x7F7FFFFF, 0x7F80},
+      {0xFF800000, 0xFF80}, {0x7F800001, 0x7FC0}, {0xFFFFFFFF, 0xFFFF}, {0x80000000, 0x8000}};
+  std::vector<float> values(cases.size());
+  std::ranges::transform(cases, values.begin(), [](const auto& item) { return std::bit_cast<float>(item.first); });
+  for (int index = 0; const cpu::Kernels* table = cpu::supported_kernels(index); ++index) {
+    std::vector<BF16> output(values.size());
+    table->narrow_bf16(values.data(), static_cast<int>(values.size()), output.data());
+    for (std::size_t i = 0; i < cases.size(); ++i) EXPECT_EQ(output[i].bits, cases[i].second) << table->name << i;
+  }
+}
+
+// With one channel, features that are small whole numbers and a weight for each tap, every sum is exact.
+class SparseMaps : public testing::Test {
+ protected:
+  void TearDown() override { set_threads(0); }
+
+  static std::vector<float> convolve(const Neighbors& map) {
+    std::vector<float> weight(27);
+    std::vector<float> features(map.input_rows());
+    for (std::size_t tap = 0; tap < weight.size(); ++tap) weight[tap] = static_cast<float>(tap + 1);
+    for (std::size_t row = 0; row < features.size(); ++row) features[row] = static_cast<float>(row + 1);
+    std::vector<float> output(map.output_rows());
+    conv({features.data(), features.size(), 1}, map, Weights(weight.data(), Dtype::kF32, {1, 3, 3, 3, 1}), {},
+         {output.data(), output.size(), 1});
+    return output;
+  }
+
+  /// Calls `visit(input row, output row, tap)` for a 3x3x3 kernel with a padding of 1.
+  template <class Visit>
+  static void for_each_pair(std::span<const std::int32_t> inputs, std::span<const std::int32_t> outputs, int stride,
+                            const Visit& visit) {
+    const auto key = [](std::int64_t b, std::int64_t z, std::int64_t y, std::int64_t x) {
+      return ((b * 100 + z) * 100 + y) * 100 + x;
+    };
+    std::map<std::int64_t, int> rows;
+    for (std::size_t i = 0; i < inputs.size(); i += 4) {
+      rows[key(inputs[i], inputs[i + 1] + 1, inputs[i + 2] + 1, inputs[i + 3] + 1)] = static_cast<int>(i / 4);
+    }
+    for (std::size_t i = 0; i < outputs.size(); i += 4) {
+      for (int tap = 0; tap < 27; ++tap) {
+        const auto found = rows.find(key(outputs[i], outputs[i + 1] * stride + tap / 9,
+                                         outputs[i + 2] * stride + tap / 3 % 3, outputs[i + 3] * stride + tap % 3));
+        if (found != rows.end()) visit(found->second, static_cast<int>(i / 4), tap);
+      }
+    }
+  }
+
+  std::mt19937 random_{2};
+};
+
+TEST_F(SparseMaps, AllThreeKindsMatchALookupTable) {
+  for (const std::size_t count : {0, 1, 17000}) {
+    const std::vector<std::int32_t> coords = random_coords(count, 31, random_);
+    set_threads(3);
+    const Neighbors same = Neighbors::submanifold(coords);
+    const Neighbors down =
+        Neighbors::strided(coords, {.stride = {2, 2, 2}, .padding = {1, 1, 1}, .spatial_shape = {31, 31, 31}});
+    std::vector<float> expected_same(count);
+    std::vector<float> expected_down(down.output_rows());
+    std::vector<float> expected_up(count);
+    for_each_pair(coords, coords, 1, [&](int in, int out, int tap) { expected_same[out] += (in + 1) * (tap + 1); });
+    for_each_pair(coords, down.strided_coords(), 2, [&](int in, int out, int tap) {
+      expected_down[out] += (in + 1) * (tap + 1);
+      expected_up[in] += (out + 1) * (tap + 1);
+    });
+    EXPECT_EQ(convolve(same), expected_same);
+    EXPECT_EQ(convolve(down), expected_down);
+    EXPECT_EQ(convolve(down.inverse()), expected_up);
+    EXPECT_EQ(down.strided_shape(), std::vector({16, 16, 16}));
+  }
+}
+
+TEST_F(SparseMaps, CoordinatesMayFillInt32) {
+  constexpr std::int32_t kTop = 2147483647;
+  const std::vector<std::int32_t> coords{kTop, kTop, kTop, kTop,     0,    0,    0, 0,
+                                         kTop, kTop, kTop, kTop - 1, kTop, kTop, 0, 0};
+  EXPECT_EQ(convolve(Neighbors::submanifold(coords)), std::vector<float>({14 + 3 * 13, 2 * 14, 3 * 14 + 15, 4 * 14}));
+}
+
+TEST_F(SparseMaps, PollCanAbandonTheWork) {
+  const std::vector<std::int32_t> coords = random_coords(10, 4, random_);
+  EXPECT_TRUE(fails_with([&] { Neighbors::submanifold(coords, {}, [] { throw Error("stop"); }); }, {"stop"}));
+}
+
+TEST_F(SparseMaps, RefusesWhatPythonCannotExpress) {
+  const std::vector<std::int32_t> coords{0, 1, 2, 3};
+  EXPECT_TRUE(fails_with([&] { Neighbors::submanifold(std::span(coords).first(3)); }, {"3 values", "batch index"}));
+  EXPECT_TRUE(fails_with([&] { Neighbors::submanifold(coords, {.stride = {2, 2, 2}}); }, {"no stride"}));
+  EXPECT_TRUE(fails_with([&] { Neighbors::strided(coords, {}); }, {"needs spatial_shape"}));
+  std::vector<float> values(54);
+  const Weights weights(values.data(), Dtype::kF32, {2, 3, 3, 3, 1});
+  const auto short_bias = [&] {
+    conv({&values[0], 1, 1}, Neighbors::submanifold(coords), weights, std::span(values).first(1), {&values[1], 1, 2});
+  };
+  EXPECT_TRUE(fails_with(short_bias, {"bias has shape [1]", "[2]"}));
+}
+
+}  // namespace
+}  // namespace strop::sparse
