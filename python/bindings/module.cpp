@@ -74,4 +74,5 @@ NB_MODULE(_core, module) {
   bind_tokenizer(module);
   bind_model(module);
   bind_sparse(module);
+  bind_matmul(module);
 }

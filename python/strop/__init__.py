@@ -5,10 +5,11 @@ import sys as _sys
 
 from . import _arguments, _core, sparse
 from ._core import Error
+from ._matmul import matmul
 from ._model import Generation, Model, Stream, load
 from ._tokenizer import Tokenizer
 
-__all__ = ["Error", "Generation", "Model", "Stream", "Tokenizer", "isa", "load", "set_threads", "sparse"]
+__all__ = ["Error", "Generation", "Model", "Stream", "Tokenizer", "isa", "load", "matmul", "set_threads", "sparse"]
 __version__ = _core.version()
 
 if _sys.executable:

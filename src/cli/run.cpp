@@ -25,8 +25,7 @@ struct Statistics {
   double load_seconds = 0;
   std::size_t prompt_tokens = 0;
   double first_token_seconds = 0;
-  int decode_steps = 0;
-  double decode_seconds = 0;  ///< without the time spent writing, which a slow reader decides
+  std::vector<double> step_seconds;  ///< without the time spent writing, which a slow reader decides
 };
 
 // Runs the stream to its end, and writes text or ids as they come unless `quiet`.
@@ -36,8 +35,7 @@ void drain(Stream& stream, bool as_ids, bool quiet, Statistics& statistics) {
     const double start = now_seconds();
     const std::optional<std::string> piece = stream.next();
     if (!piece) return;
-    (step == 0 ? statistics.first_token_seconds : statistics.decode_seconds) += now_seconds() - start;
-    statistics.decode_steps = step;
+    (step == 0 ? statistics.first_token_seconds : statistics.step_seconds.emplace_back()) = now_seconds() - start;
     if (quiet) continue;
     const std::vector<TokenId>& ids = stream.result().ids;
     if (!as_ids) {
@@ -51,7 +49,8 @@ void drain(Stream& stream, bool as_ids, bool quiet, Statistics& statistics) {
 void report(const Arguments& arguments, const Generation& result, const Statistics& statistics, bool json) {
   const int threads = arguments.model.options.threads != 0 ? arguments.model.options.threads : default_threads();
   std::optional<double> rate;
-  if (statistics.decode_steps > 0) rate = statistics.decode_steps / statistics.decode_seconds;
+  // The median, because the first step also packs exact weights.
+  if (!statistics.step_seconds.empty()) rate = 1 / spread_of(statistics.step_seconds).median;
   // As text, because a 64-bit seed does not survive readers that hold JSON numbers as doubles.
   std::optional<std::string> seed;
   if (arguments.generate.temperature > 0 && arguments.generate.seed) seed = std::to_string(*arguments.generate.seed);

@@ -1,9 +1,17 @@
 #include "cpu/backend.h"
 
+#include <map>
+
 #include "cpu/replay.h"
 
 namespace strop::cpu {
 namespace {
+
+Panels in_place(const MatrixSource& source, Storage storage) {
+  const std::size_t element = info(source.format).element_bytes();
+  return {source.data, kPanelWidth * source.column_stride * element, source.depth_stride * element,
+          storage == Storage::kColumns};
+}
 
 class CpuBackend final : public Backend {
  public:
@@ -12,23 +20,47 @@ class CpuBackend final : public Backend {
       : device_(graph, kernels, threads) {
     // One allocation, so that small matrices lie in huge pages too.
     std::size_t total = 0;
-    for (const MatrixLayout& matrix : graph.matrices) total += round_up(matrix.bytes(), kCacheLine);
-    device_.weights = Buffer(total);
-    std::byte* next = device_.weights.data();
-    for (std::size_t id = 0; id < graph.matrices.size(); ++id) {
-      if (poll) poll();
-      pack_matrix(sources[id], graph.matrices[id], next, device_.pool);
-      device_.matrices.push_back(next);
-      next += round_up(graph.matrices[id].bytes(), kCacheLine);
+    for (const MatrixLayout& layout : graph.matrices) {
+      offsets_.push_back(total);
+      total += round_up(layout.bytes(), kCacheLine);
+    }
+    weights_ = Buffer(total);
+    device_.matrices.resize(sources.size());
+    for (std::size_t id = 0; id < sources.size(); ++id) {
+      MatrixLayout layout = graph.matrices[id];
+      layout.storage = storage_in_place(sources[id], layout);
+      if (layout.storage == Storage::kPanels) {
+        pack(id, sources[id], poll);
+      } else {
+        device_.matrices[id] = {layout, in_place(sources[id], layout.storage)};
+        unpacked_.emplace(id, sources[id]);
+      }
     }
     for (const CacheLayout& cache : graph.caches) device_.caches.emplace_back(cache);
   }
 
   int threads() const override { return device_.pool.size(); }
+
+  void settle(const Poll& poll) override {
+    for (auto next = unpacked_.begin(); next != unpacked_.end(); next = unpacked_.erase(next))
+      pack(next->first, next->second, poll);
+  }
+
   std::unique_ptr<Executable> prepare(Program program) override { return make_replay(device_, std::move(program)); }
 
  private:
+  void pack(std::size_t id, const MatrixSource& source, const Poll& poll) {
+    if (poll) poll();
+    const MatrixLayout& layout = device_.graph.matrices[id];
+    std::byte* target = weights_.data() + offsets_[id];
+    pack_matrix(source, layout, target, device_.pool);
+    device_.matrices[id] = {layout, {target, layout.panel_bytes(), info(layout.format).block_bytes / kBlockDepth}};
+  }
+
   Device device_;
+  Buffer weights_;
+  std::vector<std::size_t> offsets_;
+  std::map<std::size_t, MatrixSource> unpacked_;
 };
 
 }  // namespace

@@ -8,7 +8,8 @@
 
 namespace strop::cpu {
 
-/// Packs the graph's matrices from `sources`. The graph must outlive the back end; the sources need not.
+/// Packs the graph's matrices from `sources`, except those that can be read in place until Backend::settle.
+/// The graph must outlive the back end.
 std::unique_ptr<Backend> make_backend(const Graph& graph, std::span<const MatrixSource> sources, const Kernels& kernels,
                                       int threads, const Poll& poll = {});
 

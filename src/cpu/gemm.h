@@ -18,9 +18,6 @@ struct Gemm {
   int depth;
 };
 
-/// From the shape and the cache sizes. The sizes are at least 1.
-Schedule default_gemm_schedule(int rows, int columns, int depth, int threads);
-
 /// `c` overlaps neither input. Its bits depend on neither the schedule nor the pool.
 void gemm(const Kernels& kernels, const Gemm& problem, const Schedule& schedule, ThreadPool& pool);
 

@@ -12,16 +12,18 @@ namespace strop::cpu {
 
 /// Where a product's weights lie. Packed matrices, KV cache pages and row-major matrices all fit this.
 struct Panels {
-  const std::byte* data;
+  const std::byte* data;     ///< floats may be unaligned
   std::size_t panel_stride;  ///< bytes from one run of 16 columns to the next
   std::size_t depth_stride;  ///< bytes from one input to the next; unused by the integer formats
+  /// Floats only: each column lies by itself, a sixteenth of `panel_stride` after the last, and not side by side.
+  bool by_columns = false;
 };
 
 /// output[rows, columns] = (accumulate ? output : 0) + input[rows, depth] x weights[depth, columns]
 ///
 /// Each output is summed along the depth in order, on top of its starting value. So its bits depend on no tiling, on
 /// no other row, and not on how the depth is cut into calls (at multiples of 32, for the integer formats).
-/// f32 weights take any number of columns; the other formats take whole panels.
+/// Weights in f32 or by columns take any number of columns; the others take whole panels.
 struct Product {
   const std::byte* input;    ///< rows from InputKernels::encode; plain floats for the float formats
   std::size_t input_stride;  ///< in bytes
@@ -116,6 +118,8 @@ struct Kernels {
   const char* name;
   InputKernels inputs[kInputTypes];
   Multiply multiply[kWeightFormats];
+  /// For a few f32 columns that lie by columns, without `accumulate`. It sums in an order of its own.
+  void (*dot_products)(const Product& product);
 
   void (*combine)(const Combination& combination);
   void (*normalize)(const Normalization& norm, const float* input, float* output);

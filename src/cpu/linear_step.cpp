@@ -50,7 +50,7 @@ class LinearStep final : public Step {
     std::size_t sums_bytes;
   };
 
-  const MatrixLayout& layout(Affine weights) const { return device_.graph.matrices[weights.matrix]; }
+  const MatrixLayout& layout(Affine weights) const { return device_.matrices[weights.matrix].layout; }
 
   void plan(int rows) {
     planned_rows_ = 0;
@@ -91,14 +91,15 @@ class LinearStep final : public Step {
     const auto multiply = [&](Affine weights, std::byte* target) {
       if (weights.matrix == kAbsent) return Operand{};
       const MatrixLayout& matrix = layout(weights);
-      const Panels panels{device_.matrices[weights.matrix] + task.column / kPanelWidth * matrix.panel_bytes(),
-                          matrix.panel_bytes(), info(matrix.format).block_bytes / kBlockDepth};
+      Panels panels = device_.matrices[weights.matrix].panels;
+      panels.data += task.column / kPanelWidth * panels.panel_stride;
+      const int columns = matrix.storage == Storage::kPanels ? round_up(task.columns, kPanelWidth) : task.columns;
       auto* sums = reinterpret_cast<float*>(target);
       const std::size_t stride = schedule.block_columns;
-      multiply_block(device_.kernels, matrix.format,
-                     {input + task.row * input_stride_, input_stride_, panels, sums, stride, task.rows,
-                      round_up(task.columns, kPanelWidth), depth_, false},
-                     schedule, scratch + 2 * part.sums_bytes);
+      multiply_block(
+          device_.kernels, matrix.format,
+          {input + task.row * input_stride_, input_stride_, panels, sums, stride, task.rows, columns, depth_, false},
+          schedule, scratch + 2 * part.sums_bytes);
       return Operand{sums, stride};
     };
     const auto bias = [&](Affine weights) {

@@ -25,7 +25,8 @@ class RowStep final : public Step {
  private:
   void compute(const Embed& op, const Frame& frame, int row) const {
     const int index = op.by_position ? frame.position + row : frame.tokens[row];
-    read_column(device_.graph.matrices[op.table], device_.matrices[op.table], index, frame.row(op.output, row));
+    const Matrix& table = device_.matrices[op.table];
+    read_column(table.layout, table.panels.data, index, frame.row(op.output, row));
   }
 
   void compute(const Norm& op, const Frame& frame, int row) const {

@@ -1,20 +1,26 @@
 #include "cpu/schedule.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/system.h"
 
 namespace strop::cpu {
 namespace {
 
-int knob(const char* name, int fallback) {
-  const char* v = getenv(name);
-  return v ? atoi(v) : fallback;
-}
-
 // Below this many rows, unpacking weights costs more than it saves.
 constexpr int kManyRows = 16;
+constexpr int kFloatTileRows = 6;
+constexpr int kIntegerTileRows = 4;
+// How far ahead the rows of a row-major matrix are prefetched.
+constexpr int kRowsAhead = 16;
+
+int floats_in_l1() { return static_cast<int>(cache_sizes().l1 / sizeof(float)); }
+int floats_in_half_l2() { return static_cast<int>(cache_sizes().l2 / 2 / sizeof(float)); }
+
+// Cuts `size` into equal blocks of at most about `largest`.
+int even_block(int size, int largest, int multiple) {
+  return round_up(ceil_div(size, ceil_div(size, std::max(largest, 1))), multiple);
+}
 
 // The width of task, in panels, that lets the slowest thread finish first; the widest of equals.
 int balanced_panels(int panels, int threads, int narrowest, int widest) {
@@ -28,14 +34,14 @@ int balanced_panels(int panels, int threads, int narrowest, int widest) {
 
 // Memory bandwidth is the limit: each weight is read once, in order, and asked for well ahead.
 Schedule streaming_schedule(const MatrixLayout& weights, int rows, int threads) {
-  const std::size_t kTaskBytes = knob("TB", 48) << 10;
-  const std::size_t kAheadBytes = knob("AH", 2048);
+  constexpr std::size_t kTaskBytes = 48U << 10;
+  constexpr std::size_t kAheadBytes = 1536;
   const FormatInfo& format = info(weights.format);
   // A float tile needs several panels to hide the latency of its sums.
   const int narrowest = format.is_float() ? 2 : 1;
   const int widest = std::max(static_cast<int>(kTaskBytes / weights.panel_bytes()), format.is_float() ? 4 : 1);
   const int prefetch = static_cast<int>(kAheadBytes * kBlockDepth / format.block_bytes);
-  return {.tile = {format.is_float() ? 6 : 4, kPanelWidth, true, prefetch},
+  return {.tile = {format.is_float() ? kFloatTileRows : kIntegerTileRows, kPanelWidth, true, prefetch},
           .block_rows = rows,
           .block_columns = balanced_panels(weights.panels(), threads, narrowest, widest) * kPanelWidth,
           .block_depth = round_up(weights.depth, kBlockDepth),
@@ -44,20 +50,67 @@ Schedule streaming_schedule(const MatrixLayout& weights, int rows, int threads) 
 
 // Arithmetic is the limit: a block of weights stays in half of L2 while every row passes by.
 Schedule compute_schedule(const MatrixLayout& weights, int rows, int threads) {
+  constexpr int kWidestPanels = 4;
   Schedule schedule = streaming_schedule(weights, rows, threads);
-  schedule.tile.columns_outer = knob("CO", 0);
-  schedule.tile.rows = knob("TR", schedule.tile.rows);
-  schedule.block_columns = balanced_panels(weights.panels(), threads, 2, knob("BP", 4)) * kPanelWidth;
-  const int deepest = knob("BD", std::max(static_cast<int>(cache_sizes().l2 / 2 / sizeof(float) / 64), kBlockDepth));
-  schedule.block_depth = round_up(ceil_div(weights.depth, ceil_div(weights.depth, deepest)), kBlockDepth);
-  schedule.unpack = knob("UN", weights.format != WeightFormat::kF32);
+  schedule.tile.columns_outer = false;
+  if (weights.storage == Storage::kRows) schedule.tile.prefetch = kRowsAhead;
+  schedule.block_columns = balanced_panels(weights.panels(), threads, 2, kWidestPanels) * kPanelWidth;
+  schedule.block_depth = even_block(weights.depth, floats_in_half_l2() / (kWidestPanels * kPanelWidth), kBlockDepth);
+  schedule.unpack = weights.format != WeightFormat::kF32 || weights.storage != Storage::kPanels;
   return schedule;
+}
+
+// The rows fit one tile, so B is read once, where it lies, a few long rows at a time, while the sums stay in L1.
+Schedule one_pass_gemm_schedule(int rows, int columns, int depth, int threads) {
+  const int panels = ceil_div(columns, kPanelWidth);
+  const int widest = std::min(floats_in_l1() / kPanelWidth / rows, ceil_div(panels, threads));
+  const bool cached = std::int64_t{columns} * depth <= floats_in_l1();
+  return {.tile = {kFloatTileRows, kPanelWidth, true, kBlockDepth},
+          .block_rows = rows,
+          .block_columns = even_block(panels, widest, 1) * kPanelWidth,
+          .block_depth = cached ? round_up(depth, kBlockDepth) : kBlockDepth,
+          .unpack = false};
+}
+
+// A tile's rows of A stay in L1 while a packed block of B passes by from L2.
+Schedule blocked_gemm_schedule(int rows, int columns, int depth, int threads) {
+  const int panels = ceil_div(columns, kPanelWidth);
+  // With few rows, packing is much of the work, and it runs faster along longer rows of B.
+  const int block_depth = even_block(depth, floats_in_l1() / (rows < 64 ? 16 : 8), kBlockDepth);
+  const int floats_across = std::max(floats_in_half_l2() / block_depth, kPanelWidth);
+  // Threads that split the rows each pack all of B. Threads that split the columns each read all of A, and write to
+  // the same cache lines of C where they meet.
+  const bool by_rows = rows / 2 > columns || panels < 2 * threads || rows / threads >= std::min(depth / 2, 128);
+  const int column_blocks = round_up(ceil_div(panels, floats_across / kPanelWidth), by_rows ? 1 : threads);
+  // A narrow B is as good as packed already, and its ragged edge should find A still in cache.
+  const bool narrow = panels <= 2;
+  const int tallest = std::min(ceil_div(rows, threads), narrow ? floats_across : 1024);
+  return {.tile = {kFloatTileRows, kPanelWidth, false, kRowsAhead},
+          .block_rows = by_rows ? even_block(rows, tallest, kFloatTileRows) : rows,
+          .block_columns = ceil_div(panels, column_blocks) * kPanelWidth,
+          .block_depth = block_depth,
+          .unpack = !narrow && std::int64_t{columns} * depth > floats_in_l1() / 2,
+          .split = by_rows ? Split::kRows : Split::kColumns};
 }
 
 }  // namespace
 
 Schedule default_schedule(const MatrixLayout& weights, int rows, int threads) {
-  return rows < kManyRows ? streaming_schedule(weights, rows, threads) : compute_schedule(weights, rows, threads);
+  if (weights.storage == Storage::kRows && rows < kManyRows)
+    return default_gemm_schedule(rows, weights.columns, weights.depth, threads);
+  // Reading by columns transposes the weights again for every three rows.
+  const int many = weights.storage == Storage::kColumns ? 4 : kManyRows;
+  return rows < many ? streaming_schedule(weights, rows, threads) : compute_schedule(weights, rows, threads);
+}
+
+Schedule default_gemm_schedule(int rows, int columns, int depth, int threads) {
+  // Handing work to another thread takes about as long as this many multiply-adds.
+  constexpr double kLeastSharedWork = 2e5;
+  if (static_cast<double>(std::max(rows, 4)) * std::max(columns, 8) * depth < kLeastSharedWork) threads = 1;
+  const bool one_pass = rows <= kFloatTileRows && columns > (threads - 1) * kPanelWidth;
+  Schedule schedule = (one_pass ? one_pass_gemm_schedule : blocked_gemm_schedule)(rows, columns, depth, threads);
+  if (threads == 1) schedule.split = Split::kNone;
+  return schedule;
 }
 
 TaskGrid::TaskGrid(const Schedule& schedule, int rows, int columns)
@@ -83,15 +136,17 @@ void multiply_block(const Kernels& kernels, WeightFormat format, Product product
                     std::byte* scratch) {
   const FormatInfo& weights = info(format);
   const Multiply multiply = kernels.multiply[static_cast<int>(format)];
-  const std::size_t blocks = schedule.block_depth / kBlockDepth;
+  const std::size_t depth = schedule.block_depth;
+  const std::size_t input_step = depth * kernels.inputs[static_cast<int>(weights.input)].block_bytes / kBlockDepth;
+  const std::size_t weight_step =
+      weights.is_float() ? depth * product.weights.depth_stride : depth / kBlockDepth * weights.block_bytes;
   for (int remaining = product.depth;; product.accumulate = true) {
     product.depth = std::min(remaining, schedule.block_depth);
     multiply(product, schedule.tile, schedule.unpack ? scratch : nullptr);
     remaining -= product.depth;
     if (remaining == 0) return;
-    product.input += blocks * kernels.inputs[static_cast<int>(weights.input)].block_bytes;
-    product.weights.data +=
-        blocks * (weights.is_float() ? kBlockDepth * product.weights.depth_stride : weights.block_bytes);
+    product.input += input_step;
+    product.weights.data += weight_step;
   }
 }
 

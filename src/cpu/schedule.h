@@ -46,6 +46,9 @@ class TaskGrid {
 /// For `rows` inputs against packed weights that come from main memory.
 Schedule default_schedule(const MatrixLayout& weights, int rows, int threads);
 
+/// For a row-major f32 product, from the shape and the cache sizes. The sizes are at least 1.
+Schedule default_gemm_schedule(int rows, int columns, int depth, int threads);
+
 /// What multiply_block needs.
 std::size_t scratch_bytes(const Schedule& schedule);
 

@@ -11,6 +11,11 @@
 
 namespace strop::cpu {
 
+struct Matrix {
+  MatrixLayout layout;
+  Panels panels;
+};
+
 /// What all programs of one model share.
 struct Device {
   Device(const Graph& model_graph, const Kernels& table, int threads)
@@ -24,11 +29,10 @@ struct Device {
   const Graph& graph;
   const Kernels& kernels;
   ThreadPool pool;
-  Buffer weights;
-  std::vector<const std::byte*> matrices;  ///< by MatrixId
-  std::vector<KvCache> caches;             ///< by CacheId
-  std::vector<Buffer> scratch;             ///< by thread
-  Buffer staging;                          ///< a matmul's encoded input, when the threads share the encoding
+  std::vector<Matrix> matrices;  ///< by MatrixId
+  std::vector<KvCache> caches;   ///< by CacheId
+  std::vector<Buffer> scratch;   ///< by thread
+  Buffer staging;                ///< a matmul's encoded input, when the threads share the encoding
 };
 
 /// A value's memory in a run.

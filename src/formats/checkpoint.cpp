@@ -78,7 +78,7 @@ Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder) {
       fail("{}: this shard is missing, though {} lists it. Download it", path.string(), kWeightIndexFile);
     }
     decltype(tensors_) found;
-    for (const Tensor& tensor : parse_safetensors(files_.emplace_back(path).bytes(), path.string())) {
+    for (const Tensor& tensor : parse_safetensors(files_->emplace_back(path).bytes(), path.string())) {
       found.emplace(tensor.name, tensor);
     }
     if (wanted.empty()) tensors_.merge(found);

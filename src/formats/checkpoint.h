@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -27,12 +28,14 @@ class Checkpoint {
   const std::map<std::string, Tensor, std::less<>>& tensors() const { return tensors_; }
   /// Null if there is no tensor of that name.
   const Tensor* find(std::string_view name) const;
+  /// The tensors' bytes stay readable while this is held.
+  std::shared_ptr<const void> mappings() const { return files_; }
 
  private:
   std::filesystem::path folder_;
   Json config_;
   Json generation_config_;
-  std::vector<MappedFile> files_;
+  std::shared_ptr<std::vector<MappedFile>> files_ = std::make_shared<std::vector<MappedFile>>();
   std::map<std::string, Tensor, std::less<>> tensors_;
 };
 

@@ -47,6 +47,16 @@ void Decoder::check_from(std::span<const TokenId> sequence, std::size_t first) c
   }
 }
 
+void Decoder::begin_request(const Poll& poll) {
+  if (stage_ == Stage::kFresh) {
+    stage_ = Stage::kUsedOnce;
+  } else if (stage_ == Stage::kUsedOnce) {
+    for (LazyProgram* program : {&step_, &inner_chunk_, &last_chunk_, &every_row_}) program->executable.reset();
+    backend_->settle(poll);
+    stage_ = Stage::kSettled;
+  }
+}
+
 void Decoder::reset() {
   cached_.clear();
   furthest_ = 0;
@@ -72,6 +82,7 @@ void Decoder::append(LazyProgram& program, std::span<const TokenId> tokens, floa
 std::span<float> Decoder::next_logits(std::span<const TokenId> sequence, const Poll& poll) {
   const auto shared = static_cast<std::size_t>(std::ranges::mismatch(sequence, cached_).in1 - sequence.begin());
   check_from(sequence, shared);
+  begin_request(poll);
   rewind(std::min(shared, sequence.size() - 1));
   while (sequence.size() - cached_.size() > kChunk) {
     append(inner_chunk_, sequence.subspan(cached_.size(), kChunk), nullptr, poll);
@@ -89,6 +100,7 @@ void Decoder::all_logits(std::span<const TokenId> sequence, std::span<float> out
     fail("the logits of {} tokens take {} floats, but the output has {}", sequence.size(), sequence.size() * vocab_size,
          out.size());
   }
+  begin_request(poll);
   reset();
   for (std::size_t first = 0; first < sequence.size(); first += kChunk) {
     const std::size_t rows = std::min(kChunk, sequence.size() - first);

@@ -42,6 +42,7 @@ class Decoder {
     std::unique_ptr<Executable> executable;
   };
 
+  void begin_request(const Poll& poll);
   void check_from(std::span<const TokenId> sequence, std::size_t first) const;
   void rewind(std::size_t length);
   void append(LazyProgram& program, std::span<const TokenId> tokens, float* logits, const Poll& poll);
@@ -56,6 +57,7 @@ class Decoder {
   std::vector<TokenId> cached_;
   std::size_t furthest_ = 0;  ///< positions written since the cache was last empty
   std::vector<float> logits_;
+  enum class Stage { kFresh, kUsedOnce, kSettled } stage_ = Stage::kFresh;
   Profile* profile_ = nullptr;
 };
 

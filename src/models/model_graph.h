@@ -26,7 +26,7 @@ struct ModelGraph {
   Dimensions dimensions;
   Graph graph;
   ValueId logits = kAbsent;
-  /// By MatrixId. They point into the checkpoint, and a Decoder drops them once it has loaded them.
+  /// By MatrixId. A Decoder drops them once its back end has what it needs.
   std::vector<MatrixSource> sources;
 };
 

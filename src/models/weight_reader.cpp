@@ -75,6 +75,7 @@ std::vector<float> WeightReader::floats(const std::string& name, std::int64_t si
 
 MatrixId WeightReader::add(MatrixSource source, TensorClass kind, int columns, int depth) {
   const MatrixLayout layout{policy_.format(kind, source.format), columns, depth};
+  source.owner = checkpoint_.mappings();
   model_.sources.push_back(std::move(source));
   return builder_.matrix(layout);
 }

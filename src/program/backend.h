@@ -48,6 +48,10 @@ class Backend {
 
   virtual ~Backend() = default;
   virtual int threads() const = 0;
+  /// A back end may answer its first request straight from the checkpoint's files, which is the quickest start. This
+  /// moves the weights to their fastest form and lets the files go. It changes no result. Prepare programs anew after
+  /// it.
+  virtual void settle(const Poll& poll) = 0;
   virtual std::unique_ptr<Executable> prepare(Program program) = 0;
 };
 

@@ -73,6 +73,13 @@ void widen(WeightFormat format, const std::byte* values, std::size_t count, floa
   widen_as<float>(values, count, out);
 }
 
+Storage storage_in_place(const MatrixSource& source, const MatrixLayout& layout) {
+  if (!source.owner || layout.format != source.format) return Storage::kPanels;
+  if (source.depth_stride == 1 && source.column_stride == static_cast<std::size_t>(layout.depth))
+    return Storage::kColumns;
+  return source.column_stride == 1 && layout.columns % kPanelWidth == 0 ? Storage::kRows : Storage::kPanels;
+}
+
 void pack_matrix(const MatrixSource& source, const MatrixLayout& layout, std::byte* out, ThreadPool& pool) {
   constexpr std::size_t kSliceBytes = 32U << 20;
   const std::size_t element_bytes = info(source.format).element_bytes();
@@ -110,9 +117,12 @@ void pack_matrix(const MatrixSource& source, const MatrixLayout& layout, std::by
   }
 }
 
-void read_column(const MatrixLayout& layout, const std::byte* packed, int column, float* out) {
+void read_column(const MatrixLayout& layout, const std::byte* data, int column, float* out) {
   const FormatInfo& format = info(layout.format);
-  const std::byte* block = packed + column / kPanelWidth * layout.panel_bytes();
+  if (layout.storage == Storage::kColumns) {
+    return widen(layout.format, data + format.element_bytes() * column * layout.depth, layout.depth, out);
+  }
+  const std::byte* block = data + column / kPanelWidth * layout.panel_bytes();
   for (int k = 0; k < layout.depth; k += kBlockDepth, block += format.block_bytes) {
     float values[kBlockDepth];
     format.read_column(block, column % kPanelWidth, values);

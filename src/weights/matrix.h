@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "base/arithmetic.h"
@@ -8,11 +9,18 @@
 
 namespace strop {
 
-/// The shape and format of a packed matrix, which maps `depth` inputs to `columns` outputs.
+enum class Storage {
+  kPanels,   ///< packed, as weights/format.h describes
+  kColumns,  ///< floats where their source has them, a column's weights together: nn.Linear
+  kRows,     ///< likewise, an input's weights together: Conv1D
+};
+
+/// The shape and format of a matrix, which maps `depth` inputs to `columns` outputs.
 struct MatrixLayout {
   WeightFormat format;
   int columns;
   int depth;
+  Storage storage = Storage::kPanels;
 
   int panels() const { return ceil_div(columns, kPanelWidth); }
   std::size_t panel_bytes() const { return ceil_div(depth, kBlockDepth) * info(format).block_bytes; }
@@ -26,14 +34,19 @@ struct MatrixSource {
   WeightFormat format;
   std::size_t column_stride;  ///< in elements; this or depth_stride is 1
   std::size_t depth_stride;
-  bool mapped = false;  ///< lies in a MappedFile, whose pages are released as they are packed
+  bool mapped = false;                ///< lies in a MappedFile, whose pages are released as they are packed
+  std::shared_ptr<const void> owner;  ///< keeps `data` alive; without one, a source is packed at once
 };
+
+/// How the kernels can read a source where it lies; kPanels if it has to be packed first.
+Storage storage_in_place(const MatrixSource& source, const MatrixLayout& layout);
 
 /// Fills `layout.bytes()` bytes. A float layout must have the source's format.
 void pack_matrix(const MatrixSource& source, const MatrixLayout& layout, std::byte* out, ThreadPool& pool);
 
 /// Writes the `layout.depth` weights of one column: a token's embedding, if the matrix is a vocabulary head.
-void read_column(const MatrixLayout& layout, const std::byte* packed, int column, float* out);
+/// Not for Storage::kRows.
+void read_column(const MatrixLayout& layout, const std::byte* data, int column, float* out);
 
 /// Converts possibly unaligned values of a float format.
 void widen(WeightFormat format, const std::byte* values, std::size_t count, float* out);

@@ -10,18 +10,6 @@ namespace {
 using Floats = std::vector<float>;
 constexpr float kGuard = -12345;
 
-Floats product_in_fp64(const Floats& input, const Floats& weights, std::size_t depth) {
-  Floats out;
-  for (std::size_t row = 0; row < input.size(); row += depth) {
-    for (std::size_t column = 0; column < weights.size(); column += depth) {
-      double sum = 0;
-      for (std::size_t k = 0; k < depth; ++k) sum += static_cast<double>(input[row + k]) * weights[column + k];
-      out.push_back(static_cast<float>(sum));
-    }
-  }
-  return out;
-}
-
 // A block with a value of 1 and whole levels elsewhere passes through 8-bit rounding unchanged.
 Floats exactly_encodable(Floats values, int depth) {
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -86,6 +74,40 @@ TEST_P(Products, MatchFp64AndKeepTheirBitsOnEverySchedule) {
     ASSERT_TRUE(same_bits(multiply(input, weights, random_schedule(layout)), out));
     const Floats last_row(input.end() - layout.depth, input.end());
     ASSERT_TRUE(same_bits(multiply(last_row, weights, random_schedule(layout)), std::span(out).last(layout.columns)));
+  }
+}
+
+TEST_P(Products, FloatsReadInPlaceGiveTheBitsOfPackedOnes) {
+  for (int trial = 0; trial < 120; ++trial) {
+    const auto format = static_cast<WeightFormat>(trial % 3);
+    const bool by_columns = trial % 2 == 0;
+    const int columns = by_columns ? random_int(random_, 1, 50) : random_int(random_, 1, 5) * kPanelWidth;
+    const MatrixLayout layout{format, columns, random_int(random_, 1, 100)};
+    const std::size_t depth = layout.depth;
+    const int rows = random_int(random_, 1, 8);
+    const Packed packed(random_floats(random_, columns * depth), layout);
+    const Floats input = random_floats(random_, rows * depth);
+
+    // One byte off alignment, as tensors in a file may be.
+    const std::size_t size = info(format).element_bytes();
+    std::vector<std::byte> file(1 + columns * depth * size);
+    for (std::size_t c = 0; c < std::size_t(columns); ++c) {
+      for (std::size_t k = 0; k < depth; ++k) {
+        const std::byte* element =
+            packed.bytes.data() + c / kPanelWidth * layout.panel_bytes() + (k * kPanelWidth + c % kPanelWidth) * size;
+        std::copy_n(element, size, &file[1 + (by_columns ? c * depth + k : k * columns + c) * size]);
+      }
+    }
+    const Panels panels{&file[1], kPanelWidth * size * (by_columns ? depth : 1), size * (by_columns ? 1 : columns),
+                        by_columns};
+    const Schedule schedule = random_schedule(layout);
+    const Buffer scratch(scratch_bytes(schedule));
+    Floats out(std::size_t(rows) * columns);
+    multiply_block(kernels_, format,
+                   {reinterpret_cast<const std::byte*>(input.data()), depth * sizeof(float), panels, out.data(),
+                    std::size_t(columns), rows, columns, layout.depth, false},
+                   schedule, scratch.data());
+    ASSERT_TRUE(same_bits(out, multiply(input, packed, schedule))) << "trial " << trial;
   }
 }
 

@@ -102,6 +102,25 @@ TEST(Decoder, BitsDependOnNeitherThreadsNorChunks) {
   }
 }
 
+TEST(Decoder, LetsGoOfTheFilesAfterItsSecondRequestAndKeepsItsBits) {
+  for (const char* name : {"gpt2", "llama-bias"}) {
+    const Recorded model(name);
+    std::optional<Checkpoint> checkpoint(model.checkpoint.folder());
+    const std::weak_ptr<const void> files = checkpoint->mappings();
+    Decoder decoder(*checkpoint, {});
+    checkpoint.reset();
+    const Floats first = model.all_logits(decoder);
+    EXPECT_FALSE(files.expired());
+    int polls = 0;
+    const Poll interrupt = [&] {
+      if (++polls == 3) throw Error("interrupted");
+    };
+    EXPECT_TRUE(fails_with([&] { decoder.next_logits(model.ids, interrupt); }, {"interrupted"}));
+    EXPECT_TRUE(same_bits(model.all_logits(decoder), first));
+    EXPECT_TRUE(files.expired());
+  }
+}
+
 TEST(Decoder, StepsBackAnyDistanceEvenPastItsWindow) {
   const Recorded model("mistral-long");
   Decoder decoder(model.checkpoint, {.threads = 1});

@@ -40,6 +40,18 @@ std::vector<float> random_floats(std::mt19937& random, std::size_t count, float 
   return values;
 }
 
+std::vector<float> product_in_fp64(std::span<const float> input, std::span<const float> weights, std::size_t depth) {
+  std::vector<float> out;
+  for (std::size_t row = 0; row < input.size(); row += depth) {
+    for (std::size_t column = 0; column < weights.size(); column += depth) {
+      double sum = 0;
+      for (std::size_t k = 0; k < depth; ++k) sum += static_cast<double>(input[row + k]) * weights[column + k];
+      out.push_back(static_cast<float>(sum));
+    }
+  }
+  return out;
+}
+
 int random_int(std::mt19937& random, int low, int high) { return low + static_cast<int>(random() % (high - low + 1)); }
 
 std::vector<const cpu::Kernels*> every_isa() {

@@ -18,6 +18,9 @@ testing::AssertionResult same_bits(std::span<const float> actual, std::span<cons
 /// Uniform in [-limit, limit], with full mantissas.
 std::vector<float> random_floats(std::mt19937& random, std::size_t count, float limit = 1);
 
+/// Row-major [rows, depth] inputs times [columns, depth] weights.
+std::vector<float> product_in_fp64(std::span<const float> input, std::span<const float> weights, std::size_t depth);
+
 /// From `low` to `high`, both included.
 int random_int(std::mt19937& random, int low, int high);
 

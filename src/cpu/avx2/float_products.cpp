@@ -2,6 +2,7 @@
 
 #include "cpu/avx2/table.h"
 #include "cpu/avx2/vector.h"
+#include "cpu/simd/dot_products.h"
 #include "cpu/simd/float_product.h"
 
 namespace strop::cpu::avx2 {
@@ -12,6 +13,7 @@ void add_float_products(Kernels& table) {
   table.multiply[static_cast<int>(WeightFormat::kF32)] = simd::FloatProduct<Vector, float>::multiply;
   table.multiply[static_cast<int>(WeightFormat::kF16)] = simd::FloatProduct<Vector, F16>::multiply;
   table.multiply[static_cast<int>(WeightFormat::kBF16)] = simd::FloatProduct<Vector, BF16>::multiply;
+  table.dot_products = simd::DotProducts<Vector>::multiply;
 }
 
 }  // namespace strop::cpu::avx2

@@ -2,6 +2,8 @@
 
 #include <immintrin.h>
 
+#include <cstddef>
+
 #include "base/float16.h"
 #include "cpu/simd/macros.h"
 
@@ -25,6 +27,33 @@ struct Vector {
   STROP_INLINE static void store(float* target, Floats value) { _mm256_storeu_ps(target, value); }
   STROP_INLINE static void store(F16* target, Floats value) {
     _mm_storeu_si128(reinterpret_cast<__m128i*>(target), _mm256_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT));
+  }
+
+  /// Reads 16 bytes at `offset` in each of kLanes columns. Vector i gets every column's i-th 32-bit word.
+  STROP_INLINE static void load_across(const std::byte* const* columns, std::size_t offset, Floats (&words)[4]) {
+    Floats rows[4];
+    STROP_UNROLL for (int i = 0; i < 4; ++i) {
+      rows[i] = _mm256_loadu2_m128(reinterpret_cast<const float*>(columns[i + 4] + offset),
+                                   reinterpret_cast<const float*>(columns[i] + offset));
+    }
+    const Floats low[2] = {_mm256_unpacklo_ps(rows[0], rows[1]), _mm256_unpacklo_ps(rows[2], rows[3])};
+    const Floats high[2] = {_mm256_unpackhi_ps(rows[0], rows[1]), _mm256_unpackhi_ps(rows[2], rows[3])};
+    words[0] = _mm256_shuffle_ps(low[0], low[1], 0x44);
+    words[1] = _mm256_shuffle_ps(low[0], low[1], 0xEE);
+    words[2] = _mm256_shuffle_ps(high[0], high[1], 0x44);
+    words[3] = _mm256_shuffle_ps(high[0], high[1], 0xEE);
+  }
+  /// The `index`-th element, of the tag's type, in each 32-bit word.
+  STROP_INLINE static Floats element(Floats words, int /*index*/, float /*tag*/) { return words; }
+  STROP_INLINE static Floats element(Floats words, int index, BF16 /*tag*/) {
+    const __m256i bits = _mm256_castps_si256(words);
+    return _mm256_castsi256_ps(index == 0 ? _mm256_slli_epi32(bits, 16) : bits & _mm256_set1_epi32(-0x10000));
+  }
+  STROP_INLINE static Floats element(Floats words, int index, F16 /*tag*/) {
+    const __m256i evens_first =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
+    const __m256i sorted = _mm256_permute4x64_epi64(_mm256_shuffle_epi8(_mm256_castps_si256(words), evens_first), 0xD8);
+    return _mm256_cvtph_ps(index == 0 ? _mm256_castsi256_si128(sorted) : _mm256_extracti128_si256(sorted, 1));
   }
 
   /// The first `count` lanes. Memory under the others is not touched, and they load as zero.

@@ -28,6 +28,7 @@ void round_to_levels(const float* row, int depth, std::byte* bytes) {
 
 template <class Weight>
 void multiply_floats(const Product& p, Tile /*tile*/, std::byte* /*scratch*/) {
+  const std::size_t column_stride = p.weights.by_columns ? p.weights.panel_stride / kPanelWidth : sizeof(Weight);
   for (int column = 0; column < p.columns; column += kPanelWidth) {
     const int width = std::min(kPanelWidth, p.columns - column);
     const std::byte* panel = p.weights.data + column / kPanelWidth * p.weights.panel_stride;
@@ -37,8 +38,11 @@ void multiply_floats(const Product& p, Tile /*tile*/, std::byte* /*scratch*/) {
       float sums[kPanelWidth]{};
       if (p.accumulate) std::copy_n(output, width, sums);
       for (int k = 0; k < p.depth; ++k) {
-        const auto* weights = reinterpret_cast<const Weight*>(panel + k * p.weights.depth_stride);
-        for (int c = 0; c < width; ++c) sums[c] += input[k] * to_float(weights[c]);
+        for (int c = 0; c < width; ++c) {
+          Weight weight;
+          std::memcpy(&weight, panel + k * p.weights.depth_stride + c * column_stride, sizeof weight);
+          sums[c] += input[k] * to_float(weight);
+        }
       }
       std::copy_n(sums, width, output);
     }
@@ -79,6 +83,7 @@ void add_products(Kernels& table) {
   table.multiply[static_cast<int>(WeightFormat::kF32)] = multiply_floats<float>;
   table.multiply[static_cast<int>(WeightFormat::kF16)] = multiply_floats<F16>;
   table.multiply[static_cast<int>(WeightFormat::kBF16)] = multiply_floats<BF16>;
+  table.dot_products = [](const Product& product) { multiply_floats<float>(product, {}, nullptr); };
   add_integer_formats<WeightFormat::kQ8, WeightFormat::kQ6, WeightFormat::kQ4>(table);
 }
 

@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include "cpu/kernels.h"
+#include "cpu/simd/column_product.h"
 #include "cpu/simd/macros.h"
 
 namespace strop::cpu::simd {
@@ -77,12 +78,18 @@ template <class V, class Weight>
 class FloatProduct {
  public:
   static void multiply(const Product& p, Tile tile, std::byte* scratch) {
-    if (scratch == nullptr) return cover(p, tile);
+    if (scratch == nullptr) return p.weights.by_columns ? ColumnProduct<V, Weight>::multiply(p) : cover(p, tile);
     // With columns outermost, a strip is unpacked just before its use and is still in the nearest cache.
     const int strip = tile.columns_outer ? (tile.columns + kPanelWidth - 1) / kPanelWidth * kPanelWidth : p.columns;
     for (int column = 0; column < p.columns; column += strip) {
       Product part = slice(p, 0, p.rows, column, smaller(strip, p.columns - column));
-      part.weights = unpack(part, tile.prefetch, reinterpret_cast<float*>(scratch));
+      auto* panels = reinterpret_cast<float*>(scratch);
+      if (p.weights.by_columns) {
+        ColumnProduct<V, Weight>::unpack(part, panels);
+      } else {
+        unpack(part, tile.prefetch, panels);
+      }
+      part.weights = {scratch, sizeof(float) * kPanelWidth * p.depth, sizeof(float) * kPanelWidth};
       FloatProduct<V, float>::cover(part, {tile.rows, tile.columns, tile.columns_outer, kCachedPrefetch});
     }
   }
@@ -99,6 +106,7 @@ class FloatProduct {
  private:
   static constexpr int kPanelVectors = kPanelWidth / V::kLanes;
   static constexpr int kMaxRows = V::kAccumulators / kPanelVectors;
+  static constexpr int kMaxNarrowRows = 8;
   static constexpr int kMaxPanels = 4;
   static constexpr int kCachedPrefetch = 8;
 
@@ -114,7 +122,7 @@ class FloatProduct {
     return p;
   }
 
-  static Panels unpack(const Product& p, int prefetch, float* out) {
+  static void unpack(const Product& p, int prefetch, float* out) {
     const Panels from = p.weights;
     const std::size_t panel_floats = static_cast<std::size_t>(p.depth) * kPanelWidth;
     const int panels = p.columns / kPanelWidth;
@@ -145,7 +153,6 @@ class FloatProduct {
         }
       }
     }
-    return {reinterpret_cast<const std::byte*>(out), panel_floats * sizeof(float), kPanelWidth * sizeof(float)};
   }
 
   // Fewer rows than the tile has leave registers free, and wider tiles use them to hide the FMA's latency.
@@ -161,7 +168,7 @@ class FloatProduct {
   }
 
   static void cover_edge(const Product& p, Tile tile) {
-    const int rows = smaller(kMaxRows, p.rows);
+    const int rows = smaller(p.columns <= V::kLanes ? kMaxNarrowRows : kMaxRows, p.rows);
     const int even_rows = p.rows - p.rows % rows;
     dispatch_edge<1, 1>(slice(p, 0, even_rows, 0, p.columns), tile, rows);
     if (even_rows < p.rows) cover_edge(slice(p, even_rows, p.rows - even_rows, 0, p.columns), tile);
@@ -180,10 +187,10 @@ class FloatProduct {
 
   template <int Rows, int Vectors>
   static void dispatch_edge(const Product& p, Tile tile, int rows) {
-    if constexpr (Rows < kMaxRows) {
+    if constexpr (Rows < kMaxNarrowRows) {
       if (rows > Rows) return dispatch_edge<Rows + 1, 1>(p, tile, rows);
     }
-    if constexpr (Vectors < kPanelVectors) {
+    if constexpr (Vectors < kPanelVectors && Rows <= kMaxRows) {
       if (p.columns > Vectors * V::kLanes) return dispatch_edge<Rows, Vectors + 1>(p, tile, rows);
     }
     sweep<Rows, Vectors, true>(p, tile);
@@ -204,6 +211,8 @@ class FloatProduct {
         STROP_UNROLL for (int r = 0; r < Rows; ++r) {
           inputs[r] = reinterpret_cast<const float*>(part.input + r * p.input_stride);
           outputs[r] = part.output + r * p.output_stride;
+          // The next tile's sums, which it would otherwise wait for at its start.
+          if (p.accumulate) __builtin_prefetch(outputs[r] + 2 * kColumns - 1);
         }
         FloatTile<V, Weight, Rows, Vectors, Ragged> registers;
         registers.mask = V::first(p.columns - (Vectors - 1) * V::kLanes);

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstddef>
+
+#include "strop/error.h"
+
+namespace strop {
+
+/// A row-major matrix in the caller's memory.
+template <class T>
+struct MatrixView {
+  T* data = nullptr;
+  std::size_t rows = 0;
+  std::size_t columns = 0;
+  std::size_t stride = columns;  ///< elements from one row to the next
+};
+
+/// out = a x b in fp32, on the threads of set_threads. Sizes may be 0, and go up to 2^30.
+/// The result's bits depend on neither the thread count nor a tuning, and a row's not on the other rows.
+/// Throws Error if the shapes disagree or `out` overlaps an input.
+void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out);
+
+}  // namespace strop
