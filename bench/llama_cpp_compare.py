@@ -20,6 +20,7 @@ from side_by_side import (
     Rounds,
     call_in_process,
     escape,
+    positive,
     progress,
     run_json,
     run_rounds,
@@ -33,12 +34,6 @@ PEER_SETTINGS = {"llama.cpp, flash attention": True, "llama.cpp, plain attention
 PHASES = ("prefill", "decode")
 # Beyond this the two engines are not running the same model, and no comparison means anything.
 LARGEST_UNQUANTISED_KL = 1e-4
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be 1 or more")
-    return int(text)
 
 
 def parse_arguments() -> argparse.Namespace:

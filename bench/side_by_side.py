@@ -3,6 +3,7 @@
 Run as a script, this is the worker that `call_in_process` starts.
 """
 
+import argparse
 import contextlib
 import importlib
 import json
@@ -30,6 +31,13 @@ class Spread(TypedDict):
 
 def spread_of(values: Sequence[float]) -> Spread:
     return {"median": statistics.median(values), "min": min(values), "max": max(values)}
+
+
+def positive(text: str) -> int:
+    """An argparse type."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be 1 or more")
+    return int(text)
 
 
 def progress(text: str) -> None:

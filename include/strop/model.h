@@ -18,6 +18,9 @@ struct LoadOptions {
   std::string kv;                 ///< f32 or f16; empty: f32 with exact weights, else f16
   std::string device = "auto";    ///< auto or cpu
   int threads = 0;                ///< 0: see set_threads
+  /// Computes the first token straight from the mapped files, and packs exact weights only when a second is asked
+  /// for. The files must not be overwritten until then. Results are the same.
+  bool quick_start = false;
 };
 
 struct GenerateOptions {

@@ -88,6 +88,7 @@ void execute(Arguments& arguments, bool json) {
   // Chosen here, so that it can be shown and the run repeated.
   if (!arguments.generate.seed) arguments.generate.seed = fresh_seed();
   const std::vector<std::string> prompts = arguments.input.read();
+  arguments.model.options.quick_start = true;
   const double start = now_seconds();
   const Model model(arguments.model.path_or_name, arguments.model.options);
   const double load_seconds = now_seconds() - start;

@@ -30,6 +30,7 @@ Decoder::Decoder(const Checkpoint& checkpoint, const LoadOptions& options, const
       every_row_{{kChunk, {model_.logits}, Rows::kAll}},
       logits_(model_.dimensions.vocab_size) {
   model_.sources.clear();
+  if (!options.quick_start) settle(poll);
 }
 
 void Decoder::check(std::span<const TokenId> sequence) const { check_from(sequence, 0); }
@@ -47,14 +48,15 @@ void Decoder::check_from(std::span<const TokenId> sequence, std::size_t first) c
   }
 }
 
+void Decoder::settle(const Poll& poll) {
+  for (LazyProgram* program : {&step_, &inner_chunk_, &last_chunk_, &every_row_}) program->executable.reset();
+  backend_->settle(poll);
+  stage_ = Stage::kSettled;
+}
+
 void Decoder::begin_request(const Poll& poll) {
-  if (stage_ == Stage::kFresh) {
-    stage_ = Stage::kUsedOnce;
-  } else if (stage_ == Stage::kUsedOnce) {
-    for (LazyProgram* program : {&step_, &inner_chunk_, &last_chunk_, &every_row_}) program->executable.reset();
-    backend_->settle(poll);
-    stage_ = Stage::kSettled;
-  }
+  if (stage_ == Stage::kUsedOnce) settle(poll);
+  if (stage_ == Stage::kFresh) stage_ = Stage::kUsedOnce;
 }
 
 void Decoder::reset() {

@@ -42,6 +42,7 @@ class Decoder {
     std::unique_ptr<Executable> executable;
   };
 
+  void settle(const Poll& poll);
   void begin_request(const Poll& poll);
   void check_from(std::span<const TokenId> sequence, std::size_t first) const;
   void rewind(std::size_t length);

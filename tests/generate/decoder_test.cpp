@@ -102,12 +102,12 @@ TEST(Decoder, BitsDependOnNeitherThreadsNorChunks) {
   }
 }
 
-TEST(Decoder, LetsGoOfTheFilesAfterItsSecondRequestAndKeepsItsBits) {
+TEST(Decoder, AQuickStartLetsGoOfTheFilesAtTheSecondRequestAndKeepsItsBits) {
   for (const char* name : {"gpt2", "llama-bias"}) {
     const Recorded model(name);
     std::optional<Checkpoint> checkpoint(model.checkpoint.folder());
     const std::weak_ptr<const void> files = checkpoint->mappings();
-    Decoder decoder(*checkpoint, {});
+    Decoder decoder(*checkpoint, {.quick_start = true});
     checkpoint.reset();
     const Floats first = model.all_logits(decoder);
     EXPECT_FALSE(files.expired());
