@@ -41,11 +41,12 @@ struct Tile {
   int rows;
   int columns;
   bool columns_outer;  ///< keep a strip of weights in cache and stream the rows past it, or the other way round
-  int prefetch;        ///< how many inputs ahead weights are asked for
+  int prefetch;        ///< how many inputs ahead weights are asked for; 0 if they are in cache
 };
 
 /// With `scratch`, weights are first unpacked into it, which pays off over many rows.
 /// It is 64-byte aligned and holds 4 x depth x columns bytes, both rounded up to whole blocks and panels.
+/// Unless the tile has columns outermost, float weights are left there as f32 panels of the product's depth.
 using Multiply = void (*)(const Product& product, Tile tile, std::byte* scratch);
 
 struct RowPair {

@@ -85,11 +85,12 @@ Schedule blocked_gemm_schedule(int rows, int columns, int depth, int threads) {
   // A narrow B is as good as packed already, and its ragged edge should find A still in cache.
   const bool narrow = panels <= 2;
   const int tallest = std::min(ceil_div(rows, threads), narrow ? floats_across : 1024);
-  return {.tile = {kFloatTileRows, kPanelWidth, false, kRowsAhead},
+  const bool cached = std::int64_t{columns} * depth <= floats_in_l1() / 2;
+  return {.tile = {kFloatTileRows, kPanelWidth, false, cached ? 0 : kRowsAhead},
           .block_rows = by_rows ? even_block(rows, tallest, kFloatTileRows) : rows,
           .block_columns = ceil_div(panels, column_blocks) * kPanelWidth,
           .block_depth = block_depth,
-          .unpack = !narrow && std::int64_t{columns} * depth > floats_in_l1() / 2,
+          .unpack = !narrow && !cached,
           .split = by_rows ? Split::kRows : Split::kColumns};
 }
 

@@ -71,6 +71,16 @@ TEST_P(Gemms, RaggedShapesAreRightAndKeepTheirBitsOnEverySchedule) {
   }
 }
 
+TEST_P(Gemms, TallTasksAreHandedOutInPiecesThatShareAPackedB) {
+  ThreadPool three(3);
+  const Operands operands(random_, 260, 77, 64);
+  const Floats expected = operands.expected();
+  for (const Split split : {Split::kRows, Split::kColumns, Split::kNone}) {
+    const Schedule schedule{{6, kPanelWidth, false, 8}, 150, 48, 64, true, split};
+    EXPECT_TRUE(close_to(operands.multiply(kernels_, schedule, three), expected, 5e-6));
+  }
+}
+
 TEST(GemmSchedules, DefaultsAreWellFormedForAnyShape) {
   const int sizes[] = {1, 5, 16, 33, 1000, 70000, 1 << 30};
   for (const int m : sizes) {

@@ -27,30 +27,46 @@ void round_to_levels(const float* row, int depth, std::byte* bytes) {
 }
 
 template <class Weight>
-void multiply_floats(const Product& p, Tile /*tile*/, std::byte* /*scratch*/) {
-  const std::size_t column_stride = p.weights.by_columns ? p.weights.panel_stride / kPanelWidth : sizeof(Weight);
+float weight_at(const Panels& weights, int column, int k) {
+  const std::size_t column_stride = weights.by_columns ? weights.panel_stride / kPanelWidth : sizeof(Weight);
+  const std::byte* panel = weights.data + column / kPanelWidth * weights.panel_stride;
+  Weight weight;
+  std::memcpy(&weight, panel + k * weights.depth_stride + column % kPanelWidth * column_stride, sizeof weight);
+  return to_float(weight);
+}
+
+template <class Weight>
+void multiply_floats(const Product& p) {
   for (int column = 0; column < p.columns; column += kPanelWidth) {
     const int width = std::min(kPanelWidth, p.columns - column);
-    const std::byte* panel = p.weights.data + column / kPanelWidth * p.weights.panel_stride;
+    Panels panel = p.weights;
+    panel.data += column / kPanelWidth * panel.panel_stride;
     for (int row = 0; row < p.rows; ++row) {
       const auto* input = reinterpret_cast<const float*>(p.input + row * p.input_stride);
       float* output = p.output + row * p.output_stride + column;
       float sums[kPanelWidth]{};
       if (p.accumulate) std::copy_n(output, width, sums);
       for (int k = 0; k < p.depth; ++k) {
-        for (int c = 0; c < width; ++c) {
-          Weight weight;
-          std::memcpy(&weight, panel + k * p.weights.depth_stride + c * column_stride, sizeof weight);
-          sums[c] += input[k] * to_float(weight);
-        }
+        for (int c = 0; c < width; ++c) sums[c] += input[k] * weight_at<Weight>(panel, c, k);
       }
       std::copy_n(sums, width, output);
     }
   }
 }
 
+// Unpacking gains nothing here, but callers may count on finding the weights in the scratch memory afterwards.
+template <class Weight>
+void unpack_and_multiply(const Product& p, Tile /*tile*/, std::byte* scratch) {
+  multiply_floats<Weight>(p);
+  for (int column = 0; scratch != nullptr && column < p.columns; ++column) {
+    float* out =
+        reinterpret_cast<float*>(scratch) + column / kPanelWidth * kPanelWidth * p.depth + column % kPanelWidth;
+    for (int k = 0; k < p.depth; ++k) out[k * kPanelWidth] = weight_at<Weight>(p.weights, column, k);
+  }
+}
+
 template <WeightFormat Format>
-void multiply_integers(const Product& p, Tile tile, std::byte* /*scratch*/) {
+void multiply_integers(const Product& p, Tile /*tile*/, std::byte* /*scratch*/) {
   const FormatInfo& format = info(Format);
   for (int column = 0; column < p.columns; column += kPanelWidth) {
     const std::byte* block = p.weights.data + column / kPanelWidth * p.weights.panel_stride;
@@ -63,8 +79,7 @@ void multiply_integers(const Product& p, Tile tile, std::byte* /*scratch*/) {
       }
       const Panels weights{reinterpret_cast<const std::byte*>(&dense), 0, sizeof dense.values[0]};
       multiply_floats<float>({p.input + first * sizeof(float), p.input_stride, weights, p.output + column,
-                              p.output_stride, p.rows, kPanelWidth, kBlockDepth, p.accumulate || first > 0},
-                             tile, nullptr);
+                              p.output_stride, p.rows, kPanelWidth, kBlockDepth, p.accumulate || first > 0});
     }
   }
 }
@@ -80,10 +95,10 @@ void add_products(Kernels& table) {
   table.inputs[static_cast<int>(InputType::kF32)] = {kInputBlockBytes, copy_floats};
   table.inputs[static_cast<int>(InputType::kI16)] = {kInputBlockBytes, round_to_levels<32767>};
   table.inputs[static_cast<int>(InputType::kI8)] = {kInputBlockBytes, round_to_levels<127>};
-  table.multiply[static_cast<int>(WeightFormat::kF32)] = multiply_floats<float>;
-  table.multiply[static_cast<int>(WeightFormat::kF16)] = multiply_floats<F16>;
-  table.multiply[static_cast<int>(WeightFormat::kBF16)] = multiply_floats<BF16>;
-  table.dot_products = [](const Product& product) { multiply_floats<float>(product, {}, nullptr); };
+  table.multiply[static_cast<int>(WeightFormat::kF32)] = unpack_and_multiply<float>;
+  table.multiply[static_cast<int>(WeightFormat::kF16)] = unpack_and_multiply<F16>;
+  table.multiply[static_cast<int>(WeightFormat::kBF16)] = unpack_and_multiply<BF16>;
+  table.dot_products = multiply_floats<float>;
   add_integer_formats<WeightFormat::kQ8, WeightFormat::kQ6, WeightFormat::kQ4>(table);
 }
 

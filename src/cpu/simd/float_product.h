@@ -25,31 +25,50 @@ struct FloatTile {
     }
   }
 
+  /// For weights that may be far away.
   STROP_INLINE void add(const float* const (&inputs)[Rows], Panels weights, int depth, std::size_t prefetch_bytes) {
     _Pragma("GCC unroll 2") for (std::size_t k = 0; k != static_cast<std::size_t>(depth); ++k) {
-      const auto load_weights = [&](int v) __attribute__((always_inline)) {
-        const std::byte* panel = weights.data + v / kPanelVectors * weights.panel_stride;
-        if (v % kPanelVectors == 0) __builtin_prefetch(panel + prefetch_bytes);
-        return load(reinterpret_cast<const Weight*>(panel) + v % kPanelVectors * V::kLanes, v);
-      };
-      // The shorter side stays in registers while the longer one passes through.
-      if constexpr (Rows < Vectors) {
-        Floats x[Rows];
-        STROP_UNROLL for (int r = 0; r < Rows; ++r) x[r] = V::all(inputs[r][k]);
-        STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
-          const Floats w = load_weights(v);
-          STROP_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = V::fma(x[r], w, sums[r][v]);
-        }
-      } else {
-        Floats w[Vectors];
-        STROP_UNROLL for (int v = 0; v < Vectors; ++v) w[v] = load_weights(v);
-        STROP_UNROLL for (int r = 0; r < Rows; ++r) {
-          const Floats x = V::all(inputs[r][k]);
-          STROP_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = V::fma(x, w[v], sums[r][v]);
-        }
+      STROP_UNROLL for (int v = 0; v < Vectors; v += kPanelVectors) {
+        __builtin_prefetch(weights.data + v / kPanelVectors * weights.panel_stride + prefetch_bytes);
       }
-      weights.data += weights.depth_stride;
+      step(inputs, k, weights);
     }
+  }
+
+  /// For weights in cache. It fetches the input row at `upcoming` instead.
+  STROP_INLINE void add_cached(const float* const (&inputs)[Rows], Panels weights, int depth,
+                               const std::byte* upcoming) {
+    const std::size_t end = depth;
+    std::size_t k = 0;
+    for (; k + 4 <= end; k += 4) {
+      __builtin_prefetch(upcoming + k * sizeof(float), 0, 2);
+      STROP_UNROLL for (int i = 0; i < 4; ++i) step(inputs, k + i, weights);
+    }
+    for (; k < end; ++k) step(inputs, k, weights);
+  }
+
+  STROP_INLINE void step(const float* const (&inputs)[Rows], std::size_t k, Panels& weights) {
+    const auto load_weights = [&](int v) __attribute__((always_inline)) {
+      const std::byte* panel = weights.data + v / kPanelVectors * weights.panel_stride;
+      return load(reinterpret_cast<const Weight*>(panel) + v % kPanelVectors * V::kLanes, v);
+    };
+    // The shorter side stays in registers while the longer one passes through.
+    if constexpr (Rows < Vectors) {
+      Floats x[Rows];
+      STROP_UNROLL for (int r = 0; r < Rows; ++r) x[r] = V::all(inputs[r][k]);
+      STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
+        const Floats w = load_weights(v);
+        STROP_UNROLL for (int r = 0; r < Rows; ++r) sums[r][v] = V::fma(x[r], w, sums[r][v]);
+      }
+    } else {
+      Floats w[Vectors];
+      STROP_UNROLL for (int v = 0; v < Vectors; ++v) w[v] = load_weights(v);
+      STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+        const Floats x = V::all(inputs[r][k]);
+        STROP_UNROLL for (int v = 0; v < Vectors; ++v) sums[r][v] = V::fma(x, w[v], sums[r][v]);
+      }
+    }
+    weights.data += weights.depth_stride;
   }
 
   STROP_INLINE void end(float* const (&outputs)[Rows]) const {
@@ -90,7 +109,7 @@ class FloatProduct {
         unpack(part, tile.prefetch, panels);
       }
       part.weights = {scratch, sizeof(float) * kPanelWidth * p.depth, sizeof(float) * kPanelWidth};
-      FloatProduct<V, float>::cover(part, {tile.rows, tile.columns, tile.columns_outer, kCachedPrefetch});
+      FloatProduct<V, float>::cover(part, {tile.rows, tile.columns, tile.columns_outer, 0});
     }
   }
 
@@ -108,7 +127,6 @@ class FloatProduct {
   static constexpr int kMaxRows = V::kAccumulators / kPanelVectors;
   static constexpr int kMaxNarrowRows = 8;
   static constexpr int kMaxPanels = 4;
-  static constexpr int kCachedPrefetch = 8;
 
   static constexpr int smaller(int a, int b) { return a < b ? a : b; }
   static constexpr int most_panels(int rows) { return smaller(kMaxPanels, kMaxRows / rows); }
@@ -197,29 +215,62 @@ class FloatProduct {
   }
 
   template <int Rows, int Vectors, bool Ragged>
-  [[gnu::noinline]] static void sweep(const Product& p, Tile tile) {
+  static void sweep(const Product& p, Tile tile) {
     constexpr int kColumns = Vectors * V::kLanes;
-    const std::size_t prefetch_bytes = tile.prefetch * p.weights.depth_stride;
     const int row_tiles = p.rows / Rows;
     const int column_tiles = (p.columns + kColumns - 1) / kColumns;
-    for (int outer = 0; outer < (tile.columns_outer ? column_tiles : row_tiles); ++outer) {
-      for (int inner = 0; inner < (tile.columns_outer ? row_tiles : column_tiles); ++inner) {
-        const Product part = slice(p, (tile.columns_outer ? inner : outer) * Rows, Rows,
-                                   (tile.columns_outer ? outer : inner) * kColumns, kColumns);
-        const float* inputs[Rows];
-        float* outputs[Rows];
-        STROP_UNROLL for (int r = 0; r < Rows; ++r) {
-          inputs[r] = reinterpret_cast<const float*>(part.input + r * p.input_stride);
-          outputs[r] = part.output + r * p.output_stride;
-          // The next tile's sums, which it would otherwise wait for at its start.
-          if (p.accumulate) __builtin_prefetch(outputs[r] + 2 * kColumns - 1);
-        }
-        FloatTile<V, Weight, Rows, Vectors, Ragged> registers;
-        registers.mask = V::first(p.columns - (Vectors - 1) * V::kLanes);
-        registers.begin(outputs, p.accumulate);
-        registers.add(inputs, part.weights, p.depth, prefetch_bytes);
-        registers.end(outputs);
+    auto line = multiply_line<Rows, Vectors, Ragged, false>;
+    if constexpr (std::is_same_v<Weight, float>) {
+      if (tile.prefetch == 0) line = multiply_line<Rows, Vectors, Ragged, true>;
+    }
+    if (tile.columns_outer || column_tiles == 1) {
+      const Line down{row_tiles, Rows * p.input_stride, 0, Rows * p.output_stride,
+                      tile.prefetch * p.weights.depth_stride};
+      for (int column = 0; column < p.columns; column += kColumns) line(slice(p, 0, Rows, column, p.columns), down);
+    } else {
+      const Line across{column_tiles, 0, kColumns / kPanelWidth * p.weights.panel_stride, kColumns,
+                        tile.prefetch * p.weights.depth_stride};
+      for (int row = 0; row < p.rows; row += Rows) line(slice(p, row, Rows, 0, p.columns), across);
+    }
+  }
+
+  // A row or a column of tiles, and the steps from one to the next.
+  struct Line {
+    int tiles;
+    std::size_t input_step;
+    std::size_t weight_step;
+    std::size_t output_step;
+    std::size_t prefetch_bytes;
+  };
+
+  template <int Rows, int Vectors, bool Ragged, bool Cached>
+  static void multiply_line(const Product& p, const Line& line) {
+    FloatTile<V, Weight, Rows, Vectors, Ragged> registers;
+    registers.mask = V::first(p.columns - (Vectors - 1) * V::kLanes);
+    Panels weights = p.weights;
+    const std::byte* input = p.input;
+    float* output = p.output;
+    const std::size_t output_stride = p.output_stride;
+    for (int index = 0; index < line.tiles; ++index) {
+      const float* inputs[Rows];
+      float* outputs[Rows];
+      STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+        inputs[r] = reinterpret_cast<const float*>(input + r * p.input_stride);
+        outputs[r] = output + r * output_stride;
+        // The next tile's sums, which it would otherwise wait for at its start.
+        if (p.accumulate) __builtin_prefetch(outputs[r] + line.output_step + V::kLanes);
       }
+      registers.begin(outputs, p.accumulate);
+      if constexpr (Cached) {
+        // Between them, the tiles of a row fetch the inputs of the next row of tiles.
+        registers.add_cached(inputs, weights, p.depth, input + (Rows + index % Rows) * p.input_stride);
+      } else {
+        registers.add(inputs, weights, p.depth, line.prefetch_bytes);
+      }
+      registers.end(outputs);
+      input += line.input_step;
+      weights.data += line.weight_step;
+      output += line.output_step;
     }
   }
 };
