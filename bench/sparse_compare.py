@@ -19,11 +19,22 @@ from side_by_side import Rounds, show, spread_of
 
 SIZES = ((32, 64), (64, 64), (64, 128), (128, 128))
 TOLERANCE = 1e-5
-# The contenders that each figure is set against. With several, the faster in each round counts.
+# Each column's contender and call.
+COLUMNS = {
+    "Strop": ("strop", "conv"),
+    "torch": ("torch", "conv"),
+    "spconv": ("spconv", "conv"),
+    "spconv, racing": ("spconv", "racing"),
+    "Strop map": ("strop", "map"),
+    "NumPy map": ("torch", "map"),
+    "spconv map": ("spconv", "map"),
+}
+# Strop's column, and those that it is set against. With several, the fastest in each round counts.
 RATIOS = {
-    "conv vs faster peer": ("conv", ["torch", "spconv"]),
-    "map vs NumPy": ("map", ["torch"]),
-    "map vs spconv": ("map", ["spconv"]),
+    "conv vs faster peer": ("Strop", ["torch", "spconv"]),
+    "counting racing spconv": ("Strop", ["torch", "spconv", "spconv, racing"]),
+    "map vs NumPy": ("Strop map", ["NumPy map"]),
+    "map vs spconv": ("Strop map", ["spconv map"]),
 }
 
 
@@ -52,27 +63,23 @@ def save_case(folder: Path, pattern: str, resolution: int, channels: int, occupa
     return name
 
 
-def speedups(rounds: Rounds, figure: str, peers: Sequence[str]) -> list[float]:
-    """By round."""
-    fastest = map(min, zip(*(rounds.values(peer, figure) for peer in peers), strict=True))
-    return [peer / own for peer, own in zip(fastest, rounds.values("strop", figure), strict=True)]
+def by_round(rounds: Rounds, case: str, column: str, suffix: str = "") -> list[float]:
+    name, part = COLUMNS[column]
+    return rounds.values(name, f"{case} {part}{suffix}")
+
+
+def speedups(rounds: Rounds, case: str, own: str, peers: Sequence[str]) -> list[float]:
+    columns = [by_round(rounds, case, column) for column in (own, *peers)]
+    return [min(others) / seconds for seconds, *others in zip(*columns, strict=True)]
 
 
 def summarize(rounds: Rounds, cases: Sequence[str]) -> str:
-    times = [("strop", "conv", "Strop conv"), ("torch", "conv", "torch conv"), ("spconv", "conv", "spconv conv")]
-    times += [("strop", "map", "Strop map"), ("torch", "map", "NumPy map"), ("spconv", "map", "spconv map")]
     milliseconds = [
         {"case": case}
-        | {
-            label: f"{1e3 * statistics.median(rounds.values(name, f'{case} {part}')):.2f}"
-            for name, part, label in times
-        }
+        | {column: f"{1e3 * statistics.median(by_round(rounds, case, column)):.2f}" for column in COLUMNS}
         for case in cases
     ]
-    ratios = {
-        case: {label: speedups(rounds, f"{case} {part}", peers) for label, (part, peers) in RATIOS.items()}
-        for case in cases
-    }
+    ratios = {case: {label: speedups(rounds, case, *sides) for label, sides in RATIOS.items()} for case in cases}
     ratios["geometric mean"] = {
         label: [statistics.geometric_mean(row) for row in zip(*(ratios[case][label] for case in cases), strict=True)]
         for label in RATIOS
@@ -88,7 +95,7 @@ def summarize(rounds: Rounds, cases: Sequence[str]) -> str:
 
 
 def wrong_results(rounds: Rounds, name: str, cases: Sequence[str]) -> list[str]:
-    errors = {case: np.max(rounds.values(name, f"{case} error"), initial=0) for case in cases}
+    errors = {case: np.max(by_round(rounds, case, name, " error"), initial=0) for case in cases}
     return [f"{name}, {case}: relative error {error:.1e}" for case, error in errors.items() if not error <= TOLERANCE]
 
 
@@ -99,7 +106,7 @@ def main() -> int:
     parser.add_argument("--occupancy", type=float, default=0.10)
     parser.add_argument("--order", choices=["shuffled", "sorted"], default="shuffled", help="of the rows")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--seconds", type=float, default=0.15, help="shortest length of a measurement")
+    parser.add_argument("--seconds", type=float, default=0.1, help="shortest length of a measurement")
     parser.add_argument("--strop", default="strop", help="the executable, which describes the machine")
     arguments = parser.parse_args()
     if arguments.rounds < 1 or not arguments.seconds > 0 or not 0 < arguments.occupancy <= 1:
@@ -122,9 +129,10 @@ def main() -> int:
         }
         rounds = side_by_side.run_rounds(contenders, arguments.rounds)
 
-    failures = rounds.errors() + wrong_results(rounds, "strop", cases)
-    # A peer that is wrong is still timed: leaving it out could only flatter Strop.
-    notes = failures + wrong_results(rounds, "torch", cases) + wrong_results(rounds, "spconv", cases)
+    failures = rounds.errors() + [
+        line for name in ("Strop", "torch", "spconv") for line in wrong_results(rounds, name, cases)
+    ]
+    notes = failures + wrong_results(rounds, "spconv, racing", cases)
     versions = {} if failures else {name: importlib.metadata.version(name) for name in ("numpy", "spconv", "torch")}
     markdown = side_by_side.escape(f"{machine['cpu']}, {machine['threads']} threads, {arguments.order} rows") + "\n\n"
     markdown += "INCOMPLETE\n" if failures else summarize(rounds, cases)

@@ -1,5 +1,6 @@
 """The contenders of sparse_compare.py. Each runs in its own process, on the cases that were saved in a folder."""
 
+import ctypes
 import itertools
 import statistics
 import time
@@ -12,8 +13,8 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Pairs = list[tuple[Array, Array]]
-# Takes coords, resolution, features and weight. Gives a call that makes the map, and one that convolves.
-Setup = Callable[[Array, int, Array, Array], tuple[Callable[[], Any], Callable[[], Any]]]
+# Takes coords, resolution, features and weight. Gives the calls to time: "map", and one or more convolutions.
+Setup = Callable[[Array, int, Array, Array], dict[str, Callable[[], Any]]]
 
 CENTRE = 13
 
@@ -53,7 +54,10 @@ def strop_setup(threads: int) -> Setup:
 
     def setup(coords: Array, resolution: int, features: Array, weight: Array) -> Any:
         neighbors, packed = strop.sparse.neighbors(coords), strop.sparse.PackedWeight(weight)
-        return lambda: strop.sparse.neighbors(coords), lambda: strop.sparse.conv(features, neighbors, packed)
+        return {
+            "map": lambda: strop.sparse.neighbors(coords),
+            "conv": lambda: strop.sparse.conv(features, neighbors, packed),
+        }
 
     return setup
 
@@ -76,16 +80,18 @@ def torch_setup(threads: int) -> Setup:
                     out.index_add_(0, outputs, rows.index_select(0, inputs) @ taps[tap])
             return out
 
-        return lambda: numpy_pairs(coords, resolution), conv
+        return {"map": lambda: numpy_pairs(coords, resolution), "conv": conv}
 
     return setup
 
 
 def spconv_setup(threads: int) -> Setup:
+    """With several OpenMP threads spconv races. Its best correct setting leaves the threads to MKL's matmul alone."""
     import torch
     from spconv.pytorch import ConvAlgo, ops
 
     torch.set_num_threads(threads)
+    set_openmp_threads = ctypes.CDLL(None).omp_set_num_threads
 
     def setup(coords: Array, resolution: int, features: Array, weight: Array) -> Any:
         indices, rows, filters = map(torch.from_numpy, (coords, features, weight))
@@ -95,7 +101,12 @@ def spconv_setup(threads: int) -> Setup:
             return ops.get_indice_pairs(indices, 1, *geometry, subm=True)
 
         _, pairs, counts = make_map()
-        return make_map, lambda: ops.indice_conv(rows, filters, pairs, counts, len(rows), subm=True)
+
+        def conv(openmp_threads: int) -> Any:
+            set_openmp_threads(openmp_threads)
+            return ops.indice_conv(rows, filters, pairs, counts, len(rows), subm=True)
+
+        return {"conv": lambda: conv(1), "racing": lambda: conv(threads), "map": make_map}
 
     return setup
 
@@ -113,14 +124,19 @@ def median_seconds(call: Callable[[], Any], at_least: float) -> float:
 
 
 def take_turn(contender: str, folder: str, cases: list[str], threads: int, seconds: float) -> dict[str, float]:
-    """For each case, the largest error against the reference, and the seconds of the map and of the convolution."""
+    """For each case, the seconds of each call, and each convolution's largest error against the reference."""
     setup = SETUPS[contender](threads)
     figures = {}
     for case in cases:
         with np.load(Path(folder) / f"{case}.npz") as data:
-            make_map, conv = setup(data["coords"], int(data["resolution"]), data["features"], data["weight"])
+            calls = setup(data["coords"], int(data["resolution"]), data["features"], data["weight"])
             expected = data["expected"]
-        figures[f"{case} error"] = float(np.abs(np.asarray(conv()) - expected).max() / np.abs(expected).max())
-        figures[f"{case} conv"] = median_seconds(conv, seconds)
-        figures[f"{case} map"] = median_seconds(make_map, seconds)
+        for part, call in calls.items():
+            result = call()
+            if part != "map":
+                figures[f"{case} {part} error"] = float(
+                    np.abs(np.asarray(result) - expected).max() / np.abs(expected).max()
+                )
+            del result
+            figures[f"{case} {part}"] = median_seconds(call, seconds)
     return figures

@@ -115,7 +115,7 @@ def conv(
         )
     if out is None:
         dtype = rows.dtype if rows.dtype != np.uint16 else features.dtype if _is_bfloat16(features) else np.float32
-        out = np.empty((neighbors._map.output_rows, channels), dtype)
+        out = _empty(neighbors._map.output_rows, channels, dtype)
     _core.sparse_conv(rows, neighbors._map, packed._packed, offsets, _writable(out))
     return out  # type: ignore[no-any-return]
 
@@ -235,6 +235,13 @@ def _widened(values: NDArray[Any]) -> NDArray[np.float32]:
     if values.dtype == np.uint16:
         return (values.astype(np.uint32) << 16).view(np.float32)
     return values.astype(np.float32, copy=False)
+
+
+def _empty(rows: int, channels: int, dtype: Any) -> NDArray[Any]:
+    """Starts on a cache line, because the kernels sum in place. Unlike torch, NumPy asks for huge pages."""
+    size = rows * channels * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return np.ndarray((rows, channels), dtype, memory, -memory.ctypes.data % 64)
 
 
 def _writable(out: _Array) -> NDArray[Any]:

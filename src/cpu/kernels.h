@@ -62,7 +62,8 @@ struct IndexedProduct {
 
   const std::byte* input;  ///< dense rows of `depth` values
   WeightFormat input_format;
-  Panels weights;        ///< f32
+  Panels weights;        ///< f32, from pack_matrix
+  const float* start;    ///< if not null, each sum starts from this row and not from the output
   float* output;         ///< dense rows of `columns` values
   const RowPair* pairs;  ///< followed by kGroupRows more, whose rows are only prefetched
   int count;

@@ -1,4 +1,5 @@
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 #include "cpu/kernels.h"
@@ -21,6 +22,11 @@ std::size_t row_bytes(const Features<Void>& features) {
 template <class Void>
 std::string shape_of(const Features<Void>& features) {
   return bracketed(std::array{features.rows, features.channels});
+}
+
+// The side that a strided map made is sorted, and has no `order`.
+std::uint32_t row_of(const std::uint32_t* order, std::size_t place) {
+  return order != nullptr ? order[place] : static_cast<std::uint32_t>(place);
 }
 
 /// A tile's pairs up to `end` belong to `tap`.
@@ -50,6 +56,7 @@ class Convolution {
         map_(*neighbors.state_),
         weights_(*weights.state_),
         columns_(weights_.layout.panels() * kPanelWidth),
+        in_place_(output.dtype == Dtype::kF32 && output.channels % kPanelWidth == 0),
         input_order_(map_.strided && neighbors.inverse_ ? nullptr : map_.order.as<std::uint32_t>()),
         output_order_(map_.strided && !neighbors.inverse_ ? nullptr : map_.order.as<std::uint32_t>()),
         start_(bias.begin(), bias.end()) {
@@ -108,21 +115,30 @@ class Convolution {
 
   void compute(std::size_t first, std::size_t last, Workspace& space) const {
     const MatrixLayout& layout = weights_.layout;
-    space.sums.reserve((last - first + 1) * columns_ * sizeof(float));
+    if (!in_place_) space.sums.reserve((last - first) * columns_ * sizeof(float));
     space.widened.reserve(sizeof(float) * IndexedProduct::kGroupRows * layout.depth);
-    auto* const sums = space.sums.as<float>();
+    auto* const sums = in_place_ ? static_cast<float*>(output_.data) : space.sums.as<float>();
     list_pairs(first, last, space);
-    for (std::size_t row = 0; row < last - first; ++row) std::ranges::copy(start_, sums + row * columns_);
+    // A submanifold map's first batch is the centre tap, which reaches every row and so can start the sums.
+    const float* start = map_.strided ? nullptr : start_.data();
+    for (std::size_t place = first; map_.strided && place < last; ++place) {
+      std::ranges::copy(start_, sums + std::size_t{sum_row(place, first)} * columns_);
+    }
     std::size_t begin = 0;
     for (const Batch& batch : space.batches) {
       const cpu::Panels panels{weights_.packed.data() + batch.tap * layout.bytes(), layout.panel_bytes(),
                                kPanelWidth * sizeof(float)};
-      kernels_.multiply_indexed({static_cast<const std::byte*>(input_.data), format_of(input_.dtype), panels, sums,
-                                 &space.pairs[begin], static_cast<int>(batch.end - begin), columns_, layout.depth,
+      kernels_.multiply_indexed({static_cast<const std::byte*>(input_.data), format_of(input_.dtype), panels,
+                                 std::exchange(start, nullptr), sums, &space.pairs[begin],
+                                 static_cast<int>(batch.end - begin), columns_, layout.depth,
                                  space.widened.as<float>()});
       begin = batch.end;
     }
-    write_rows(first, last, sums);
+    if (!in_place_) write_rows(first, last, sums);
+  }
+
+  std::uint32_t sum_row(std::size_t place, std::size_t first) const {
+    return in_place_ ? row_of(output_order_, place) : static_cast<std::uint32_t>(place - first);
   }
 
   // All taps are listed before any is multiplied, so that a kernel can prefetch across their borders.
@@ -136,7 +152,7 @@ class Convolution {
       }
     } else {
       for (std::size_t place = first; place < last; ++place) {
-        space.pairs.push_back({input_order_[place], static_cast<std::uint32_t>(place - first)});
+        space.pairs.push_back({input_order_[place], sum_row(place, first)});
       }
       space.batches.push_back({stored, space.pairs.size()});
       for (std::size_t i = 0; i < stored; ++i) list_tap(map_.taps[i], kTo, stored - 1 - i, first, last, space);
@@ -154,9 +170,7 @@ class Convolution {
     for (; run != runs.end() && run->front()[output] < last; ++run) {
       for (auto link = std::ranges::partition_point(*run, before); link != run->end(); ++link) {
         if ((*link)[output] >= last) break;
-        const std::uint32_t place = (*link)[1 - output];
-        const RowPair pair{input_order_ != nullptr ? input_order_[place] : place,
-                           static_cast<std::uint32_t>((*link)[output] - first)};
+        const RowPair pair{row_of(input_order_, (*link)[1 - output]), sum_row((*link)[output], first)};
         // Only duplicate coordinates feed one output twice, which a kernel cannot do in one call.
         if (space.pairs.size() > begin && space.pairs.back().output == pair.output) {
           space.batches.push_back({tap, space.pairs.size()});
@@ -172,7 +186,7 @@ class Convolution {
     const std::size_t bytes = row_bytes(output_);
     const int channels = weights_.layout.columns;
     const auto row_at = [&](std::size_t place) {
-      return static_cast<std::byte*>(output_.data) + (output_order_ != nullptr ? output_order_[place] : place) * bytes;
+      return static_cast<std::byte*>(output_.data) + row_of(output_order_, place) * bytes;
     };
     for (std::size_t place = first; place < last; ++place, sums += columns_) {
       const std::byte* ahead = row_at(std::min(place + kRowsAhead, last - 1));
@@ -191,7 +205,7 @@ class Convolution {
   const Neighbors::State& map_;
   const Weights::State& weights_;
   int columns_;
-  // The row of each place; null on the side that a strided map made, which is sorted.
+  bool in_place_;  ///< the output holds the sums, which hides its cache misses behind the arithmetic
   const std::uint32_t* input_order_;
   const std::uint32_t* output_order_;
   std::vector<float> start_;  ///< the bias, padded to whole panels

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cpu/simd/macros.h"
 #include "sparse/keys.h"
 #include "sparse/map.h"
 
@@ -53,19 +54,33 @@ class SubmanifoldLinker {
     }
   }
 
-  // Every candidate is written, and only a hit moves on: a branch here would be a coin toss.
-  std::size_t collect(std::size_t first, std::size_t rows, Key offset, Link* out) {
+  std::size_t collect(std::size_t first, std::size_t rows, Key offset, Link* const start) {
+    constexpr int kBlock = 4;
     const Key* const keys = keys_;
     std::uint32_t* const places = places_.data();
-    std::size_t found = 0;
-    for (std::size_t i = 0; i < rows; ++i) {
-      const std::uint32_t place = places[i];
-      const bool hit = keys[place] == keys[first + i] + offset;
-      out[found] = {static_cast<std::uint32_t>(first + i), place};
-      found += hit;
-      places[i] = place + hit;
+    Link* out = start;
+    std::size_t i = 0;
+    for (; i + kBlock <= rows; i += kBlock) out = collect_block<kBlock>(keys, first + i, offset, places + i, out);
+    for (; i < rows; ++i) out = collect_block<1>(keys, first + i, offset, places + i, out);
+    return out - start;
+  }
+
+  // Every candidate is written, and only a hit moves on: a branch here would be a coin toss. The loads come first,
+  // because a load may have to wait until the addresses of earlier stores are known.
+  template <int Count>
+  static Link* collect_block(const Key* keys, std::size_t first, Key offset, std::uint32_t* places, Link* out) {
+    std::uint32_t found[Count];
+    std::size_t hits[Count];
+    STROP_UNROLL for (int i = 0; i < Count; ++i) {
+      found[i] = places[i];
+      hits[i] = keys[found[i]] == keys[first + i] + offset;
     }
-    return found;
+    STROP_UNROLL for (int i = 0; i < Count; ++i) {
+      *out = {static_cast<std::uint32_t>(first + i), found[i]};
+      out += hits[i];
+      places[i] = found[i] + hits[i];
+    }
+    return out;
   }
 
   const Key* keys_;

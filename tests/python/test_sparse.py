@@ -73,7 +73,7 @@ def layers(draw, kernels):
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
     shape = (draw(st.integers(1, 3)), *per_axis([1, 2, 4, 7, 8, 9, 13]))
     coords = random_coords(rng, shape, draw(st.sampled_from([0.3, 0.02, 0.1, 1.0])))
-    inputs, outputs = (draw(st.sampled_from([1, 3, 16, 19, 40])) for _ in range(2))
+    inputs, outputs = (draw(st.sampled_from([16, 1, 3, 19, 40, 48])) for _ in range(2))
     features = normal(rng, len(coords), inputs).astype(draw(st.sampled_from([np.float32, np.float16])))
     weight = normal(rng, outputs, *per_axis(kernels), inputs).astype(draw(st.sampled_from([np.float32, np.float16])))
     return rng, shape, coords, features, weight, per_axis([1, 2, 3]), per_axis([1, 2, 3]), per_axis([0, 1, 2, 5])
@@ -105,10 +105,11 @@ def test_strided_and_inverse_match_dense(layer):
     reached = dense_conv(densify(coords, np.ones((len(coords), 1)), shape), np.ones((1, *kernel, 1)), *geometry)[..., 0]
     assert (down.spatial_shape, down.pairs) == (reached.shape[1:], reached.sum())
     np.testing.assert_array_equal(down.coords, np.argwhere(reached))
-    coarse = sparse.conv(features, down, weight)
-    assert_close(coarse, dense_conv(densify(coords, features, shape), weight, *geometry)[reached > 0])
+    bias = normal(rng, len(weight))
+    coarse = sparse.conv(features, down, weight, bias)
+    assert_close(coarse, dense_conv(densify(coords, features, shape), weight, *geometry)[reached > 0] + bias)
 
-    up, back = down.inverse(), normal(rng, 5, *kernel, len(weight))
+    up, back = down.inverse(), normal(rng, features.shape[1], *kernel, len(weight))
     expected = dense_transposed(densify(down.coords, coarse, reached.shape), back, shape, *geometry)
     assert_close(sparse.conv(coarse, up, back), expected[tuple(coords.T)])
     assert up.spatial_shape == shape[1:]
@@ -119,7 +120,7 @@ def test_bits_depend_on_neither_threads_nor_order_nor_position():
     rng = np.random.default_rng(0)
     shape = (2, 40, 41, 42)
     coords = random_coords(rng, shape, 0.3)
-    features, weight = normal(rng, len(coords), 12), sparse.PackedWeight(raw := normal(rng, 12, 3, 3, 3, 12))
+    features, weight = normal(rng, len(coords), 16), sparse.PackedWeight(raw := normal(rng, 16, 3, 3, 3, 16))
 
     def run(coords, features, size=shape[1:]):
         down = sparse.strided_neighbors(coords, size, padding=1)
@@ -128,10 +129,10 @@ def test_bits_depend_on_neither_threads_nor_order_nor_position():
 
     first = np.hstack(run(coords, features))
     grid = densify(coords, features, shape)
-    assert_close(first[:, :12], dense_conv(grid, raw, [1] * 3, [1] * 3, [1] * 3)[tuple(coords.T)])
+    assert_close(first[:, :16], dense_conv(grid, raw, [1] * 3, [1] * 3, [1] * 3)[tuple(coords.T)])
     geometry = ([2] * 3, [1] * 3, [1] * 3)
     assert_close(
-        first[:, 12:], dense_transposed(dense_conv(grid, raw, *geometry), raw, shape, *geometry)[tuple(coords.T)]
+        first[:, 16:], dense_transposed(dense_conv(grid, raw, *geometry), raw, shape, *geometry)[tuple(coords.T)]
     )
     for threads in (1, 2, 5):
         strop.set_threads(threads)

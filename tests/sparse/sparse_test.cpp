@@ -71,6 +71,7 @@ TEST(SparseKernels, IndexedProductsMatchDoubleSumsAndTouchNoOtherRow) {
           table->multiply_indexed({input,
                                    format,
                                    {packed.data(), layout.panel_bytes(), kPanelWidth * sizeof(float)},
+                                   nullptr,
                                    output.data(),
                                    pairs.data(),
                                    count,

@@ -137,7 +137,8 @@ class SparseConvolution(SparseModule):
     def _convolve(self, features: torch.Tensor, neighbors: sparse.Neighbors) -> torch.Tensor:
         if features.dtype not in (torch.float32, torch.float16, torch.bfloat16):
             raise Error(f"features must be float32, float16 or bfloat16, found {features.dtype}")
-        out = features.new_empty((len(neighbors.coords), self.out_channels))
+        words = sparse._empty(len(neighbors.coords), self.out_channels, f"i{features.element_size()}")
+        out = torch.from_numpy(words).view(features.dtype).detach()
         sparse.conv(
             features, neighbors, self._packed_weight(), None if self.bias is None else self.bias.detach(), out=out
         )

@@ -12,6 +12,7 @@ void multiply_indexed(const IndexedProduct& p) {
   for (const RowPair* pair = p.pairs; pair != p.pairs + p.count; ++pair) {
     widen(p.input_format, p.input + pair->input * row_bytes, p.depth, p.scratch);
     float* output = p.output + std::size_t{pair->output} * p.columns;
+    if (p.start != nullptr) std::copy_n(p.start, p.columns, output);
     multiply({reinterpret_cast<const std::byte*>(p.scratch), 0, p.weights, output, 0, 1, p.columns, p.depth, true}, {},
              nullptr);
   }

@@ -28,6 +28,15 @@ class IndexedKernel {
   static constexpr int kStripWeights = 32 * 1024;
   static constexpr std::size_t kWeightsAhead = 512;
   static constexpr std::size_t kLine = 64;
+  static constexpr int kStep = kLine / sizeof(float);
+
+  /// The next group's rows that one tile prefetches, a line at each step. All at once, they would fill the miss buffers
+  /// and stall.
+  struct Upcoming {
+    const std::byte* const* first;
+    const std::byte* const* last;
+    std::size_t value_bytes;
+  };
 
   template <int Rows>
   static void multiply_rest(const IndexedProduct& p, int row, int first, int last) {
@@ -44,19 +53,23 @@ class IndexedKernel {
     STROP_UNROLL for (int r = 0; r < Rows; ++r) {
       inputs[r] = as_floats(p, p.input + pairs[r].input * row_bytes, p.scratch + r * p.depth);
     }
-    // Asking for all of the next rows at once would fill the miss buffers and stall.
+    const std::byte* next[kRows];
+    STROP_UNROLL for (int r = 0; r < kRows; ++r) {
+      next[r] = p.input + pairs[Rows + r].input * row_bytes;
+      __builtin_prefetch(next[r] + row_bytes - 1);
+    }
     const int rows_a_panel = (kRows * kPanelWidth - 1) / (last - first) + 1;
-    const RowPair* next = pairs + Rows;
-    for (int column = first, fetched = 0; column < last;) {
+    Upcoming upcoming{next, next, row_bytes / p.depth};
+    for (int column = first; column < last;) {
       // Few rows leave registers free, and a wider tile uses them to hide the FMA's latency.
       const int panels = 2 * Rows <= kRows && column + kPanelWidth < last ? 2 : 1;
-      for (const int end = fetched + panels * rows_a_panel; fetched < end && fetched < kRows; ++fetched) {
-        prefetch(p.input + next[fetched].input * row_bytes, row_bytes);
-      }
+      const int left = static_cast<int>(next + kRows - upcoming.last);
+      upcoming.first = upcoming.last;
+      upcoming.last += panels * rows_a_panel < left ? panels * rows_a_panel : left;
       if (panels == 1) {
-        multiply_tile<Rows, 1>(p, pairs, inputs, column);
+        multiply_tile<Rows, 1>(p, pairs, inputs, column, upcoming);
       } else if constexpr (2 * Rows <= kRows) {
-        multiply_tile<Rows, 2>(p, pairs, inputs, column);
+        multiply_tile<Rows, 2>(p, pairs, inputs, column, upcoming);
       }
       column += panels * kPanelWidth;
     }
@@ -64,23 +77,30 @@ class IndexedKernel {
 
   template <int Rows, int PanelCount>
   STROP_INLINE static void multiply_tile(const IndexedProduct& p, const RowPair* pairs,
-                                         const float* const (&inputs)[Rows], int column) {
+                                         const float* const (&rows)[Rows], int column, Upcoming upcoming) {
     float* outputs[Rows];
+    float* starts[Rows];
+    const float* inputs[Rows];
     STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+      inputs[r] = rows[r];
       outputs[r] = p.output + std::size_t{pairs[r].output} * p.columns + column;
+      // begin() only reads.
+      starts[r] = p.start != nullptr ? const_cast<float*>(p.start) + column : outputs[r];
       __builtin_prefetch(p.output + std::size_t{pairs[Rows + r].output} * p.columns + column);
     }
-    const Panels weights{p.weights.data + column / kPanelWidth * p.weights.panel_stride, p.weights.panel_stride,
-                         p.weights.depth_stride};
+    Panels weights{p.weights.data + column / kPanelWidth * p.weights.panel_stride, p.weights.panel_stride, kLine};
     FloatTile<V, float, Rows, PanelCount * kPanelVectors, false> registers;
-    registers.begin(outputs, true);
-    registers.add(inputs, weights, p.depth, kWeightsAhead);
+    registers.begin(starts, true);
+    int k = 0;
+    for (; k + kStep <= p.depth; k += kStep, weights.data += kStep * kLine) {
+      for (const auto* row = upcoming.first; row != upcoming.last; ++row) {
+        __builtin_prefetch(*row + k * upcoming.value_bytes);
+      }
+      registers.add(inputs, weights, kStep, kWeightsAhead);
+      STROP_UNROLL for (int r = 0; r < Rows; ++r) inputs[r] += kStep;
+    }
+    if (k < p.depth) registers.add(inputs, weights, p.depth - k, kWeightsAhead);
     registers.end(outputs);
-  }
-
-  STROP_INLINE static void prefetch(const std::byte* row, std::size_t bytes) {
-    for (std::size_t offset = 0; offset < bytes; offset += kLine) __builtin_prefetch(row + offset);
-    __builtin_prefetch(row + bytes - 1);
   }
 
   STROP_INLINE static const float* as_floats(const IndexedProduct& p, const std::byte* row, float* scratch) {

@@ -54,7 +54,7 @@ class UNet(nn.Module):
         )
         self.inner = library.SparseSequential(
             down=down(16, 24, 3, 2, 1, indice_key="down"),
-            relu=nn.ReLU(),
+            relu=nn.ReLU(inplace=True),
             dilated=same(24, 24, 3, padding=1, dilation=2),
             flatten=down(24, 32, flat, flat_stride, indice_key="flat"),
             mix=same(32, 20, 1),
