@@ -13,3 +13,17 @@ endif()
 # The quantisers are plain loops that the compiler vectorises. No trap is ever enabled, so the flag changes no result.
 file(GLOB weight_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/weights/*.cpp)
 set_source_files_properties(${weight_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+
+# A tuning holds for the code that it timed. The hash is made at build time, into a source file of its own, so that a
+# change to a kernel rebuilds nothing else.
+file(GLOB hashed_sources CONFIGURE_DEPENDS
+  src/cpu/*/*.cpp src/cpu/*/*.h src/cpu/gemm.* src/cpu/kernels.h src/cpu/linear_step.cpp src/cpu/schedule.*
+  src/cpu/task_queue.h src/base/thread_pool.* src/weights/format.h cmake/Compiler.cmake cmake/Kernels.cmake)
+add_custom_command(
+  OUTPUT ${PROJECT_BINARY_DIR}/kernel_hash.cpp
+  COMMAND ${CMAKE_COMMAND} "-DSOURCES=${hashed_sources}" -DOUTPUT=${PROJECT_BINARY_DIR}/kernel_hash.cpp
+    "-DCOMPILER=${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${STROP_SANITIZE}"
+    -P ${PROJECT_SOURCE_DIR}/cmake/KernelHash.cmake
+  DEPENDS ${hashed_sources} ${PROJECT_SOURCE_DIR}/cmake/KernelHash.cmake
+  VERBATIM)
+target_sources(strop PRIVATE ${PROJECT_BINARY_DIR}/kernel_hash.cpp)

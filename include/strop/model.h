@@ -21,6 +21,7 @@ struct LoadOptions {
   /// Computes the first token straight from the mapped files, and packs exact weights only when a second is asked
   /// for. The files must not be overwritten until then. Results are the same.
   bool quick_start = false;
+  std::string tuning;  ///< a replayed tuning.json, or "none"; empty: the installed one, if any
 };
 
 struct GenerateOptions {

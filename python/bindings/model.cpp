@@ -61,10 +61,12 @@ void bind_model(nb::module_& module) {
           WithoutGil());
 
   module.def("load_model", [](const nb::bytes& path_or_name, const std::string& weights, const std::string& kv,
-                              const std::string& device, int threads) {
+                              const std::string& device, int threads, const nb::bytes& tuning) {
     const std::string name = string_of(path_or_name);
+    const LoadOptions options{
+        .weights = weights, .kv = kv, .device = device, .threads = threads, .tuning = string_of(tuning)};
     const GilReleased released;
-    return Model(name, {.weights = weights, .kv = kv, .device = device, .threads = threads}, signal_poll());
+    return Model(name, options, signal_poll());
   });
 }
 

@@ -127,11 +127,13 @@ def load(
     kv: str | None = None,
     device: str = "auto",
     threads: int | None = None,
+    tuning: _arguments.Path | None = None,
 ) -> Model:
     """Loads a checkpoint folder or a hub name, downloading what the Hugging Face cache lacks.
 
     `weights` other than "exact" are quantised while loading. `kv` is the cache's type: by default "f32" with exact
-    weights, else "f16". `threads` defaults to what `set_threads` chose.
+    weights, else "f16". `threads` defaults to what `set_threads` chose. `tuning` is a tuning.json that
+    `strop tune replay` wrote, or "none"; by default the installed one is used.
     """
     native = _core.load_model(
         _arguments.path(path_or_name),
@@ -139,5 +141,6 @@ def load(
         "" if kv is None else _arguments.text("kv", kv),
         _arguments.text("device", device),
         0 if threads is None else _arguments.integer("threads", threads),
+        b"" if tuning is None else _arguments.path(tuning),
     )
     return Model(native)

@@ -8,6 +8,7 @@ namespace strop::cli {
 void add_run(Command& parent);
 void add_tokenize(Command& parent);
 void add_inspect(Command& parent);
+void add_tune(Command& parent);
 void add_bench_machine(Command& parent);
 void add_bench_decode(Command& parent);
 void add_bench_sparse(Command& parent);

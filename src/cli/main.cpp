@@ -14,6 +14,7 @@ void declare_commands(Command& root) {
   add_run(root);
   add_tokenize(root);
   add_inspect(root);
+  add_tune(root);
   Command bench = root.group("bench", "Measure the machine or a model", "strop bench machine");
   add_bench_machine(bench);
   add_bench_decode(bench);

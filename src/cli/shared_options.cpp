@@ -8,7 +8,8 @@ void add_model_arguments(Command& command, ModelArguments& model) {
   command.required("MODEL", model.path_or_name, "A checkpoint folder or a hub name")
       .option("-w,--weights", model.options.weights, "exact, q8, q6 or q4")
       .option("--kv", model.options.kv, "KV cache: f32 or f16 (default: f32 with exact weights, else f16)")
-      .option("--device", model.options.device, "auto or cpu");
+      .option("--device", model.options.device, "auto or cpu")
+      .option("--tuning", model.options.tuning, "A replayed tuning.json, or none (default: the installed one)");
   add_threads_option(command, model.options.threads);
 }
 

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "cpu/active_tuning.h"
 #include "cpu/replay.h"
 
 namespace strop::cpu {
@@ -16,8 +17,9 @@ Panels in_place(const MatrixSource& source, Storage storage) {
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const Graph& graph, std::span<const MatrixSource> sources, const Kernels& kernels, int threads,
-             const Poll& poll)
+             const Poll& poll, const std::string& tuning)
       : device_(graph, kernels, threads) {
+    device_.schedules = load_schedules(tuning, device_.pool.size());
     // One allocation, so that small matrices lie in huge pages too.
     std::size_t total = 0;
     for (const MatrixLayout& layout : graph.matrices) {
@@ -66,8 +68,8 @@ class CpuBackend final : public Backend {
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(const Graph& graph, std::span<const MatrixSource> sources, const Kernels& kernels,
-                                      int threads, const Poll& poll) {
-  return std::make_unique<CpuBackend>(graph, sources, kernels, threads, poll);
+                                      int threads, const Poll& poll, const std::string& tuning) {
+  return std::make_unique<CpuBackend>(graph, sources, kernels, threads, poll, tuning);
 }
 
 }  // namespace strop::cpu

@@ -60,7 +60,7 @@ class LinearStep final : public Step {
     for (std::size_t i = 0; i < parts_.size(); ++i) {
       const MatrixLayout& weights = layout(op_.projections[i].main);
       Part& part = parts_[i];
-      part.schedule = default_schedule(weights, rows, device_.pool.size());
+      part.schedule = device_.schedules.choose(weights, rows, device_.pool.size());
       part.tasks = TaskGrid(part.schedule, rows, weights.columns);
       part.sums_bytes = sizeof(float) * std::min(rows, part.schedule.block_rows) * part.schedule.block_columns;
       tasks_ += part.tasks.size();

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "base/error.h"
+#include "cpu/active_tuning.h"
 #include "cpu/gemm.h"
 
 namespace strop {
@@ -52,8 +53,8 @@ void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<flo
                           static_cast<int>(b.columns),
                           static_cast<int>(a.columns)};
   const std::shared_ptr<ThreadPool> pool = shared_pool();
-  const cpu::Schedule schedule = cpu::default_gemm_schedule(std::max(problem.rows, 1), std::max(problem.columns, 1),
-                                                            std::max(problem.depth, 1), pool->size());
+  const cpu::Schedule schedule = cpu::gemm_schedule(std::max(problem.rows, 1), std::max(problem.columns, 1),
+                                                    std::max(problem.depth, 1), pool->size());
   cpu::gemm(cpu::kernels(), problem, schedule, *pool);
 }
 

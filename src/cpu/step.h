@@ -7,6 +7,7 @@
 #include "base/thread_pool.h"
 #include "cpu/kernels.h"
 #include "cpu/kv_cache.h"
+#include "cpu/schedule_table.h"
 #include "program/backend.h"
 
 namespace strop::cpu {
@@ -29,6 +30,7 @@ struct Device {
   const Graph& graph;
   const Kernels& kernels;
   ThreadPool pool;
+  ScheduleTable schedules;
   std::vector<Matrix> matrices;  ///< by MatrixId
   std::vector<KvCache> caches;   ///< by CacheId
   std::vector<Buffer> scratch;   ///< by thread

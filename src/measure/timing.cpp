@@ -70,6 +70,7 @@ Turn take_turn(const Contender& contender, const TimingPlan& plan, const Clock& 
     for (int i = 0; i < plan.samples; ++i) {
       turn.samples.push_back(sample(contender, plan.mode, plan.sample_ms / 1e3, clock));
     }
+    if (contender.finish) contender.finish();
   } catch (const Error& error) {
     turn.error = error.what();
   }

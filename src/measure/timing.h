@@ -19,6 +19,8 @@ struct Contender {
   std::function<void()> call;
   /// Optional, untimed, before every call. With it, calls are timed one by one in either mode.
   std::function<void()> prepare;
+  /// Optional, untimed, after each turn.
+  std::function<void()> finish;
 };
 
 enum class Order {

@@ -6,6 +6,12 @@ from collections.abc import Callable
 import pytest
 
 
+@pytest.fixture(scope="session", autouse=True)
+def empty_cache(tmp_path_factory: pytest.TempPathFactory) -> None:
+    """Keeps the developer's installed tuning out of every test."""
+    os.environ["STROP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
 @pytest.fixture(scope="session")
 def strop_executable() -> str:
     executable = os.environ.get("STROP_EXECUTABLE") or shutil.which("strop")

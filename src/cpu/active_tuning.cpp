@@ -1,0 +1,87 @@
+#include "cpu/active_tuning.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <set>
+
+#include "base/error.h"
+#include "cpu/tuning.h"
+
+namespace strop::cpu {
+namespace {
+
+void warn_once(std::string message) {
+  static std::mutex mutex;
+  static std::set<std::string> said;
+  std::ranges::replace_if(
+      message, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
+  const std::lock_guard lock(mutex);
+  if (!said.insert(message).second) return;
+  static_cast<void>(std::fprintf(stderr, "strop: warning: %s. Using the default schedules\n", message.c_str()));
+}
+
+struct TuningFile {
+  std::filesystem::path path;
+  Tuning tuning;
+
+  ScheduleTable schedules(int threads) const {
+    ScheduleTable table;
+    if (const auto obstacle = tuning.obstacle(threads)) {
+      warn_once(fmt::format("{}: {}", path.string(), *obstacle));
+      return table;
+    }
+    for (const Tuning::Entry& entry : tuning.entries) {
+      if (entry.proven()) table.add(entry.matmul, entry.schedule);
+    }
+    return table;
+  }
+};
+
+std::optional<TuningFile> read_installed() {
+  const auto path = installed_tuning_path();
+  std::error_code ignored;
+  if (!path || !std::filesystem::exists(*path, ignored)) return std::nullopt;
+  try {
+    return TuningFile{*path, Tuning::read(*path)};
+  } catch (const Error& error) {
+    warn_once(error.what());
+    return std::nullopt;
+  }
+}
+
+}  // namespace
+
+std::optional<std::filesystem::path> installed_tuning_path() {
+  for (const auto& [name, below] :
+       {std::pair{"STROP_CACHE", ""}, {"XDG_CACHE_HOME", "strop"}, {"HOME", ".cache/strop"}}) {
+    const char* folder = std::getenv(name);
+    if (folder != nullptr && *folder != '\0') return std::filesystem::path(folder) / below / "tuning.json";
+  }
+  return std::nullopt;
+}
+
+ScheduleTable load_schedules(const std::string& tuning, int threads) {
+  if (tuning == "none") return {};
+  const auto file = tuning.empty() ? read_installed() : TuningFile{tuning, Tuning::read(tuning)};
+  return file ? file->schedules(threads) : ScheduleTable();
+}
+
+Schedule gemm_schedule(int rows, int columns, int depth, int threads) {
+  // Never freed: another thread may be multiplying while the process exits.
+  static const auto& file = *new std::optional<TuningFile>(read_installed());
+  const Matmul matmul{rows, columns, depth};
+  if (!file) return matmul.untuned(threads);
+  if (threads == file->tuning.target.threads) {
+    static const auto& table = *new ScheduleTable(file->schedules(threads));
+    return table.choose(matmul, threads);
+  }
+  // A small GEMM takes less time than finding the words of a warning.
+  static std::atomic<bool> warned = false;
+  if (!warned && !warned.exchange(true)) file->schedules(threads);
+  return matmul.untuned(threads);
+}
+
+}  // namespace strop::cpu

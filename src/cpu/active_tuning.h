@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "cpu/schedule_table.h"
+
+// Which tuning the engine uses. One that it cannot use gives a warning on standard error, once, and the defaults.
+namespace strop::cpu {
+
+/// Where `strop tune install` puts a tuning; nothing if the environment names no home.
+std::optional<std::filesystem::path> installed_tuning_path();
+
+/// The entries that replay found faster. `tuning` is a file, "none", or empty for the installed one.
+/// Only a named file that is damaged is an Error.
+ScheduleTable load_schedules(const std::string& tuning, int threads);
+
+/// From the installed tuning, which is read at the first call, or else the default. The sizes are at least 1.
+Schedule gemm_schedule(int rows, int columns, int depth, int threads);
+
+}  // namespace strop::cpu

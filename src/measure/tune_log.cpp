@@ -1,0 +1,146 @@
+#include "measure/tune_log.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "measure/machine.h"
+#include "measure/tune_workload.h"
+#include "measure/tuning_writer.h"
+
+namespace strop::tune {
+namespace {
+
+constexpr const char* kKind = "search";
+
+Report spread_or_null(const std::vector<double>& values) { return values.empty() ? Report() : spread_of(values); }
+
+const char* status_of(const MatmulLog& log, std::size_t index) {
+  const Trial& trial = log.trials[index];
+  if (trial.failure) return "failed";
+  if (log.selected == index) return "selected";
+  return index > 0 && trial.speedups.empty() ? "out of time" : "passed";
+}
+
+Report describe_trials(const MatmulLog& log) {
+  Report rows = Report::list();
+  for (std::size_t index = 0; index < log.trials.size(); ++index) {
+    const Trial& trial = log.trials[index];
+    rows.push(Report::record()
+                  .add("summary", "schedule", (index == 0 ? "default, " : "") + summarize(trial.schedule))
+                  .add("schedule", describe(trial.schedule))
+                  .add("status", "status", status_of(log, index))
+                  .add("speedup", "speed over default", spread_or_null(trial.speedups))
+                  .add("final_speedup", "timed again", spread_or_null(trial.final_speedups))
+                  .add("failure", "failure", trial.failure)
+                  .add("speedups", Report::list(trial.speedups))
+                  .add("final_speedups", Report::list(trial.final_speedups)));
+  }
+  return rows;
+}
+
+Report describe_log(const MatmulLog& log) {
+  const auto failed = std::ranges::count_if(log.trials, [](const Trial& trial) { return trial.failure.has_value(); });
+  Report choice;
+  if (log.selected) choice = *log.selected == 0 ? "the default" : summarize(log.trials[*log.selected].schedule);
+  return describe(log.matmul)
+      .add("name", "matmul", log.matmul.name())
+      .add("tried", "candidates", log.trials.size())
+      .add("failed", "failed", failed)
+      .add("seconds", "time", {log.seconds, Unit::kSeconds})
+      .add("choice", "selected", choice)
+      .add("selected", log.selected)
+      .add("candidates", describe_trials(log));
+}
+
+std::vector<double> read_numbers(const Json& list) {
+  std::vector<double> numbers;
+  for (const Json& number : list.elements()) numbers.push_back(number.number());
+  return numbers;
+}
+
+MatmulLog read_log(const Json& value) {
+  MatmulLog log{.matmul = cpu::read_matmul(value), .seconds = std::max(value["seconds"].number(), 0.0)};
+  for (const Json& item : value["candidates"].elements()) {
+    Trial& trial = log.trials.emplace_back(Trial{cpu::read_schedule(item["schedule"])});
+    if (!item["failure"].is_null()) trial.failure = item["failure"].string();
+    trial.speedups = read_numbers(item["speedups"]);
+    trial.final_speedups = read_numbers(item["final_speedups"]);
+  }
+  if (!value["selected"].is_null())
+    log.selected = value["selected"].integer(0, static_cast<int>(log.trials.size()) - 1);
+  return log;
+}
+
+// Null unless the folder holds a search's results.
+Json results_in(const std::filesystem::path& folder) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(folder / "results.json", ignored)) return {};
+  const Json document = Json::read(folder / "results.json");
+  return document.is_object() && document["kind"].is_string() && document["kind"].string() == kKind ? document : Json();
+}
+
+}  // namespace
+
+double Trial::score() const { return failure || speedups.empty() ? 0 : spread_of(speedups).median; }
+
+bool SearchLog::complete() const {
+  return std::ranges::all_of(matmuls, [](const MatmulLog& log) { return log.selected.has_value(); });
+}
+
+Report SearchLog::report(bool every_trial) const {
+  Report rows = Report::list();
+  for (const MatmulLog& log : matmuls) rows.push(describe_log(log));
+  Report results = Report::record()
+                       .add("kind", kKind)
+                       .add("status", "status", complete() ? "complete" : "unfinished")
+                       .add("note", "note", "a search proves no gain; strop tune replay judges its choices")
+                       .add("target", describe(target))
+                       .add("request", request)
+                       .add("tolerance", kTolerance)
+                       .add("machine", "Machine", describe_machine(target.threads))
+                       .add("matmuls", "Choices", rows);
+  if (!every_trial) return results;
+  for (const MatmulLog& log : matmuls) {
+    if (!log.trials.empty())
+      results.add(log.matmul.name(), "Candidates for " + log.matmul.name(), describe_trials(log));
+  }
+  return results;
+}
+
+void SearchLog::save(const std::filesystem::path& folder) const {
+  cpu::Tuning tuning{.target = target, .complete = complete()};
+  for (const MatmulLog& log : matmuls) {
+    if (log.selected) tuning.entries.push_back({log.matmul, log.trials[*log.selected].schedule});
+  }
+  // results.json goes last: until it says that the search is complete, a new run resumes and writes all three again.
+  write_tuning(folder / "tuning.json", tuning);
+  write_results(folder, "Schedule search", report(true), report(false));
+}
+
+std::optional<SearchLog> SearchLog::unfinished_in(const std::filesystem::path& folder) {
+  try {
+    const Json document = results_in(folder);
+    if (document.is_null() || document["status"].string() == "complete") return std::nullopt;
+    SearchLog log{cpu::TuningTarget::read(document["target"]), document["request"].string()};
+    for (const Json& value : document["matmuls"].elements()) log.matmuls.push_back(read_log(value));
+    return log;
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    fail("{}. The search cannot resume; delete that file to start again",
+         message.substr(0, message.rfind(". Repair the file")));
+  }
+}
+
+void SearchLog::set_aside(const std::filesystem::path& folder) {
+  try {
+    if (results_in(folder).is_null()) return;
+  } catch (const Error&) {
+    return;  // A damaged file is not worth keeping.
+  }
+  for (const std::string name : {"results.json", "results.md"}) {
+    std::error_code ignored;  // If this fails, so does writing the new results, with a better message.
+    std::filesystem::rename(folder / name, folder / ("search-" + name), ignored);
+  }
+}
+
+}  // namespace strop::tune
