@@ -91,14 +91,23 @@ Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder) {
   }
 }
 
+std::vector<Json> Checkpoint::token_settings(std::string_view key) const {
+  if (config_.contains(key) || generation_config_.contains(key)) return {config_[key], generation_config_[key]};
+  static const Json defaults = Json::parse(R"({"gpt2": {"bos_token_id": 50256, "eos_token_id": 50256},
+                                               "llama": {"bos_token_id": 1, "eos_token_id": 2},
+                                               "mistral": {"bos_token_id": 1, "eos_token_id": 2}})",
+                                           "transformers' defaults");
+  return {defaults[config_["model_type"].string_or("")][key]};
+}
+
+Json Checkpoint::bos_id() const {
+  const std::vector<Json> settings = token_settings("bos_token_id");
+  return settings.back().is_null() ? settings.front() : settings.back();
+}
+
 std::vector<int> Checkpoint::stop_ids() const {
-  if (!config_.contains("eos_token_id") && !generation_config_.contains("eos_token_id")) {
-    const std::string type = config_["model_type"].string_or("");
-    if (type == "gpt2") return {50256};
-    if (type == "llama" || type == "mistral") return {2};
-  }
   std::vector<int> ids;
-  for (const Json& value : {config_["eos_token_id"], generation_config_["eos_token_id"]}) {
+  for (const Json& value : token_settings("eos_token_id")) {
     if (value.is_null()) continue;
     for (const Json& item : value.is_array() ? value.elements() : std::vector{value}) {
       // Some configs spell "none" as -1.

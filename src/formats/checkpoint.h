@@ -24,6 +24,8 @@ class Checkpoint {
   const Json& generation_config() const { return generation_config_; }
   /// Every `eos_token_id` of both configs; if neither has the key, the default of transformers' config class.
   std::vector<int> stop_ids() const;
+  /// The `bos_token_id` of generation_config.json, else of config.json; null if there is none.
+  Json bos_id() const;
 
   const std::map<std::string, Tensor, std::less<>>& tensors() const { return tensors_; }
   /// Null if there is no tensor of that name.
@@ -32,6 +34,9 @@ class Checkpoint {
   std::shared_ptr<const void> mappings() const { return files_; }
 
  private:
+  /// The key in both configs, or the architecture's default if neither has it.
+  std::vector<Json> token_settings(std::string_view key) const;
+
   std::filesystem::path folder_;
   Json config_;
   Json generation_config_;

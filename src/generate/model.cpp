@@ -7,14 +7,6 @@
 #include "generate/model_state.h"
 
 namespace strop {
-namespace {
-
-Json bos_of(const Checkpoint& checkpoint) {
-  const Json preferred = checkpoint.generation_config()["bos_token_id"];
-  return preferred.is_null() ? checkpoint.config()["bos_token_id"] : preferred;
-}
-
-}  // namespace
 
 std::optional<Tokenizer> tokenizer_in(const std::filesystem::path& folder) {
   const std::filesystem::path file = folder / "tokenizer.json";
@@ -27,7 +19,7 @@ std::optional<Tokenizer> tokenizer_in(const std::filesystem::path& folder) {
 Model::State::State(const Checkpoint& checkpoint, const LoadOptions& options, const Poll& poll)
     : folder(checkpoint.folder()),
       stop_ids(checkpoint.stop_ids()),
-      bos_id(bos_of(checkpoint)),
+      bos_id(checkpoint.bos_id()),
       tokenizer(tokenizer_in(folder)),
       decoder(checkpoint, options, poll) {}
 

@@ -164,6 +164,7 @@ TEST_F(CheckpointFolder, JoinsTheStopIdsOfBothConfigs) {
   EXPECT_TRUE(Checkpoint(folder.path()).stop_ids().empty());
   folder.write("config.json", R"({"model_type":"gpt2"})");
   EXPECT_EQ(Checkpoint(folder.path()).stop_ids(), std::vector{50256});
+  EXPECT_EQ(Checkpoint(folder.path()).bos_id().integer(), 50256);
   folder.write("config.json", R"({"model_type":"gpt2","eos_token_id":null})");
   EXPECT_TRUE(Checkpoint(folder.path()).stop_ids().empty());
   folder.write("config.json", R"({"eos_token_id":7})");
