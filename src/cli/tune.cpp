@@ -112,6 +112,7 @@ void replay(const ReplayArguments& arguments, bool json) {
   bar.erase();
   write_report(result.report, json);
   if (result.failure) throw Error(*result.failure);
+  if (!result.any_faster) return write_note("Nothing was found faster, so the engine keeps its defaults");
   write_note(
       fmt::format("To use it: --tuning {0}, or strop tune install {0}", (request.folder / "tuning.json").string()));
 }

@@ -214,6 +214,7 @@ ReplayResult replay(const ReplayRequest& request) {
     judge.judge(*chosen[i]);
   }
   ReplayResult result = judge.result();
+  result.any_faster = std::ranges::any_of(tuning.entries, &Tuning::Entry::proven);
   write_results(request.folder, "Replay", result.report, result.report);
   write_tuning(request.folder / "tuning.json", tuning);
   return result;

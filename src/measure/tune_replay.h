@@ -24,6 +24,7 @@ struct ReplayRequest {
 struct ReplayResult {
   Report report;
   std::optional<std::string> failure;  ///< the first, if a row is INCOMPLETE
+  bool any_faster = false;
 };
 
 /// Judges a search's choices. Writes results.json, results.md, and a copy of the tuning with the verdicts.
