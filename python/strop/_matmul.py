@@ -29,7 +29,7 @@ def _matrix(name: str, value: object) -> NDArray[np.float32]:
 
 
 def _convert_and_multiply(a: Any, b: Any, out: Any) -> Any:
-    a, b = (np.require(_matrix(name, value), requirements="CA") for name, value in (("a", a), ("b", b)))
+    a, b = (np.require(_matrix(name, value), requirements=["C", "A"]) for name, value in (("a", a), ("b", b)))
     if a.shape[1] != b.shape[0]:
         raise Error(f"a has shape {a.shape} and b has shape {b.shape}, but a's columns must equal b's rows")
     if out is None:

@@ -19,6 +19,6 @@ struct Gemm {
 };
 
 /// `c` overlaps neither input. Its bits depend on neither the schedule nor the pool.
-void gemm(const Kernels& kernels, const Gemm& problem, const Schedule& schedule, ThreadPool& pool);
+void gemm(const Kernels& kernels, const Gemm& g, const Schedule& schedule, ThreadPool& pool);
 
 }  // namespace strop::cpu

@@ -38,11 +38,13 @@ struct FloatTile {
   /// For weights in cache. It fetches the input row at `upcoming` instead.
   STROP_INLINE void add_cached(const float* const (&inputs)[Rows], Panels weights, int depth,
                                const std::byte* upcoming) {
+    constexpr std::size_t kLineFloats = 16;
     const std::size_t end = depth;
     std::size_t k = 0;
-    for (; k + 4 <= end; k += 4) {
+    // Written as a straight run of steps, this makes g++ 12 spill a sum.
+    for (; k + kLineFloats <= end; k += kLineFloats) {
       __builtin_prefetch(upcoming + k * sizeof(float), 0, 2);
-      STROP_UNROLL for (int i = 0; i < 4; ++i) step(inputs, k + i, weights);
+      _Pragma("GCC unroll 4") for (std::size_t i = k; i != k + kLineFloats; ++i) step(inputs, i, weights);
     }
     for (; k < end; ++k) step(inputs, k, weights);
   }
