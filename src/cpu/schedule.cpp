@@ -78,6 +78,14 @@ Schedule blocked_gemm_schedule(int rows, int columns, int depth, int threads) {
   // With few rows, packing is much of the work, and it runs faster along longer rows of B.
   const int block_depth = even_block(depth, floats_in_l1() / (rows < 64 ? 16 : 8), kBlockDepth);
   const int floats_across = std::max(floats_in_half_l2() / block_depth, kPanelWidth);
+  // Six deep rows of A would crowd L1, so a large product takes a tile of half the height and twice the width.
+  if (rows >= 256 && panels >= 8 * threads && kFloatTileRows * block_depth > floats_in_l1() / 2) {
+    return {.tile = {kFloatTileRows / 2, 2 * kPanelWidth, false, kRowsAhead},
+            .block_rows = even_block(rows, 2048, kFloatTileRows),
+            .block_columns = std::max(floats_across / (2 * kPanelWidth), 1) * 2 * kPanelWidth,
+            .block_depth = block_depth,
+            .unpack = true};
+  }
   // Threads that split the rows each pack all of B. Threads that split the columns each read all of A, and write to
   // the same cache lines of C where they meet.
   const bool by_rows = rows / 2 > columns || panels < 2 * threads || rows / threads >= std::min(depth / 2, 128);

@@ -154,14 +154,15 @@ class Judge {
         .add("verdict_against_vendor", "against vendor", verdict_of(against_vendor));
   }
 
-  // The ceiling is measured straight after its row: as a fourth contender it would make 24 orders.
+  // The ceiling is measured straight after its row: as a fourth contender it would make 24 orders. Its best
+  // round counts, since a slow moment that the row did not share would put the row above its ceiling.
   void add_ceiling(Report& row, const Matmul& m, const Timings& throughput, int burst) {
     const bool streams = m.weights && m.rows == 1;
     const bool integers = !info(m.layout().format).is_float();
     if (streams && !bandwidth_) bandwidth_ = ceilings_.read_bandwidth();
     const Ceiling ceiling = streams ? *bandwidth_ : integers ? ceilings_.int8_peak() : ceilings_.fp32_peak();
     const TimingPlan plan{.rounds = 1, .samples = request_.plan.samples, .sample_ms = request_.plan.sample_ms};
-    const double limit = time_contenders(std::array{ceiling.contender}, plan).rate(0, ceiling.work)->median;
+    const double limit = time_contenders(std::array{ceiling.contender}, plan).rate(0, ceiling.work)->max;
     const double work = streams ? static_cast<double>(m.layout().bytes()) : 2.0 * m.rows * m.columns * m.depth;
     const auto rate = throughput.rate(kSelected, work * burst);
     row.add("share_of_ceiling", "selected reaches", rate ? Report(rate->median / limit, Unit::kShare) : Report())
