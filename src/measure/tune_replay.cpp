@@ -161,7 +161,7 @@ class Judge {
     const bool integers = !info(m.layout().format).is_float();
     if (streams && !bandwidth_) bandwidth_ = ceilings_.read_bandwidth();
     const Ceiling ceiling = streams ? *bandwidth_ : integers ? ceilings_.int8_peak() : ceilings_.fp32_peak();
-    const TimingPlan plan{.rounds = 1, .samples = request_.plan.samples, .sample_ms = request_.plan.sample_ms};
+    const TimingPlan plan{.rounds = request_.plan.samples, .sample_ms = request_.plan.sample_ms};
     const double limit = time_contenders(std::array{ceiling.contender}, plan).rate(0, ceiling.work)->max;
     const double work = streams ? static_cast<double>(m.layout().bytes()) : 2.0 * m.rows * m.columns * m.depth;
     const auto rate = throughput.rate(kSelected, work * burst);
