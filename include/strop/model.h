@@ -24,6 +24,11 @@ struct LoadOptions {
   std::string tuning;  ///< a replayed tuning.json, or "none"; empty: the installed one, if any
 };
 
+struct TokenScore {
+  TokenId id;
+  float score;
+};
+
 struct GenerateOptions {
   int max_tokens = 64;
   int min_tokens = 0;        ///< stop tokens are banned until this many are out
@@ -32,8 +37,12 @@ struct GenerateOptions {
   double top_p = 1.0;
   double min_p = 0.0;
   double repetition_penalty = 1.0;
-  std::optional<std::uint64_t> seed;  ///< none: a fresh one
-  std::vector<std::string> stop;      ///< the text ends before the first of these
+  std::optional<std::uint64_t> seed;   ///< none: a fresh one
+  std::vector<std::string> stop;       ///< the text ends before the first of these
+  double presence_penalty = 0.0;       ///< subtracted from the logit of each token already generated
+  double frequency_penalty = 0.0;      ///< the same, once for each time it was generated
+  std::vector<TokenScore> logit_bias;  ///< added to those tokens' logits
+  std::optional<int> logprobs;  ///< fills Generation::logprobs, with this many of the likeliest tokens at each step
 };
 
 enum class FinishReason {
@@ -45,10 +54,18 @@ enum class FinishReason {
 /// "stop", "length" or "context"; empty for kNone.
 const char* to_string(FinishReason reason);
 
+/// Natural logarithms of the model's own probabilities at one step, before any penalty or sampling option.
+struct StepLogprobs {
+  float chosen;
+  std::vector<TokenScore> likeliest;  ///< best first
+};
+
 struct Generation {
   std::string text;          ///< empty if the model has no tokenizer
   std::vector<TokenId> ids;  ///< new tokens only, without the stop token
   FinishReason finish_reason = FinishReason::kNone;
+  std::vector<StepLogprobs> logprobs;  ///< one for each id, if asked for
+  int cached_tokens = 0;               ///< of the prompt, found in the KV cache and not computed again
 };
 
 /// Called now and then, on the calling thread, during long work. Throw from it to abandon the work.

@@ -26,6 +26,8 @@ class Tokenizer {
   int vocab_size() const;
   /// The vocabulary's spelling of an id, such as "Ġthe".
   std::string token(TokenId id) const;
+  /// The folder that it was read from.
+  const std::string& folder() const;
 
  private:
   friend class StreamDecoder;

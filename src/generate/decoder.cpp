@@ -86,6 +86,7 @@ std::span<float> Decoder::next_logits(std::span<const TokenId> sequence, const P
   check_from(sequence, shared);
   begin_request(poll);
   rewind(std::min(shared, sequence.size() - 1));
+  reused_ = cached_.size();
   while (sequence.size() - cached_.size() > kChunk) {
     append(inner_chunk_, sequence.subspan(cached_.size(), kChunk), nullptr, poll);
   }

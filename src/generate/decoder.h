@@ -27,6 +27,8 @@ class Decoder {
   /// The logits that follow the whole `sequence`. What it shares with the cached sequence is not computed again.
   /// The caller may edit them; they last until the next call.
   std::span<float> next_logits(std::span<const TokenId> sequence, const Poll& poll = {});
+  /// How many tokens the last next_logits() took from the cache.
+  std::size_t reused() const { return reused_; }
   /// Writes the logits after each token of `sequence`.
   void all_logits(std::span<const TokenId> sequence, std::span<float> out, const Poll& poll = {});
   /// Forgets the cached sequence.
@@ -57,6 +59,7 @@ class Decoder {
   LazyProgram every_row_;
   std::vector<TokenId> cached_;
   std::size_t furthest_ = 0;  ///< positions written since the cache was last empty
+  std::size_t reused_ = 0;
   std::vector<float> logits_;
   enum class Stage { kFresh, kUsedOnce, kSettled } stage_ = Stage::kFresh;
   Profile* profile_ = nullptr;

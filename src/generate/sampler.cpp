@@ -61,6 +61,12 @@ void check_options(const GenerateOptions& options) {
   require(options.top_p >= 0 && options.top_p <= 1, "top_p", "from 0 to 1 (off)", options.top_p);
   require(options.min_p >= 0 && options.min_p <= 1, "min_p", "from 0 (off) to 1", options.min_p);
   require(std::isfinite(penalty) && penalty > 0, "repetition_penalty", "finite and above 0 (1 is off)", penalty);
+  require(std::abs(options.presence_penalty) <= 2, "presence_penalty", "from -2 to 2", options.presence_penalty);
+  require(std::abs(options.frequency_penalty) <= 2, "frequency_penalty", "from -2 to 2", options.frequency_penalty);
+  require(options.logprobs.value_or(0) >= 0, "logprobs", "0 or more", options.logprobs.value_or(0));
+  for (const TokenScore& bias : options.logit_bias) {
+    require(std::abs(bias.score) <= 100, "a logit_bias", "from -100 to 100", bias.score);
+  }
   for (const std::string& stop : options.stop) {
     require(!stop.empty(), "a stop string", "at least one character", "an empty one");
     require(is_utf8(stop), "a stop string", "UTF-8", "other bytes");
@@ -75,6 +81,15 @@ std::uint64_t fresh_seed() {
 Sampler::Sampler(const GenerateOptions& options, int vocab_size)
     : options_(options), random_(options.seed ? *options.seed : fresh_seed()), is_seen_(vocab_size) {
   check_options(options);
+  for (const TokenScore& bias : options.logit_bias) {
+    if (bias.id >= 0 && bias.id < vocab_size) continue;
+    fail("logit_bias names token id {}, which is outside the model's vocabulary of {}", bias.id, vocab_size);
+  }
+}
+
+void Sampler::accept(TokenId id) {
+  remember(id);
+  if (options_.presence_penalty != 0 || options_.frequency_penalty != 0) ++times_generated_[id];
 }
 
 void Sampler::remember(TokenId id) {
@@ -88,6 +103,10 @@ void Sampler::penalize_and_ban(std::span<float> logits, std::span<const TokenId>
   for (const TokenId id : seen_) {
     const double penalized = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
     logits[id] = static_cast<float>(std::clamp(penalized, -kLargestLogit, kLargestLogit));
+  }
+  for (const TokenScore& bias : options_.logit_bias) logits[bias.id] += bias.score;
+  for (const auto& [id, times] : times_generated_) {
+    logits[id] -= static_cast<float>(options_.presence_penalty + options_.frequency_penalty * times);
   }
   std::size_t removed = 0;
   for (const TokenId id : banned) {
@@ -162,6 +181,7 @@ std::span<const Candidate> Sampler::candidates(std::span<float> logits, std::spa
 }
 
 TokenId Sampler::pick(std::span<float> logits, std::span<const TokenId> banned) {
+  if (keeps_logprobs()) unchanged_logits_.assign(logits.begin(), logits.end());
   if (options_.temperature == 0) {
     penalize_and_ban(logits, banned);
     return cpu::kernels().argmax(logits.data(), static_cast<int>(logits.size()));
@@ -174,6 +194,25 @@ TokenId Sampler::pick(std::span<float> logits, std::span<const TokenId> banned) 
     if (left < 0) return candidate.id;
   }
   return kept.back().id;
+}
+
+StepLogprobs Sampler::logprobs(TokenId chosen) {
+  const std::vector<float>& logits = unchanged_logits_;
+  const float top = cpu::kernels().maximum(logits.data(), static_cast<int>(logits.size()));
+  double total = 0;
+  scratch_.clear();
+  for (TokenId id = 0; id < std::ssize(logits); ++id) {
+    total += std::exp(logits[id] - top);
+    scratch_.push_back({id, logits[id]});
+  }
+  const double log_total = top + std::log(total);
+  const auto last = scratch_.begin() + std::min<std::ptrdiff_t>(options_.logprobs.value_or(0), std::ssize(scratch_));
+  std::ranges::partial_sort(scratch_, last, kHeavier);
+  StepLogprobs result{static_cast<float>(logits[chosen] - log_total), {}};
+  for (const Candidate& candidate : std::span(scratch_.begin(), last)) {
+    result.likeliest.push_back({candidate.id, static_cast<float>(candidate.weight - log_total)});
+  }
+  return result;
 }
 
 }  // namespace strop

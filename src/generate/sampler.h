@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <random>
 #include <span>
 #include <vector>
@@ -14,7 +15,8 @@ void check_options(const GenerateOptions& options);
 std::uint64_t fresh_seed();
 
 /// Chooses tokens as transformers' logits processors do, in their order: repetition penalty, bans, temperature,
-/// top-k, top-p, min-p. Each step takes time linear in the vocabulary.
+/// top-k, top-p, min-p. OpenAI's bias and penalties come just before the bans. Each step takes time linear in the
+/// vocabulary.
 class Sampler {
  public:
   struct Candidate {
@@ -26,10 +28,16 @@ class Sampler {
 
   /// Makes a token subject to the repetition penalty.
   void remember(TokenId id);
+  /// Makes a generated token subject to all penalties.
+  void accept(TokenId id);
   /// Overwrites `logits`, which must be finite.
   TokenId pick(std::span<float> logits, std::span<const TokenId> banned = {});
   /// What pick() draws from at a temperature above 0: by id, with weights in proportion to probability.
   std::span<const Candidate> candidates(std::span<float> logits, std::span<const TokenId> banned = {});
+
+  bool keeps_logprobs() const { return options_.logprobs.has_value(); }
+  /// For the logits that the last pick() was given.
+  StepLogprobs logprobs(TokenId chosen);
 
  private:
   void penalize_and_ban(std::span<float> logits, std::span<const TokenId> banned) const;
@@ -40,6 +48,8 @@ class Sampler {
   std::mt19937_64 random_;  ///< the standard fixes this engine's output, but no distribution's
   std::vector<bool> is_seen_;
   std::vector<TokenId> seen_;
+  std::map<TokenId, int> times_generated_;
+  std::vector<float> unchanged_logits_;
   std::vector<Candidate> kept_;
   std::vector<Candidate> scratch_;
 };

@@ -45,7 +45,9 @@ struct Stream::State {
     if (poll) poll();
     const std::span<const TokenId> banned(model->stop_ids.data(),
                                           result.ids.size() < min_tokens ? model->stop_ids.size() : 0);
-    const TokenId id = sampler.pick(model->decoder.next_logits(sequence, poll), banned);
+    const std::span<float> logits = model->decoder.next_logits(sequence, poll);
+    if (result.ids.empty()) result.cached_tokens = static_cast<int>(model->decoder.reused());
+    const TokenId id = sampler.pick(logits, banned);
     std::string piece;
     if (std::ranges::find(model->stop_ids, id) != model->stop_ids.end()) {
       result.finish_reason = FinishReason::kStop;
@@ -62,7 +64,8 @@ struct Stream::State {
   }
 
   std::string accept(TokenId id) {
-    sampler.remember(id);
+    sampler.accept(id);
+    if (sampler.keeps_logprobs()) result.logprobs.push_back(sampler.logprobs(id));
     sequence.push_back(id);
     result.ids.push_back(id);
     if (result.ids.size() == max_tokens) {

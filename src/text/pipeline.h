@@ -21,6 +21,7 @@ struct Tokenizer::Pipeline {
   /// Leaves out ids that have no token.
   TextDecoder::Tokens spellings(std::span<const TokenId> ids, bool skip_special_tokens) const;
 
+  std::string folder;
   TokenizerFile file;
   WordModel model;
   Normalizer normalizer;

@@ -50,7 +50,8 @@ void check_id(TokenId id, int vocab_size) {
 }  // namespace
 
 Tokenizer::Pipeline::Pipeline(const std::filesystem::path& path)
-    : file(read_tokenizer_file(path)),
+    : folder(std::filesystem::absolute(path).parent_path().string()),
+      file(read_tokenizer_file(path)),
       model(read_model(file)),
       normalizer(file.config["normalizer"]),
       pre_tokenizer(file.config["pre_tokenizer"]),
@@ -100,6 +101,7 @@ std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_to
 }
 
 int Tokenizer::vocab_size() const { return pipeline_->vocab_size; }
+const std::string& Tokenizer::folder() const { return pipeline_->folder; }
 
 std::string Tokenizer::token(TokenId id) const {
   check_id(id, vocab_size());
