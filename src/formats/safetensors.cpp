@@ -10,6 +10,7 @@
 #include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/json.h"
+#include "base/json_quote.h"
 #include "formats/other_formats.h"
 
 namespace strop {
@@ -24,6 +25,14 @@ constexpr auto kDtypeBits = std::to_array<std::pair<std::string_view, int>>(
      {"F8_E5M2", 8}, {"F8_E4M3", 8}, {"F8_E8M0", 8}, {"F8_E5M2FNUZ", 8}, {"F8_E4M3FNUZ", 8}, {"I16", 16},
      {"U16", 16},    {"F16", 16},    {"BF16", 16},   {"I32", 32},        {"U32", 32},        {"F32", 32},
      {"C64", 64},    {"F64", 64},    {"I64", 64},    {"U64", 64}});
+
+// 0 if the format has no such type.
+int dtype_bits(std::string_view dtype) {
+  for (const auto& [name, bits] : kDtypeBits) {
+    if (name == dtype) return bits;
+  }
+  return 0;
+}
 
 struct Entry {
   Tensor tensor;
@@ -88,11 +97,9 @@ std::int64_t non_negative(const Json& number) {
 
 Entry parse_entry(const std::string& name, const Json& json, const std::string& file) {
   Tensor tensor{.name = name, .file = file, .dtype = json["dtype"].string()};
-  const auto* dtype =
-      std::find_if(kDtypeBits.begin(), kDtypeBits.end(), [&](const auto& row) { return row.first == tensor.dtype; });
-  if (dtype == kDtypeBits.end()) fail("{}: tensor {} has the unknown dtype {}. {}", file, name, tensor.dtype, kRemedy);
+  std::int64_t bits = dtype_bits(tensor.dtype);
+  if (bits == 0) fail("{}: tensor {} has the unknown dtype {}. {}", file, name, tensor.dtype, kRemedy);
 
-  std::int64_t bits = dtype->second;
   const Json shape = json["shape"];
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     tensor.shape.push_back(non_negative(shape.at(axis)));
@@ -157,6 +164,40 @@ std::vector<Tensor> parse_safetensors(std::span<const std::byte> bytes, const st
     tensors.push_back(std::move(entry.tensor));
   }
   return tensors;
+}
+
+std::uint64_t TensorSpec::bytes() const {
+  std::uint64_t bits = dtype_bits(dtype);
+  if (bits == 0) fail("tensor {} has the unknown dtype {}", name, dtype);
+  for (const std::int64_t length : shape) {
+    const auto product = checked_multiply(bits, length);
+    if (!product || length < 0) fail("the shape of tensor {} overflows 64 bits", name);
+    bits = *product;
+  }
+  return bits / 8;
+}
+
+std::string safetensors_header(std::span<const TensorSpec> tensors, const std::map<std::string, std::string>& metadata,
+                               std::size_t alignment) {
+  const auto append = [](std::string& list, const std::string& item) { list += (list.empty() ? "" : ",") + item; };
+  std::string members;
+  for (const auto& [key, value] : metadata) append(members, json_quote(key) + ":" + json_quote(value));
+  if (!metadata.empty()) members = "\"__metadata__\":{" + members + "}";
+
+  std::uint64_t offset = 0;
+  for (const TensorSpec& tensor : tensors) {
+    std::string shape;
+    for (const std::int64_t length : tensor.shape) append(shape, std::to_string(length));
+    append(members, fmt::format(R"({}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", json_quote(tensor.name),
+                                tensor.dtype, shape, offset, offset + tensor.bytes()));
+    offset += tensor.bytes();
+  }
+
+  std::string header = std::string(kLengthBytes, '\0') + "{" + members + "}";
+  header.resize(round_up(header.size(), alignment), ' ');
+  const std::uint64_t length = header.size() - kLengthBytes;
+  for (std::size_t i = 0; i < kLengthBytes; ++i) header[i] = static_cast<char>(length >> (8 * i));
+  return header;
 }
 
 }  // namespace strop
