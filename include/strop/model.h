@@ -43,6 +43,9 @@ struct GenerateOptions {
   double frequency_penalty = 0.0;      ///< the same, once for each time it was generated
   std::vector<TokenScore> logit_bias;  ///< added to those tokens' logits
   std::optional<int> logprobs;  ///< fills Generation::logprobs, with this many of the likeliest tokens at each step
+  std::optional<std::uint64_t> seed;  ///< none: a fresh one
+  std::vector<std::string> stop;      ///< the text ends before the first of these
+  int beams = 1;                      ///< above 1 for encoder-decoder models only, and without sampling
 };
 
 enum class FinishReason {
@@ -98,17 +101,24 @@ class Model {
 
   int vocab_size() const;
   int context_length() const;
+  /// Such a model takes a prompt as its source, and vocab_size() and context_length() are its decoder's.
+  bool is_encoder_decoder() const;
   bool has_tokenizer() const;
   /// Throws Error if the folder has none.
   const Tokenizer& tokenizer() const;
 
   /// Writes row-major [ids.size(), vocab_size()] logits.
   void logits(std::span<const TokenId> ids, std::span<float> out, const Poll& poll = {}) const;
+  /// For an encoder-decoder model: [decoder_ids.size(), vocab_size()] logits.
+  void logits(std::span<const TokenId> ids, std::span<const TokenId> decoder_ids, std::span<float> out,
+              const Poll& poll = {}) const;
   Generation generate(std::span<const TokenId> prompt, const GenerateOptions& options = {},
                       const Poll& poll = {}) const;
   Stream stream(std::span<const TokenId> prompt, const GenerateOptions& options = {}) const;
 
+  /// For the library's own use.
   struct State;
+  State& state() const { return *state_; }
 
  private:
   std::shared_ptr<State> state_;

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "formats/checkpoint.h"
+#include "models/search_settings.h"
 #include "program/graph.h"
 #include "strop/model.h"
 
@@ -20,14 +22,26 @@ struct Dimensions {
   int head_size = 0;
 };
 
+/// The encoder of an encoder-decoder model. Both halves are in one graph, and each embeds the tokens of its own run.
+/// The encoder's half ends in the writes to the memory caches, which the decoder's half attends to.
+struct EncoderGraph {
+  Dimensions dimensions;  ///< with the source's vocabulary and the longest source
+  /// Rows that every memory holds besides the source's, one after another. They are given in place of each of
+  /// `memory_values`, the values from which the memory caches' keys and values are projected.
+  VectorId learned_rows = kAbsent;
+  std::vector<ValueId> memory_values;
+};
+
 /// A checkpoint's forward pass.
 struct ModelGraph {
   std::string architecture;  ///< the config's model_type
-  Dimensions dimensions;
+  Dimensions dimensions;     ///< the decoder's
   Graph graph;
   ValueId logits = kAbsent;
   /// By MatrixId. A Decoder drops them once its back end has what it needs.
   std::vector<MatrixSource> sources;
+  std::optional<EncoderGraph> encoder;
+  SearchSettings search;  ///< only with an encoder
 };
 
 /// Checks the config and every tensor's shape, and reads no matrix.

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "strop/tokenizer.h"
+#include "strop/translate.h"
+
+namespace strop {
+
+/// The text on both sides of an encoder-decoder model. All calls are thread-safe.
+class TextCodec {
+ public:
+  struct Source {
+    std::vector<TokenId> ids;           ///< with the prefix, language tokens and special tokens; never cut short
+    std::optional<TokenId> forced_bos;  ///< replaces the checkpoint's
+  };
+
+  virtual ~TextCodec() = default;
+  /// Reads `prefix`, `from` and `to`, and throws Error for a language that the model lacks, even if `text` is empty.
+  virtual Source encode(std::string_view text, const TranslateOptions& options) const = 0;
+  /// As transformers decodes with skip_special_tokens. Always UTF-8; ids past the vocabulary add nothing.
+  virtual std::string decode(std::span<const TokenId> ids) const = 0;
+  virtual Languages languages() const = 0;
+};
+
+/// Null if the folder has no tokenizer. `config` is its config.json.
+std::unique_ptr<const TextCodec> load_codec(const std::filesystem::path& folder, const Json& config);
+
+}  // namespace strop
