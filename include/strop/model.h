@@ -43,9 +43,7 @@ struct GenerateOptions {
   double frequency_penalty = 0.0;      ///< the same, once for each time it was generated
   std::vector<TokenScore> logit_bias;  ///< added to those tokens' logits
   std::optional<int> logprobs;  ///< fills Generation::logprobs, with this many of the likeliest tokens at each step
-  std::optional<std::uint64_t> seed;  ///< none: a fresh one
-  std::vector<std::string> stop;      ///< the text ends before the first of these
-  int beams = 1;                      ///< above 1 for encoder-decoder models only, and without sampling
+  int beams = 1;                ///< above 1 for encoder-decoder models only, and without sampling
 };
 
 enum class FinishReason {
