@@ -34,7 +34,8 @@ class Gpt2 {
         d_(model.dimensions),
         kv_format_(policy.kv()),
         weights_(checkpoint, policy, model, "transformer."),
-        b_(model.graph) {}
+        b_(model.graph),
+        taps_(model.taps) {}
 
   ValueId logits() {
     weights_.require_no_more_layers("h");
@@ -42,15 +43,26 @@ class Gpt2 {
     const ValueId tokens = b_.embed_tokens("wte", vocabulary.embedding);
     const MatrixId positions = weights_.matrix("wpe.weight", TensorClass::kPositions, d_.context_length, d_.width);
     ValueId x = b_.add("embeddings", tokens, b_.embed_positions("wpe", positions));
-    for (int layer = 0; layer < d_.layers; ++layer) {
-      const std::string name = fmt::format("h.{}", layer);
-      x = b_.add(name + ".residual", attention(name + ".attn", norm(name + ".ln_1", x), layer), x);
-      x = b_.add(name, mlp(name + ".mlp", norm(name + ".ln_2", x)), x);
-    }
+    for (int layer = 0; layer < d_.layers; ++layer) x = block(layer, x);
     return b_.linear("lm_head", norm("ln_f", x), {vocabulary.head});
   }
 
  private:
+  ValueId block(int layer, ValueId x) {
+    const std::string name = fmt::format("h.{}", layer);
+    BlockTaps t{.resid_pre = x};
+    const ValueId first = norm(name + ".ln_1", x);
+    t.attn_out = attention(name + ".attn", first, layer, t);
+    t.resid_mid = b_.add(name + ".residual", t.attn_out, x);
+    const ValueId second = norm(name + ".ln_2", t.resid_mid);
+    t.mlp_out = mlp(name + ".mlp", second, t);
+    t.resid_post = b_.add(name, t.mlp_out, t.resid_mid);
+    t.modules = {{"ln_1", first},         {"attn", t.attn_out},    {"attn.c_proj", t.attn_out}, {"ln_2", second},
+                 {"mlp.c_fc", t.mlp_pre}, {"mlp.act", t.mlp_post}, {"mlp.c_proj", t.mlp_out},   {"mlp", t.mlp_out}};
+    add_block_taps(taps_, Stack::kOnly, layer, name, t);
+    return t.resid_post;
+  }
+
   ValueId norm(const std::string& name, ValueId x) {
     return b_.norm(name, x,
                    {true, epsilon(config_["layer_norm_epsilon"], 1e-5), weights_.vector(name + ".weight", d_.width),
@@ -61,21 +73,22 @@ class Gpt2 {
     return b_.linear(name, x, weights_.transposed_linear(name, kind, columns, b_.width(x), 1)[0]);
   }
 
-  ValueId attention(const std::string& name, ValueId x, int layer) {
+  ValueId attention(const std::string& name, ValueId x, int layer, BlockTaps& t) {
     const auto qkv = weights_.transposed_linear(name + ".c_attn", TensorClass::kAttention, d_.width, d_.width, 3);
-    const AttentionInputs inputs{b_.linear(name + ".c_attn.q", x, qkv[0]), b_.linear(name + ".c_attn.k", x, qkv[1]),
-                                 b_.linear(name + ".c_attn.v", x, qkv[2])};
+    t.q = b_.linear(name + ".c_attn.q", x, qkv[0]);
+    t.k = b_.linear(name + ".c_attn.k", x, qkv[1]);
+    t.v = b_.linear(name + ".c_attn.v", x, qkv[2]);
     double scale = config_["scale_attn_weights"].boolean_or(true) ? 1 / std::sqrt(d_.head_size) : 1;
     if (config_["scale_attn_by_inverse_layer_idx"].boolean_or(false)) scale /= layer + 1;
-    const ValueId mixed =
-        cached_attention(b_, name, inputs, {kv_format_, d_.heads, d_.head_size, 0}, static_cast<float>(scale));
-    return conv1d(name + ".c_proj", mixed, TensorClass::kAttention, d_.width);
+    t.z =
+        cached_attention(b_, name, {t.q, t.k, t.v}, {kv_format_, d_.heads, d_.head_size, 0}, static_cast<float>(scale));
+    return conv1d(name + ".c_proj", t.z, TensorClass::kAttention, d_.width);
   }
 
-  ValueId mlp(const std::string& name, ValueId x) {
-    x = conv1d(name + ".c_fc", x, TensorClass::kMlp, d_.mlp_width);
-    x = b_.activate(name + ".act", x, activation(config_["activation_function"], "gelu_new"));
-    return conv1d(name + ".c_proj", x, TensorClass::kMlp, d_.width);
+  ValueId mlp(const std::string& name, ValueId x, BlockTaps& t) {
+    t.mlp_pre = conv1d(name + ".c_fc", x, TensorClass::kMlp, d_.mlp_width);
+    t.mlp_post = b_.activate(name + ".act", t.mlp_pre, activation(config_["activation_function"], "gelu_new"));
+    return conv1d(name + ".c_proj", t.mlp_post, TensorClass::kMlp, d_.width);
   }
 
   const Json& config_;
@@ -83,6 +96,7 @@ class Gpt2 {
   WeightFormat kv_format_;
   WeightReader weights_;
   Builder b_;
+  std::vector<Tap>& taps_;
 };
 
 }  // namespace

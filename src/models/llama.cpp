@@ -84,7 +84,8 @@ class Llama {
         variant_(variant),
         kv_format_(policy.kv()),
         weights_(checkpoint, policy, model, "model."),
-        b_(model.graph) {}
+        b_(model.graph),
+        taps_(model.taps) {}
 
   ValueId logits(const Rope& rope) {
     weights_.require_no_more_layers("layers");
@@ -92,16 +93,35 @@ class Llama {
         weights_.vocabulary("embed_tokens.weight", config_["tie_word_embeddings"].boolean_or(false));
     ValueId x = b_.embed_tokens("embed_tokens", vocabulary.embedding);
     const ValueId angles = b_.rotary_angles("rotary_emb", rope.frequencies, rope.scale);
-    for (int layer = 0; layer < d_.layers; ++layer) {
-      const std::string name = fmt::format("layers.{}", layer);
-      const ValueId normed = norm(name + ".input_layernorm", x, d_.width);
-      x = b_.add(name + ".residual", attention(name + ".self_attn", normed, angles, layer), x);
-      x = b_.add(name, mlp(name + ".mlp", norm(name + ".post_attention_layernorm", x, d_.width)), x);
-    }
+    for (int layer = 0; layer < d_.layers; ++layer) x = block(layer, x, angles);
     return b_.linear("lm_head", norm("norm", x, d_.width), {vocabulary.head});
   }
 
  private:
+  ValueId block(int layer, ValueId x, ValueId angles) {
+    const std::string name = fmt::format("layers.{}", layer);
+    BlockTaps t{.resid_pre = x};
+    const ValueId first = norm(name + ".input_layernorm", x, d_.width);
+    t.attn_out = attention(name + ".self_attn", first, angles, layer, t);
+    t.resid_mid = b_.add(name + ".residual", t.attn_out, x);
+    const ValueId second = norm(name + ".post_attention_layernorm", t.resid_mid, d_.width);
+    t.mlp_out = mlp(name + ".mlp", second, t);
+    t.resid_post = b_.add(name, t.mlp_out, t.resid_mid);
+    t.modules = {{"input_layernorm", first},
+                 {"self_attn.q_proj", t.q},
+                 {"self_attn.k_proj", t.k},
+                 {"self_attn.v_proj", t.v},
+                 {"self_attn.o_proj", t.attn_out},
+                 {"self_attn", t.attn_out},
+                 {"post_attention_layernorm", second},
+                 {"mlp.gate_proj", t.mlp_pre},
+                 {"mlp.up_proj", t.mlp_pre_linear},
+                 {"mlp.down_proj", t.mlp_out},
+                 {"mlp", t.mlp_out}};
+    add_block_taps(taps_, Stack::kOnly, layer, name, t);
+    return t.resid_post;
+  }
+
   ValueId norm(const std::string& name, ValueId x, int width) {
     return b_.norm(name, x, {false, epsilon(config_["rms_norm_eps"], 1e-6), weights_.vector(name + ".weight", width)});
   }
@@ -110,27 +130,29 @@ class Llama {
     return b_.linear(name, x, weights_.linear(name, kind, columns, b_.width(x), bias));
   }
 
-  ValueId attention(const std::string& name, ValueId x, ValueId angles, int layer) {
+  ValueId attention(const std::string& name, ValueId x, ValueId angles, int layer, BlockTaps& t) {
     const auto project = [&](const char* module, int heads) {
       return linear(name + module, x, TensorClass::kAttention, heads * d_.head_size, variant_.qkv_bias);
     };
-    AttentionInputs inputs{project(".q_proj", d_.heads), project(".k_proj", d_.kv_heads),
-                           project(".v_proj", d_.kv_heads), angles};
+    t.q = project(".q_proj", d_.heads);
+    t.k = project(".k_proj", d_.kv_heads);
+    t.v = project(".v_proj", d_.kv_heads);
+    AttentionInputs inputs{t.q, t.k, t.v, angles};
     if (variant_.qk_norm) {
       inputs.queries = norm(name + ".q_norm", inputs.queries, d_.head_size);
       inputs.keys = norm(name + ".k_norm", inputs.keys, d_.head_size);
     }
     const CacheLayout cache{kv_format_, d_.kv_heads, d_.head_size, read_window(config_, variant_.windows, layer)};
-    const ValueId mixed = cached_attention(b_, name, inputs, cache, static_cast<float>(1 / std::sqrt(d_.head_size)));
-    return linear(name + ".o_proj", mixed, TensorClass::kAttention, d_.width, variant_.output_bias);
+    t.z = cached_attention(b_, name, inputs, cache, static_cast<float>(1 / std::sqrt(d_.head_size)));
+    return linear(name + ".o_proj", t.z, TensorClass::kAttention, d_.width, variant_.output_bias);
   }
 
-  ValueId mlp(const std::string& name, ValueId x) {
-    const ValueId gate = linear(name + ".gate_proj", x, TensorClass::kMlp, d_.mlp_width, variant_.mlp_bias);
-    const ValueId up = linear(name + ".up_proj", x, TensorClass::kMlp, d_.mlp_width, variant_.mlp_bias);
-    const ValueId active = b_.activate(name + ".act_fn", gate, activation(config_["hidden_act"], "silu"));
-    const ValueId gated = b_.multiply(name + ".gated", active, up);
-    return linear(name + ".down_proj", gated, TensorClass::kMlp, d_.width, variant_.mlp_bias);
+  ValueId mlp(const std::string& name, ValueId x, BlockTaps& t) {
+    t.mlp_pre = linear(name + ".gate_proj", x, TensorClass::kMlp, d_.mlp_width, variant_.mlp_bias);
+    t.mlp_pre_linear = linear(name + ".up_proj", x, TensorClass::kMlp, d_.mlp_width, variant_.mlp_bias);
+    const ValueId active = b_.activate(name + ".act_fn", t.mlp_pre, activation(config_["hidden_act"], "silu"));
+    t.mlp_post = b_.multiply(name + ".gated", active, t.mlp_pre_linear);
+    return linear(name + ".down_proj", t.mlp_post, TensorClass::kMlp, d_.width, variant_.mlp_bias);
   }
 
   const Json& config_;
@@ -139,6 +161,7 @@ class Llama {
   WeightFormat kv_format_;
   WeightReader weights_;
   Builder b_;
+  std::vector<Tap>& taps_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 
 #include "formats/checkpoint.h"
 #include "models/search_settings.h"
+#include "models/taps.h"
 #include "program/graph.h"
 #include "strop/model.h"
 
@@ -38,6 +39,7 @@ struct ModelGraph {
   Dimensions dimensions;     ///< the decoder's
   Graph graph;
   ValueId logits = kAbsent;
+  std::vector<Tap> taps;
   /// By MatrixId. A Decoder drops them once its back end has what it needs.
   std::vector<MatrixSource> sources;
   std::optional<EncoderGraph> encoder;
