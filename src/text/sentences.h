@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+// Text is valid UTF-8. The results are views into it, in order and never empty, and only whitespace lies outside them.
+namespace strop {
+
+/// In doubt it does not split: a model copes with two sentences better than with half of one.
+std::vector<std::string_view> split_sentences(std::string_view line);
+
+/// Two parts, cut at the strongest boundary near the middle: between sentences, clauses, words or, at worst,
+/// characters. A single character comes back whole. Repeat it until each part fits a model.
+std::vector<std::string_view> halve_sentence(std::string_view sentence);
+
+}  // namespace strop
