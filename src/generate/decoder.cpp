@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "cpu/backend.h"
 
@@ -110,6 +111,23 @@ void Decoder::all_logits(std::span<const TokenId> sequence, std::span<float> out
     const std::span<float> logits = out.subspan(first * vocab_size, rows * vocab_size);
     append(every_row_, sequence.subspan(first, rows), logits.data(), poll);
     require_finite(logits, sequence.first(first + rows), poll);
+  }
+}
+
+void Decoder::visit_logits(std::span<const TokenId> sequence, const LogitVisitor& visit, const Poll& poll) {
+  constexpr std::size_t kMostFloats = 32U << 20;
+  check(sequence);
+  begin_request(poll);
+  reset();
+  const std::size_t vocab_size = logits_.size();
+  const std::size_t chunk = std::clamp<std::size_t>(kMostFloats / vocab_size, 1, std::min(kChunk, sequence.size()));
+  const Buffer buffer(chunk * vocab_size * sizeof(float));
+  for (std::size_t first = 0; first < sequence.size(); first += chunk) {
+    const std::size_t rows = std::min(chunk, sequence.size() - first);
+    const std::span<float> logits(buffer.as<float>(), rows * vocab_size);
+    append(every_row_, sequence.subspan(first, rows), logits.data(), poll);
+    require_finite(logits, sequence.first(first + rows), poll);
+    visit(first, logits);
   }
 }
 

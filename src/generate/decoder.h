@@ -31,6 +31,9 @@ class Decoder {
   std::size_t reused() const { return reused_; }
   /// Writes the logits after each token of `sequence`.
   void all_logits(std::span<const TokenId> sequence, std::span<float> out, const Poll& poll = {});
+  /// Hands over the same logits a few rows at a time, in bounded memory. `first` is the first row's position.
+  using LogitVisitor = std::function<void(std::size_t first, std::span<const float> logits)>;
+  void visit_logits(std::span<const TokenId> sequence, const LogitVisitor& visit, const Poll& poll = {});
   /// Forgets the cached sequence.
   void reset();
 
