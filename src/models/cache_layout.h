@@ -1,0 +1,20 @@
+#pragma once
+
+#include "program/graph.h"
+#include "weights/kv_policy.h"
+
+namespace strop {
+
+struct CacheShape {
+  int heads;  ///< KV heads
+  int head_size;
+  int window = 0;  ///< as in CacheLayout
+  /// RoPE rotates dimensions i and i + head_size / 2 for each i below this: 0 without RoPE, usually head_size / 2.
+  int rope_pairs = 0;
+};
+
+/// A layer's cache, in the formats that the policy gives it. A layer with a window counts as sliding.
+CacheLayout cache_layout(const KvPolicy& policy, const CacheShape& shape);
+CacheLayout cache_layout(WeightFormat format, const CacheShape& shape);
+
+}  // namespace strop
