@@ -161,6 +161,7 @@ std::vector<Tensor> parse_safetensors(std::span<const std::byte> bytes, const st
   tensors.reserve(entries.size());
   for (Entry& entry : entries) {
     entry.tensor.bytes = bytes.subspan(data_start + entry.begin, entry.end - entry.begin);
+    entry.tensor.offset = data_start + entry.begin;
     tensors.push_back(std::move(entry.tensor));
   }
   return tensors;

@@ -15,6 +15,7 @@ struct Tensor {
   std::string dtype;  ///< as safetensors spells it: "F32", "BF16", "I64", ...
   std::vector<std::int64_t> shape;
   std::span<const std::byte> bytes;
+  std::size_t offset = 0;  ///< of `bytes` in the file
 };
 
 }  // namespace strop

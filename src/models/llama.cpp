@@ -100,12 +100,13 @@ class Llama {
  private:
   ValueId block(int layer, ValueId x, ValueId angles) {
     const std::string name = fmt::format("layers.{}", layer);
+    const int window = read_window(config_, variant_.windows, layer);
     BlockTaps t{.resid_pre = x};
     const ValueId first = norm(name + ".input_layernorm", x, d_.width);
-    t.attn_out = attention(name + ".self_attn", first, angles, layer, t);
+    t.attn_out = attention(name + ".self_attn", first, angles, window, t);
     t.resid_mid = b_.add(name + ".residual", t.attn_out, x);
     const ValueId second = norm(name + ".post_attention_layernorm", t.resid_mid, d_.width);
-    t.mlp_out = mlp(name + ".mlp", second, t);
+    t.mlp_out = mlp(name + ".mlp", second, mlp_class(window != 0), t);
     t.resid_post = b_.add(name, t.mlp_out, t.resid_mid);
     t.modules = {{"input_layernorm", first},
                  {"self_attn.q_proj", t.q},
@@ -130,9 +131,10 @@ class Llama {
     return b_.linear(name, x, weights_.linear(name, kind, columns, b_.width(x), bias));
   }
 
-  ValueId attention(const std::string& name, ValueId x, ValueId angles, int layer, BlockTaps& t) {
+  ValueId attention(const std::string& name, ValueId x, ValueId angles, int window, BlockTaps& t) {
+    const TensorClass kind = attention_class(window != 0);
     const auto project = [&](const char* module, int heads) {
-      return linear(name + module, x, TensorClass::kAttention, heads * d_.head_size, variant_.qkv_bias);
+      return linear(name + module, x, kind, heads * d_.head_size, variant_.qkv_bias);
     };
     t.q = project(".q_proj", d_.heads);
     t.k = project(".k_proj", d_.kv_heads);
@@ -142,17 +144,17 @@ class Llama {
       inputs.queries = norm(name + ".q_norm", inputs.queries, d_.head_size);
       inputs.keys = norm(name + ".k_norm", inputs.keys, d_.head_size);
     }
-    const CacheLayout cache{kv_format_, d_.kv_heads, d_.head_size, read_window(config_, variant_.windows, layer)};
+    const CacheLayout cache{kv_format_, d_.kv_heads, d_.head_size, window};
     t.z = cached_attention(b_, name, inputs, cache, static_cast<float>(1 / std::sqrt(d_.head_size)));
-    return linear(name + ".o_proj", t.z, TensorClass::kAttention, d_.width, variant_.output_bias);
+    return linear(name + ".o_proj", t.z, kind, d_.width, variant_.output_bias);
   }
 
-  ValueId mlp(const std::string& name, ValueId x, BlockTaps& t) {
-    t.mlp_pre = linear(name + ".gate_proj", x, TensorClass::kMlp, d_.mlp_width, variant_.mlp_bias);
-    t.mlp_pre_linear = linear(name + ".up_proj", x, TensorClass::kMlp, d_.mlp_width, variant_.mlp_bias);
+  ValueId mlp(const std::string& name, ValueId x, TensorClass kind, BlockTaps& t) {
+    t.mlp_pre = linear(name + ".gate_proj", x, kind, d_.mlp_width, variant_.mlp_bias);
+    t.mlp_pre_linear = linear(name + ".up_proj", x, kind, d_.mlp_width, variant_.mlp_bias);
     const ValueId active = b_.activate(name + ".act_fn", t.mlp_pre, activation(config_["hidden_act"], "silu"));
     t.mlp_post = b_.multiply(name + ".gated", active, t.mlp_pre_linear);
-    return linear(name + ".down_proj", t.mlp_post, TensorClass::kMlp, d_.width, variant_.mlp_bias);
+    return linear(name + ".down_proj", t.mlp_post, kind, d_.width, variant_.mlp_bias);
   }
 
   const Json& config_;

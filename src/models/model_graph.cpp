@@ -29,7 +29,10 @@ void require_language_model(const Json& classes) {
 }  // namespace
 
 ModelGraph describe_model(const Checkpoint& checkpoint, const LoadOptions& options) {
-  const Policy policy(options.weights, options.kv);
+  return describe_model(checkpoint, Policy(options.weights, options.kv));
+}
+
+ModelGraph describe_model(const Checkpoint& checkpoint, const Policy& policy) {
   const Json type = checkpoint.config()["model_type"];
   std::string known;
   for (const Architecture& architecture : kArchitectures) {
@@ -37,6 +40,9 @@ ModelGraph describe_model(const Checkpoint& checkpoint, const LoadOptions& optio
       require_language_model(checkpoint.config()["architectures"]);
       ModelGraph model{.architecture = type.string()};
       architecture.describe(checkpoint, policy, model);
+      std::vector<MatrixRole> roles = model.roles;
+      if (model.ple_table) roles.push_back(model.ple_table->role);
+      policy.require_overrides_match(roles);
       return model;
     }
     known += fmt::format("{}{}", known.empty() ? "" : ", ", architecture.model_type);

@@ -9,8 +9,12 @@
 #include "models/taps.h"
 #include "program/graph.h"
 #include "strop/model.h"
+#include "weights/row_table.h"
+#include "weights/tensor_class.h"
 
 namespace strop {
+
+class Policy;
 
 struct Dimensions {
   int vocab_size = 0;
@@ -43,10 +47,15 @@ struct ModelGraph {
   /// By MatrixId. A Decoder drops them once its back end has what it needs.
   std::vector<MatrixSource> sources;
   std::optional<EncoderGraph> encoder;
-  SearchSettings search;  ///< only with an encoder
+  SearchSettings search;          ///< only with an encoder
+  std::vector<MatrixRole> roles;  ///< by MatrixId
+  /// Gemma 4's per-layer embeddings. They are no matrix of the graph: each token's row is supplied as `ple_rows`.
+  std::optional<RowTable> ple_table;
+  ValueId ple_rows = kAbsent;
 };
 
 /// Checks the config and every tensor's shape, and reads no matrix.
 ModelGraph describe_model(const Checkpoint& checkpoint, const LoadOptions& options);
+ModelGraph describe_model(const Checkpoint& checkpoint, const Policy& policy);
 
 }  // namespace strop

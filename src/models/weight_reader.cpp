@@ -1,6 +1,7 @@
 #include "models/weight_reader.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cstring>
 
 #include "base/error.h"
@@ -27,6 +28,16 @@ WeightFormat format_of(const Tensor& tensor) {
 MatrixSource source_of(const Tensor& tensor, std::size_t column_stride, std::size_t depth_stride) {
   const std::string name = fmt::format("{}: tensor {}", tensor.file, tensor.name);
   return {name, tensor.bytes.data(), format_of(tensor), column_stride, depth_stride, true};
+}
+
+MatrixRole role_of(std::string name, TensorClass kind) {
+  constexpr std::string_view kSuffix = ".weight";
+  if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
+  int layer = -1;
+  for (std::size_t dot = name.find('.'); dot != std::string::npos && layer < 0; dot = name.find('.', dot + 1)) {
+    std::from_chars(name.data() + dot + 1, name.data() + name.size(), layer);
+  }
+  return {std::move(name), kind, layer};
 }
 
 bool same_contents(const Tensor& a, const Tensor& b) {
@@ -73,17 +84,18 @@ std::vector<float> WeightReader::floats(const std::string& name, std::int64_t si
   return values;
 }
 
-MatrixId WeightReader::add(MatrixSource source, TensorClass kind, int columns, int depth) {
-  const MatrixLayout layout{policy_.format(kind, source.format), columns, depth};
+MatrixId WeightReader::add(MatrixSource source, MatrixRole role, int columns, int depth) {
+  const MatrixLayout layout{policy_.format(role, source.format), columns, depth};
   source.owner = checkpoint_.mappings();
   model_.sources.push_back(std::move(source));
+  model_.roles.push_back(std::move(role));
   return builder_.matrix(layout);
 }
 
 VectorId WeightReader::vector(const std::string& name, int size) { return builder_.vector(floats(name, size)); }
 
 MatrixId WeightReader::matrix(const std::string& name, TensorClass kind, int columns, int depth) {
-  return add(source_of(require(name, {columns, depth}), depth, 1), kind, columns, depth);
+  return add(source_of(require(name, {columns, depth}), depth, 1), role_of(name, kind), columns, depth);
 }
 
 Affine WeightReader::linear(const std::string& module, TensorClass kind, int columns, int depth, bool has_bias) {
@@ -97,10 +109,19 @@ std::vector<Affine> WeightReader::transposed_linear(const std::string& module, T
   const std::vector<float> bias = floats(module + ".bias", width);
   std::vector<Affine> projections;
   for (auto first = bias.begin(); first != bias.end(); first += columns) {
-    projections.push_back({add(source, kind, columns, depth), builder_.vector({first, first + columns})});
+    const std::string name = parts == 1 ? module : fmt::format("{}.{}", module, "qkv"[projections.size()]);
+    projections.push_back(
+        {add(source, role_of(name, kind), columns, depth), builder_.vector({first, first + columns})});
     source.data += columns * info(source.format).element_bytes();
   }
   return projections;
+}
+
+RowTable WeightReader::table(const std::string& name, TensorClass kind, int rows, int width) const {
+  const Tensor& tensor = require(name, {rows, width});
+  const MatrixRole role = role_of(name, kind);
+  const WeightFormat stored = format_of(tensor);
+  return {role, rows, width, policy_.format(role, stored), stored, tensor.file, tensor.offset};
 }
 
 void WeightReader::require_no_more_layers(const std::string& list) const {
@@ -127,7 +148,10 @@ WeightReader::Vocabulary WeightReader::vocabulary(const std::string& embedding_n
     return {matrix(embedding_name, TensorClass::kEmbedding, size, width),
             matrix(kHeadName, TensorClass::kHead, size, width)};
   }
-  const MatrixId both = matrix(head != nullptr ? kHeadName : embedding_name, TensorClass::kHead, size, width);
+  MatrixRole role = role_of(kHeadName, TensorClass::kHead);
+  role.tied_name = role_of(embedding_name, TensorClass::kEmbedding).name;
+  const Tensor& tensor = require(head != nullptr ? kHeadName : embedding_name, {size, width});
+  const MatrixId both = add(source_of(tensor, width, 1), std::move(role), size, width);
   return {both, both};
 }
 

@@ -20,8 +20,12 @@ class WeightReader {
   MatrixId matrix(const std::string& name, TensorClass kind, int columns, int depth);
   /// An nn.Linear module.
   Affine linear(const std::string& module, TensorClass kind, int columns, int depth, bool has_bias);
-  /// A Conv1D module, whose weight is [depth, parts x columns], as `parts` separate projections.
+  /// A Conv1D module, whose weight is [depth, parts x columns], as `parts` separate projections. Several parts
+  /// are queries, keys and values, and their names end in .q, .k and .v.
   std::vector<Affine> transposed_linear(const std::string& module, TensorClass kind, int columns, int depth, int parts);
+
+  /// A tensor of shape [rows, width] that stays in its file.
+  RowTable table(const std::string& name, TensorClass kind, int rows, int width) const;
 
   /// Refuses a checkpoint with more layers under `list`, such as "layers", than the config counts.
   void require_no_more_layers(const std::string& list) const;
@@ -37,7 +41,7 @@ class WeightReader {
   const Tensor* find(const std::string& name) const;
   const Tensor& require(const std::string& name, const std::vector<std::int64_t>& shape) const;
   std::vector<float> floats(const std::string& name, std::int64_t size) const;
-  MatrixId add(MatrixSource source, TensorClass kind, int columns, int depth);
+  MatrixId add(MatrixSource source, MatrixRole role, int columns, int depth);
 
   const Checkpoint& checkpoint_;
   const Policy& policy_;

@@ -1,26 +1,65 @@
 #pragma once
 
+#include <array>
 #include <optional>
+#include <span>
+#include <string>
 #include <string_view>
+#include <vector>
 
 #include "weights/format.h"
+#include "weights/tensor_class.h"
 
 namespace strop {
 
-enum class TensorClass { kAttention, kMlp, kEmbedding, kHead, kPositions };
+class Json;
 
-/// Which format each class of tensor, and the KV cache, is held in.
+/// Which format each matrix, and the KV cache, is held in. docs/policies.md has the syntax.
 class Policy {
  public:
-  /// Takes the values of `--weights` and `--kv`. An empty `kv` is f32 with exact weights, else f16.
+  /// Takes the values of `--weights` and `--kv`. `weights` is a list such as "q4,sliding_attention=q8,layers.0.*=q6",
+  /// a file whose name ends in .json, or JSON text. A `kv` that is not empty replaces the policy's own.
   Policy(std::string_view weights, std::string_view kv);
+  /// A policy that is part of another document.
+  static Policy from_json(const Json& document);
 
-  WeightFormat format(TensorClass tensor, WeightFormat stored) const;
-  WeightFormat kv() const { return kv_; }
+  /// `stored` is the checkpoint's format, which "exact" keeps.
+  WeightFormat format(const MatrixRole& matrix, WeightFormat stored) const;
+  /// As `--kv` spells it. By default f32 if every weight is exact, else f16.
+  std::string kv_setting() const;
+  WeightFormat kv() const;
+  bool is_exact() const;
+
+  /// Adds an override, which beats the classes and all earlier overrides. `pattern` is a name or a glob.
+  void add_override(std::string pattern, WeightFormat format);
+  /// Refuses an override that matches none of a model's matrices: it is surely a slip.
+  void require_overrides_match(std::span<const MatrixRole> matrices) const;
+  /// The text of a policy file. It is also a valid `weights`.
+  std::string to_json() const;
 
  private:
-  std::optional<WeightFormat> quantized_;
-  WeightFormat kv_;
+  /// A format, or none for the checkpoint's own.
+  struct Choice {
+    std::optional<WeightFormat> format;
+  };
+  struct Override {
+    std::string pattern;
+    Choice choice;
+  };
+
+  Policy() = default;
+  void read_list(std::string_view list);
+  void read_document(const Json& document);
+  void set_classes(std::string_view key, Choice choice);
+  Choice choose(const MatrixRole& matrix) const;
+
+  Choice default_;
+  std::array<std::optional<Choice>, kTensorClasses> classes_;
+  std::vector<Override> overrides_;
+  std::string kv_;
 };
+
+/// "exact, q8, ...": every format that a policy may name.
+std::string weight_format_names();
 
 }  // namespace strop

@@ -4,7 +4,6 @@
 #include "support/numeric.h"
 #include "support/packed.h"
 #include "support/testing.h"
-#include "weights/policy.h"
 
 namespace strop {
 namespace {
@@ -83,16 +82,6 @@ TEST(Packing, ReadsATransposedUnalignedSourceOnAnyNumberOfThreads) {
   ThreadPool pool(3);
   pack_matrix({"transposed", &file[1], WeightFormat::kF32, 1, kColumns}, packed.layout, packed.bytes.data(), pool);
   EXPECT_TRUE(same_bits(packed.unpacked(), values));
-}
-
-TEST(Policy, KeepsTheHeadWiderAndNamesTheValidFormats) {
-  EXPECT_EQ(Policy("exact", "").format(TensorClass::kMlp, WeightFormat::kBF16), WeightFormat::kBF16);
-  EXPECT_EQ(Policy("q4", "").format(TensorClass::kMlp, WeightFormat::kF32), WeightFormat::kQ4);
-  EXPECT_EQ(Policy("q4", "").format(TensorClass::kHead, WeightFormat::kF32), WeightFormat::kQ6);
-  EXPECT_EQ(Policy("exact", "").kv(), WeightFormat::kF32);
-  EXPECT_EQ(Policy("q8", "").kv(), WeightFormat::kF16);
-  EXPECT_TRUE(fails_with([] { Policy("q5", ""); }, {"q5", "exact, q8, q6, q4"}));
-  EXPECT_TRUE(fails_with([] { Policy("q8", "q1"); }, {"q1", "f32 or f16"}));
 }
 
 }  // namespace

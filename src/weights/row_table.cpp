@@ -1,0 +1,99 @@
+#include "weights/row_table.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <vector>
+
+#include "base/error.h"
+#include "weights/matrix.h"
+
+namespace strop {
+namespace {
+
+constexpr int kRowBlockValues = kPanelWidth * kBlockDepth;
+
+// `values` is padded to whole blocks.
+bool quantize_row(const FormatInfo& format, const std::vector<float>& values, std::byte* out) {
+  for (std::size_t first = 0; first < values.size(); first += kRowBlockValues, out += format.block_bytes) {
+    const float* run = &values[first];
+    DenseBlock<float> block;
+    for (int k = 0; k < kBlockDepth; ++k) {
+      for (int c = 0; c < kPanelWidth; ++c) block.values[k][c] = run[c * kBlockDepth + k];
+    }
+    if (!format.quantize(block, out)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+std::size_t row_bytes(WeightFormat format, int width) {
+  const FormatInfo& row = info(format);
+  return row.is_float() ? row.element_bytes() * width : row.block_bytes * ceil_div(width, kRowBlockValues);
+}
+
+void unpack_row(WeightFormat format, int width, const std::byte* row, float* out) {
+  const FormatInfo& packed = info(format);
+  if (packed.is_float()) return widen(format, row, width, out);
+  for (int first = 0; first < width; first += kBlockDepth) {
+    float values[kBlockDepth];
+    packed.read_column(row + first / kRowBlockValues * packed.block_bytes, first / kBlockDepth % kPanelWidth, values);
+    std::copy_n(values, std::min(kBlockDepth, width - first), out + first);
+  }
+}
+
+RowFile::RowFile(RowTable table)
+    : table_(std::move(table)),
+      stride_(row_bytes(table_.stored, table_.width)),
+      descriptor_(::open(table_.file.c_str(), O_RDONLY | O_CLOEXEC)) {
+  if (descriptor_ < 0) fail("{}: cannot open it: {}", table_.file, std::strerror(errno));
+  // Reading ahead would fill the system's cache with the rows of tokens that merely have neighbouring ids.
+  ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_RANDOM);
+}
+
+RowFile::~RowFile() { ::close(descriptor_); }
+
+void RowFile::read_stored(int first, int count, std::byte* out) const {
+  const std::size_t start = table_.offset + stride_ * first;
+  for (std::size_t done = 0, size = stride_ * count; done < size;) {
+    const ssize_t got = ::pread(descriptor_, out + done, size - done, static_cast<off_t>(start + done));
+    if (got < 0 && errno == EINTR) continue;
+    if (got <= 0) {
+      fail("{}: cannot read row {} of {}: {}. The file must stay as it is while the model is loaded; load it again",
+           table_.file, first + done / stride_, table_.role.name,
+           got == 0 ? "the file has become shorter" : std::strerror(errno));
+    }
+    done += got;
+  }
+}
+
+void RowFile::read(int first, int count, std::byte* out) const {
+  if (table_.format == table_.stored) return read_stored(first, count, out);
+  std::vector<std::byte> stored(stride_ * count);
+  std::vector<float> values(round_up(table_.width, kRowBlockValues));
+  read_stored(first, count, stored.data());
+  for (int row = 0; row < count; ++row) {
+    unpack_row(table_.stored, table_.width, &stored[stride_ * row], values.data());
+    if (quantize_row(info(table_.format), values, out + table_.row_bytes() * row)) continue;
+    fail(
+        "{}: row {} of {} holds NaN, infinity or a value too large for {}. The checkpoint is probably damaged; "
+        "download it again",
+        table_.file, first + row, table_.role.name, info(table_.format).name);
+  }
+}
+
+void RowFile::prefetch(int row) const {
+  ::posix_fadvise(descriptor_, static_cast<off_t>(table_.offset + stride_ * row), static_cast<off_t>(stride_),
+                  POSIX_FADV_WILLNEED);
+}
+
+void RowFile::evict() const {
+  ::posix_fadvise(descriptor_, static_cast<off_t>(table_.offset), static_cast<off_t>(stride_ * table_.rows),
+                  POSIX_FADV_DONTNEED);
+}
+
+}  // namespace strop

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+
+namespace strop {
+
+/// kAttention and kMlp are those of global layers, which is every layer of a model without windows.
+enum class TensorClass {
+  kSlidingAttention,
+  kAttention,
+  kSlidingMlp,
+  kMlp,
+  kPleProjections,
+  kPleTable,
+  kEmbedding,
+  kHead,
+  kPositions,  ///< never quantised, so a policy cannot name it
+};
+constexpr int kTensorClasses = 9;
+
+/// As a policy spells it: "sliding_attention", "global_mlp", ...
+const char* to_string(TensorClass kind);
+
+inline TensorClass attention_class(bool sliding) {
+  return sliding ? TensorClass::kSlidingAttention : TensorClass::kAttention;
+}
+inline TensorClass mlp_class(bool sliding) { return sliding ? TensorClass::kSlidingMlp : TensorClass::kMlp; }
+
+/// What a matrix is to its model.
+struct MatrixRole {
+  /// Its module, as in "layers.3.mlp.up_proj": unique in the model, and the same however the checkpoint names things.
+  std::string name;
+  TensorClass kind;
+  int layer = -1;  ///< the first number in the name; -1 outside the layers
+  /// Of a head that is the embedding too: the embedding's name.
+  std::string tied_name = {};
+};
+
+}  // namespace strop
