@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "cpu/panels.h"
 #include "cpu/replay.h"
 #include "formats/hub.h"
 #include "models/model_graph.h"
@@ -73,8 +74,7 @@ class LinearWorkload final : public Workload {
     const std::size_t work = elements(m.columns, m.depth) * (m.rows + 8);
     graph_.matrices.assign(std::clamp<std::size_t>(200'000'000 / work, 1, 32), m.layout());
     graph_.values = {{"input", m.depth}, {"output", m.columns}};
-    const cpu::Panels panels{nullptr, m.layout().panel_bytes(), info(*m.weights).block_bytes / kBlockDepth};
-    device_.matrices.assign(graph_.matrices.size(), {m.layout(), panels});
+    device_.matrices.assign(graph_.matrices.size(), {m.layout(), cpu::packed_panels(m.layout(), nullptr)});
     fill_weights();
     round_input();
     compute_oracle(device_.pool,

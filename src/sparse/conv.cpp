@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "cpu/kernels.h"
+#include "cpu/panels.h"
 #include "sparse/geometry.h"
 #include "sparse/map.h"
 #include "sparse/parallel.h"
@@ -126,8 +127,7 @@ class Convolution {
     }
     std::size_t begin = 0;
     for (const Batch& batch : space.batches) {
-      const cpu::Panels panels{weights_.packed.data() + batch.tap * layout.bytes(), layout.panel_bytes(),
-                               kPanelWidth * sizeof(float)};
+      const cpu::Panels panels = cpu::packed_panels(layout, weights_.packed.data() + batch.tap * layout.bytes());
       kernels_.multiply_indexed({static_cast<const std::byte*>(input_.data), format_of(input_.dtype), panels,
                                  std::exchange(start, nullptr), sums, &space.pairs[begin],
                                  static_cast<int>(batch.end - begin), columns_, layout.depth,

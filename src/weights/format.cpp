@@ -34,10 +34,26 @@ struct GroupWords {
     std::memcpy(out, packed, sizeof packed);
   }
 
-  void store_top_pairs(void* out) const {
-    std::uint32_t packed[kBlockGroups / 4][kPanelWidth]{};
+  // Fields of `width` bits, from bit `first` of each level, fill each byte from the bottom up in order of group.
+  void store_fields(int first, int width, void* out) const {
+    const int per_byte = 8 / width;
+    const std::uint32_t mask = 0x01010101U * ((1U << width) - 1);
+    std::uint32_t packed[kBlockGroups][kPanelWidth]{};
     for (int g = 0; g < kBlockGroups; ++g) {
-      for (int c = 0; c < kPanelWidth; ++c) packed[g / 4][c] |= (words[g][c] >> 4 & 0x03030303U) << (g % 4 * 2);
+      for (int c = 0; c < kPanelWidth; ++c) {
+        packed[g / per_byte][c] |= (words[g][c] >> first & mask) << (g % per_byte * width);
+      }
+    }
+    std::memcpy(out, packed, width * sizeof packed[0]);
+  }
+
+  void store_triples(void* out) const {
+    std::uint32_t packed[3][kPanelWidth];
+    for (int c = 0; c < kPanelWidth; ++c) {
+      packed[0][c] = words[0][c] | words[1][c] << 3 | (words[6][c] & 0x03030303U) << 6;
+      packed[1][c] = words[2][c] | words[3][c] << 3 | (words[7][c] & 0x03030303U) << 6;
+      packed[2][c] =
+          words[4][c] | words[5][c] << 3 | (words[6][c] & 0x04040404U) << 4 | (words[7][c] & 0x04040404U) << 5;
     }
     std::memcpy(out, packed, sizeof packed);
   }
@@ -50,10 +66,34 @@ void store(const Levels& levels, Q8Block& block) {
 void store(const Levels& levels, Q6Block& block) {
   const GroupWords words(levels, Q6Block::kOffset);
   words.store_nibbles(block.nibbles);
-  words.store_top_pairs(block.pairs);
+  words.store_fields(4, 2, block.pairs);
+}
+
+void store(const Levels& levels, Q5Block& block) {
+  const GroupWords words(levels, Q5Block::kOffset);
+  words.store_nibbles(block.nibbles);
+  words.store_fields(4, 1, block.tops);
 }
 
 void store(const Levels& levels, Q4Block& block) { GroupWords(levels, Q4Block::kOffset).store_nibbles(block.nibbles); }
+
+void store(const Levels& levels, Q3Block& block) { GroupWords(levels, Q3Block::kOffset).store_triples(block.planes); }
+
+void store(const Levels& levels, TernaryBlock& block) {
+  GroupWords(levels, TernaryBlock::kOffset).store_fields(0, 2, block.pairs);
+}
+
+template <class Block>
+void store_block(const Levels& levels, std::byte* out) {
+  auto& block = *reinterpret_cast<Block*>(out);
+  std::memcpy(block.scales, levels.scales, sizeof block.scales);
+  store(levels, block);
+}
+
+template <class Block>
+int bit_pair(const Block& block, int group, int column, int index) {
+  return block.pairs[group / 4][column][index] >> (group % 4 * 2) & 3;
+}
 
 template <class Block>
 int nibble(const Block& block, int group, int column, int index) {
@@ -63,22 +103,34 @@ int nibble(const Block& block, int group, int column, int index) {
 int level(const Q8Block& block, int group, int column, int index) { return block.levels[group][column][index]; }
 
 int level(const Q6Block& block, int group, int column, int index) {
-  const int pair = block.pairs[group / 4][column][index] >> (group % 4 * 2) & 3;
-  return (nibble(block, group, column, index) | pair << 4) - Q6Block::kOffset;
+  return (nibble(block, group, column, index) | bit_pair(block, group, column, index) << 4) - Q6Block::kOffset;
+}
+
+int level(const Q5Block& block, int group, int column, int index) {
+  return (nibble(block, group, column, index) | (block.tops[column][index] >> group & 1) << 4) - Q5Block::kOffset;
 }
 
 int level(const Q4Block& block, int group, int column, int index) {
   return nibble(block, group, column, index) - Q4Block::kOffset;
 }
 
-template <class Block, int Bits>
+int level(const Q3Block& block, int group, int column, int index) {
+  const auto plane = [&](int p) { return block.planes[p][column][index]; };
+  const int bits =
+      group < 6 ? plane(group / 2) >> (group % 2 * 3) & 7 : plane(group - 6) >> 6 | (plane(2) >> group & 1) << 2;
+  return bits - Q3Block::kOffset;
+}
+
+int level(const TernaryBlock& block, int group, int column, int index) {
+  return bit_pair(block, group, column, index) - TernaryBlock::kOffset;
+}
+
+template <class Block, int Lowest, int Highest>
 constexpr FormatInfo integer_format(const char* name, InputType input) {
   const auto quantize = [](const DenseBlock<float>& values, std::byte* out) {
     Levels levels;
-    if (!quantize_block(values, Bits, levels)) return false;
-    auto& block = *reinterpret_cast<Block*>(out);
-    std::memcpy(block.scales, levels.scales, sizeof block.scales);
-    store(levels, block);
+    if (!quantize_block(values, {Lowest, Highest}, levels)) return false;
+    store_block<Block>(levels, out);
     return true;
   };
   const auto read_column = [](const std::byte* bytes, int column, float* out) {
@@ -88,7 +140,7 @@ constexpr FormatInfo integer_format(const char* name, InputType input) {
       out[k] = scale * static_cast<float>(level(block, k / kGroupDepth, column, k % kGroupDepth));
     }
   };
-  return {name, sizeof(Block), input, quantize, read_column};
+  return {name, sizeof(Block), input, quantize, read_column, Lowest, Highest, store_block<Block>};
 }
 
 template <class T>
@@ -106,9 +158,13 @@ constexpr FormatInfo kFormats[kWeightFormats] = {
     float_format<F16>("f16"),
     float_format<BF16>("bf16"),
     // Without VNNI, products of two full bytes saturate, and the way around that is no faster than 16-bit inputs.
-    integer_format<Q8Block, 8>("q8", InputType::kI16),
-    integer_format<Q6Block, 6>("q6", InputType::kI8),
-    integer_format<Q4Block, 4>("q4", InputType::kI8),
+    // The levels leave out -128, which some ISAs' kernels cannot negate.
+    integer_format<Q8Block, -127, 127>("q8", InputType::kI16),
+    integer_format<Q6Block, -32, 31>("q6", InputType::kI8),
+    integer_format<Q5Block, -16, 15>("q5", InputType::kI8),
+    integer_format<Q4Block, -8, 7>("q4", InputType::kI8),
+    integer_format<Q3Block, -4, 3>("q3", InputType::kI8),
+    integer_format<TernaryBlock, -1, 1>("ternary", InputType::kI8),
 };
 
 }  // namespace

@@ -1,28 +1,12 @@
 #include "weights/quantize.h"
 
 #include <array>
-#include <cmath>
 
 namespace strop {
 namespace {
 
 // Every loop over columns is innermost and branch-free, so that it vectorises on any baseline ISA.
 using Lanes = std::array<float, kPanelWidth>;
-
-struct Range {
-  float low;
-  float high;
-
-  float round(float value) const {
-    constexpr float kDropFraction = 0x1.8p23F;
-    value = value > low ? value : low;
-    value = value < high ? value : high;
-    return (value + kDropFraction) - kDropFraction;
-  }
-};
-
-// Values too small to invert lie far below the smallest f16 scale, so they may as well be zero.
-float inverse_or_zero(float value) { return std::fabs(value) > 0x1p-100F ? 1.0F / value : 0.0F; }
 
 // Each column's value of largest magnitude; NaN if the column holds NaN or infinity.
 Lanes extremes(const DenseBlock<float>& block) {
@@ -41,11 +25,15 @@ Lanes extremes(const DenseBlock<float>& block) {
   return high;
 }
 
+constexpr float kShifts[] = {0.0F, -0.35F, 0.35F, -0.7F, 0.7F, 1.05F};
+// With three levels the extreme is best clipped hard, or most of a block would round to zero.
+constexpr float kTernaryShifts[] = {0.0F, -0.35F, -0.7F, -1.1F, -1.6F, -2.3F};
+
 // Sends the extreme to levels around the lowest one, which has no positive twin, and fits a scale to each rounding.
-Lanes search_scales(const DenseBlock<float>& block, const Lanes& extreme, Range range) {
+Lanes search_scales(const DenseBlock<float>& block, const Lanes& extreme, LevelRange range) {
   Lanes best_scale{};
   Lanes best_gain{};
-  for (const float shift : {0.0F, -0.35F, 0.35F, -0.7F, 0.7F, 1.05F}) {
+  for (const float shift : range.high == 1 ? kTernaryShifts : kShifts) {
     Lanes inverse;
     Lanes cross{};
     Lanes square{};
@@ -70,14 +58,11 @@ Lanes search_scales(const DenseBlock<float>& block, const Lanes& extreme, Range 
 
 }  // namespace
 
-bool quantize_block(const DenseBlock<float>& block, int bits, Levels& out) {
-  const auto high = static_cast<float>((1 << (bits - 1)) - 1);
-  // 8-bit levels leave out -128, which some ISAs' kernels cannot negate.
-  const Range range{bits == 8 ? -high : -high - 1, high};
+bool quantize_block(const DenseBlock<float>& block, LevelRange range, Levels& out) {
   const Lanes extreme = extremes(block);
   Lanes scales;
-  if (bits == 8) {
-    for (int c = 0; c < kPanelWidth; ++c) scales[c] = extreme[c] / high;
+  if (range.high == 127) {
+    for (int c = 0; c < kPanelWidth; ++c) scales[c] = extreme[c] / range.high;
   } else {
     scales = search_scales(block, extreme, range);
   }

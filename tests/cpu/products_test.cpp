@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "cpu/panels.h"
 #include "cpu/schedule.h"
 #include "support/numeric.h"
 #include "support/packed.h"
@@ -33,7 +34,7 @@ class Products : public OnEveryIsa {
     const std::size_t stride = columns + 1;
     Floats padded(rows * stride, kGuard);
     const Buffer scratch(scratch_bytes(schedule));
-    const Panels panels{weights.bytes.data(), layout.panel_bytes(), info(layout.format).block_bytes / kBlockDepth};
+    const Panels panels = packed_panels(layout, weights.bytes.data());
     multiply_block(
         kernels_, layout.format,
         {encoded.data(), input_stride, panels, padded.data(), stride, int(rows), columns, layout.depth, false},
@@ -126,17 +127,21 @@ TEST_P(Products, RoundInputsAsTheScalarTableDoes) {
 }
 
 TEST_P(Products, ExtremeLevelsDoNotSaturate) {
-  for (const WeightFormat format : {WeightFormat::kQ8, WeightFormat::kQ6, WeightFormat::kQ4}) {
+  for (const WeightFormat format : kIntegerFormats) {
     // Column 0 has the lowest level throughout; the others have it once, and the highest level elsewhere.
-    const MatrixLayout layout{format, 16, 64};
-    Floats values(16UL * 64, 0.98F);
-    for (std::size_t i = 0; i < values.size(); i += kBlockDepth) values[i] = -1;
-    std::fill_n(values.begin(), 64, -1);
-    const Packed weights(values, layout);
+    const MatrixLayout layout{format, 16, 32};
+    Levels levels;
+    std::fill_n(levels.scales, kPanelWidth, to_f16(1));
+    for (int k = 0; k < kBlockDepth; ++k) {
+      for (int c = 0; c < kPanelWidth; ++c)
+        levels.values[k][c] = k == 0 || c == 0 ? info(format).lowest : info(format).highest;
+    }
+    const Packed weights(Floats(16UL * 32), layout);
+    info(format).store(levels, weights.bytes.data());
     for (const float level : {-1.0F, 1.0F}) {
-      const Floats input(64, level);
+      const Floats input(32, level);
       EXPECT_TRUE(close_to(multiply(input, weights, random_schedule(layout)),
-                           product_in_fp64(input, weights.unpacked(), 64), 5e-6));
+                           product_in_fp64(input, weights.unpacked(), 32), 5e-6));
     }
   }
 }

@@ -4,6 +4,7 @@
 #include "support/numeric.h"
 #include "support/packed.h"
 #include "support/testing.h"
+#include "weights/row.h"
 
 namespace strop {
 namespace {
@@ -40,8 +41,12 @@ TEST(Float16, EveryValueSurvivesARoundTripAndTiesGoToEven) {
 }
 
 TEST(Formats, TakeTheBitsThatTheirNamesSay) {
-  for (const auto& [format, bits] :
-       {std::pair{WeightFormat::kQ8, 8.5}, {WeightFormat::kQ6, 6.5}, {WeightFormat::kQ4, 4.5}}) {
+  for (const auto& [format, bits] : {std::pair{WeightFormat::kQ8, 8.5},
+                                     {WeightFormat::kQ6, 6.5},
+                                     {WeightFormat::kQ5, 5.5},
+                                     {WeightFormat::kQ4, 4.5},
+                                     {WeightFormat::kQ3, 3.5},
+                                     {WeightFormat::kTernary, 2.5}}) {
     EXPECT_EQ((MatrixLayout{format, 576, 576}.bytes()), 576 * 576 * bits / 8);
   }
 }
@@ -55,11 +60,49 @@ TEST(Formats, ScaleSearchBeatsRoundingByTheMaximum) {
   };
   EXPECT_LT(error(WeightFormat::kQ4), 0.93 * squared_error(rounded_by_maximum(values, 4), values));
   EXPECT_LT(error(WeightFormat::kQ6), 0.93 * squared_error(rounded_by_maximum(values, 6), values));
+  EXPECT_LT(error(WeightFormat::kQ5), 0.93 * squared_error(rounded_by_maximum(values, 5), values));
+  EXPECT_LT(error(WeightFormat::kQ3), 0.93 * squared_error(rounded_by_maximum(values, 3), values));
+  // The best three levels for a whole normal distribution leave 0.19 of its variance.
+  EXPECT_LT(error(WeightFormat::kTernary), 0.19 * squared_error(std::vector<float>(values.size()), values));
   EXPECT_LT(error(WeightFormat::kQ8), 1.05 * squared_error(rounded_by_maximum(values, 8), values));
 }
 
+TEST(Formats, ReadBackEveryLevelThatTheyStore) {
+  std::mt19937 random(3);
+  for (const WeightFormat format : kIntegerFormats) {
+    const FormatInfo& row = info(format);
+    Levels levels;
+    std::fill_n(levels.scales, kPanelWidth, to_f16(-0.5F));
+    for (auto& values : levels.values) {
+      for (std::int32_t& value : values) value = random_int(random, row.lowest, row.highest);
+    }
+    const Buffer block(row.block_bytes);
+    row.store(levels, block.data());
+    for (int c = 0; c < kPanelWidth; ++c) {
+      float weights[kBlockDepth];
+      row.read_column(block.data(), c, weights);
+      for (int k = 0; k < kBlockDepth; ++k) ASSERT_EQ(weights[k], -0.5 * levels.values[k][c]) << row.name;
+    }
+  }
+}
+
+TEST(Formats, ARowByItselfRoundsAsAMatrixColumnDoes) {
+  std::mt19937 random(4);
+  for (const WeightFormat format : kIntegerFormats) {
+    for (const int width : {1, 40, 512, 1100}) {
+      const std::vector<float> values = random_floats(random, width);
+      const RowLayout layout{format, width};
+      const Buffer bytes(layout.bytes());
+      ASSERT_TRUE(pack_row(layout, values.data(), bytes.data()));
+      std::vector<float> read(width);
+      read_row(layout, bytes.data(), read.data());
+      EXPECT_EQ(read, Packed(values, {format, 1, width}).unpacked());
+    }
+  }
+}
+
 TEST(Formats, ZerosStayZeroAndNonFiniteWeightsAreRefused) {
-  for (const WeightFormat format : {WeightFormat::kQ8, WeightFormat::kQ6, WeightFormat::kQ4}) {
+  for (const WeightFormat format : kIntegerFormats) {
     std::vector<float> values(3UL * 40);
     EXPECT_EQ(Packed(values, {format, 3, 40}).unpacked(), values);
     for (const float bad : {NAN, -INFINITY, 1e30F}) {

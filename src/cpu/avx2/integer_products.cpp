@@ -122,7 +122,10 @@ void add_integer_products(Kernels& table) {
   table.inputs[static_cast<int>(InputType::kI8)] = {sizeof(Int8Input), encode_int8};
   table.multiply[static_cast<int>(WeightFormat::kQ8)] = multiply<Q8>;
   table.multiply[static_cast<int>(WeightFormat::kQ6)] = multiply<Q6>;
+  table.multiply[static_cast<int>(WeightFormat::kQ5)] = multiply<Q5>;
   table.multiply[static_cast<int>(WeightFormat::kQ4)] = multiply<Q4>;
+  table.multiply[static_cast<int>(WeightFormat::kQ3)] = multiply<Q3>;
+  table.multiply[static_cast<int>(WeightFormat::kTernary)] = multiply<Ternary>;
 }
 
 }  // namespace strop::cpu::avx2

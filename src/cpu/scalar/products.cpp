@@ -99,7 +99,8 @@ void add_products(Kernels& table) {
   table.multiply[static_cast<int>(WeightFormat::kF16)] = unpack_and_multiply<F16>;
   table.multiply[static_cast<int>(WeightFormat::kBF16)] = unpack_and_multiply<BF16>;
   table.dot_products = multiply_floats<float>;
-  add_integer_formats<WeightFormat::kQ8, WeightFormat::kQ6, WeightFormat::kQ4>(table);
+  add_integer_formats<WeightFormat::kQ8, WeightFormat::kQ6, WeightFormat::kQ5, WeightFormat::kQ4, WeightFormat::kQ3,
+                      WeightFormat::kTernary>(table);
 }
 
 }  // namespace strop::cpu::scalar
