@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -9,6 +8,7 @@
 #include <vector>
 
 #include "strop/error.h"
+#include "strop/poll.h"
 #include "strop/tokenizer.h"
 
 namespace strop {
@@ -68,9 +68,6 @@ struct Generation {
   std::vector<StepLogprobs> logprobs;  ///< one for each id, if asked for
   int cached_tokens = 0;               ///< of the prompt, found in the KV cache and not computed again
 };
-
-/// Called now and then, on the calling thread, during long work. Throw from it to abandon the work.
-using Poll = std::function<void()>;
 
 /// A generation in progress. It keeps its model alive, and other calls to that model may come in between.
 class Stream {

@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "strop/error.h"
-#include "strop/model.h"
+#include "strop/poll.h"
 
 /// Sparse convolution in 2D and 3D. Neighbors and Weights never change, are cheap to copy, and may be shared among
 /// threads. Work runs on as many threads as set_threads chose.

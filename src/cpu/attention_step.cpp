@@ -21,42 +21,82 @@ class AttentionStep final : public Step {
   AttentionStep(Device& device, const Attention& op, Rows rows)
       : Step(device, rows),
         op_(op),
-        cache_(device.caches[op.cache]),
-        multiply_(device.kernels.multiply[static_cast<int>(cache_.layout().format)]),
-        head_size_(cache_.layout().head_size),
+        layout_(device.graph.caches[op.cache]),
+        multiply_(device.kernels.multiply[static_cast<int>(layout_.format)]),
+        head_size_(layout_.head_size),
         heads_(device.graph.values[op.queries].width / head_size_),
-        group_(heads_ / cache_.layout().heads),
+        group_(heads_ / layout_.heads),
         tile_rows_(std::max(1, kTileQueries / group_)),
         queue_(device.pool.size()) {}
 
   void begin(const Frame& frame) override {
-    row_tiles_ = ceil_div(frame.rows - first_row(frame), tile_rows_);
-    queue_.reset(row_tiles_ * cache_.layout().heads);
-    const unsigned span =
-        visible_positions(cache_.layout(), frame.position + frame.rows) + tile_rows_ + 3 * kPanelWidth;
-    device_.reserve_scratch(sizeof(float) * tile_rows_ * group_ * (std::bit_ceil(span) + cache_.value_width()));
+    tiles_.clear();
+    int widest = 0;
+    int first = 0;
+    for (const Segment& segment : frame.segments) {
+      const int end = first + segment.rows;
+      for (int row = std::max(first, first_row(frame)); row < end; row += tile_rows_) {
+        const QueryTile tile{&segment, {row, std::min(row + tile_rows_, end)}};
+        const Keys keys = keys_of(frame, tile);
+        widest = std::max(widest, keys.end - keys.start);
+        tiles_.push_back(tile);
+      }
+      first = end;
+    }
+    queue_.reset(static_cast<int>(tiles_.size()) * layout_.heads);
+    const std::size_t span = std::bit_ceil<unsigned>(widest + 3 * kPanelWidth);
+    device_.reserve_scratch(sizeof(float) * tile_rows_ * group_ * (span + round_up(head_size_, kPanelWidth)));
   }
 
   void run(const Frame& frame, int thread) override {
     auto* scratch = device_.scratch[thread].as<float>();
-    if (row_tiles_ > 1) {
-      queue_.drain(thread, [&](int task) {
-        const int row = first_row(frame) + task % row_tiles_ * tile_rows_;
-        attend(frame, {row, std::min(row + tile_rows_, frame.rows)}, task / row_tiles_ * group_, group_, scratch);
-      });
+    const int tiles = static_cast<int>(tiles_.size());
+    if (tiles > 1) {
+      queue_.drain(thread,
+                   [&](int task) { attend(frame, tiles_[task % tiles], task / tiles * group_, group_, scratch); });
       return;
     }
     // KV heads alone are too few to share out evenly, so a group's query heads may go to different threads.
     const int last = heads_ * (thread + 1) / device_.pool.size();
     for (int head = heads_ * thread / device_.pool.size(); head < last;) {
       const int count = std::min(last - head, group_ - head % group_);
-      attend(frame, {first_row(frame), frame.rows}, head, count, scratch);
+      attend(frame, tiles_[0], head, count, scratch);
       head += count;
     }
   }
 
  private:
-  int window_start(int position) const { return position + 1 - visible_positions(cache_.layout(), position + 1); }
+  struct QueryTile {
+    const Segment* segment;
+    RowRange rows;
+  };
+
+  struct Keys {
+    int start;
+    int end;
+  };
+
+  Keys keys_of(const Segment& segment, int position) const {
+    if (layout_.kind == CacheKind::kMemory) return {0, segment.memory_length};
+    if (layout_.kind == CacheKind::kCausal)
+      return {position + 1 - visible_positions(layout_, position + 1), position + 1};
+    const int length = segment.position + segment.rows;
+    if (op_.reach == kAbsent) return {0, length};
+    return {std::max(0, position - op_.reach), std::min(length, position + op_.reach + 1)};
+  }
+
+  Keys keys_of(const Frame& frame, const QueryTile& tile) const {
+    return {keys_of(*tile.segment, frame.places[tile.rows.first].position).start,
+            keys_of(*tile.segment, frame.places[tile.rows.last - 1].position).end};
+  }
+
+  // `scores` starts at the first of `keys`.
+  void add_relative_bias(int head, int position, Keys keys, float* scores) const {
+    const std::vector<float>& table = device_.graph.vectors[op_.relative_bias];
+    const int size = static_cast<int>(table.size()) / heads_;
+    for (int key = keys.start; key < keys.end; ++key)
+      *scores++ += table[head * size + std::clamp(size / 2 + key - position, 0, size - 1)];
+  }
 
   template <class Body>
   static void for_each_page(int first, int end, const Body& body) {
@@ -67,13 +107,18 @@ class AttentionStep final : public Step {
     }
   }
 
-  void attend(const Frame& frame, RowRange rows, int first_head, int heads, float* scratch) const {
+  void attend(const Frame& frame, const QueryTile& tile, int first_head, int heads, float* scratch) const {
+    const Segment& segment = *tile.segment;
+    const KvCache& cache =
+        device_.caches[layout_.kind == CacheKind::kMemory ? segment.memory : segment.sequence][op_.cache];
+    const RowRange rows = tile.rows;
     const int kv_head = first_head / group_;
     const int queries = (rows.last - rows.first) * heads;
-    const int start = window_start(frame.position + rows.first);
-    const int end = frame.position + rows.last;
+    const Keys keys = keys_of(frame, tile);
+    const int start = keys.start;
+    const int end = keys.end;
     const int origin = start / kPanelWidth * kPanelWidth;
-    const std::size_t width = cache_.value_width();
+    const std::size_t width = cache.value_width();
     // An odd number of cache lines, as for a matmul's input.
     const std::size_t stride = (ceil_div(end - origin, kPanelWidth) | 1) * static_cast<std::size_t>(kPanelWidth);
     float* vectors = scratch;
@@ -84,37 +129,40 @@ class AttentionStep final : public Step {
 
     for (int q = 0; q < queries; ++q) std::copy_n(head_of(op_.queries, q), head_size_, vectors + q * width);
     for_each_page(origin, round_up(end, kPanelWidth), [&](int position, int count) {
-      multiply_({reinterpret_cast<const std::byte*>(vectors), width * sizeof(float), cache_.keys(kv_head, position),
+      multiply_({reinterpret_cast<const std::byte*>(vectors), width * sizeof(float), cache.keys(kv_head, position),
                  scores + (position - origin), stride, queries, count, head_size_, false},
                 kKeyTile, nullptr);
     });
 
     for (int q = 0; q < queries; ++q) {
-      const int position = frame.position + rows.first + q / heads;
+      const int position = frame.places[rows.first + q / heads].position;
+      const Keys seen = keys_of(segment, position);
       float* row = scores + q * stride;
       const int span = round_up(end - origin, kPanelWidth);
-      std::fill(row, row + (window_start(position) - origin), -std::numeric_limits<float>::infinity());
-      std::fill(row + (position + 1 - origin), row + span, -std::numeric_limits<float>::infinity());
+      std::fill(row, row + (seen.start - origin), -std::numeric_limits<float>::infinity());
+      std::fill(row + (seen.end - origin), row + span, -std::numeric_limits<float>::infinity());
+      if (op_.relative_bias != kAbsent)
+        add_relative_bias(first_head + q % heads, position, seen, row + (seen.start - origin));
       device_.kernels.softmax(row, span, op_.scale);
     }
 
     for_each_page(start, end, [&](int position, int count) {
       multiply_(
           {reinterpret_cast<const std::byte*>(scores + (position - origin)), stride * sizeof(float),
-           cache_.values(kv_head, position), vectors, width, queries, cache_.value_width(), count, position != start},
+           cache.values(kv_head, position), vectors, width, queries, cache.value_width(), count, position != start},
           kValueTile, nullptr);
     });
     for (int q = 0; q < queries; ++q) std::copy_n(vectors + q * width, head_size_, head_of(op_.output, q));
   }
 
   Attention op_;
-  const KvCache& cache_;
+  const CacheLayout& layout_;
   Multiply multiply_;
   int head_size_;
   int heads_;
   int group_;
   int tile_rows_;
-  int row_tiles_ = 0;
+  std::vector<QueryTile> tiles_;
   TaskQueue queue_;
 };
 

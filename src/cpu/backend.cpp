@@ -1,5 +1,6 @@
 #include "cpu/backend.h"
 
+#include <algorithm>
 #include <map>
 
 #include "cpu/active_tuning.h"
@@ -38,7 +39,6 @@ class CpuBackend final : public Backend {
         unpacked_.emplace(id, sources[id]);
       }
     }
-    for (const CacheLayout& cache : graph.caches) device_.caches.emplace_back(cache);
   }
 
   int threads() const override { return device_.pool.size(); }
@@ -49,6 +49,15 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Executable> prepare(Program program) override { return make_replay(device_, std::move(program)); }
+
+  void copy_sequence(int from, int to, int length) override {
+    if (from == to) return;
+    device_.reserve_sequence(std::max(from, to));
+    for (std::size_t id = 0; id < device_.graph.caches.size(); ++id) {
+      if (device_.graph.caches[id].kind != CacheKind::kCausal) continue;
+      device_.caches[to][id].copy_from(device_.caches[from][id], length);
+    }
+  }
 
  private:
   void pack(std::size_t id, const MatrixSource& source, const Poll& poll) {

@@ -35,6 +35,20 @@ void KvCache::reserve(int end) {
   }
 }
 
+void KvCache::copy_from(const KvCache& other, int end) {
+  reserve(end);
+  const bool wrapped = ceil_div(end, kPagePositions) > most_pages_;
+  const int used = wrapped ? most_pages_ * kPagePositions : end;
+  for (int first = 0; first < used; first += kPagePositions) {
+    const int count = std::min(used - first, kPagePositions);
+    for (int head = 0; head < layout_.heads; ++head) {
+      std::memcpy(key_panel(head, first), other.key_panel(head, first),
+                  element_bytes_ * round_up(count, kPanelWidth) * layout_.head_size);
+      std::memcpy(value_row(head, first), other.value_row(head, first), element_bytes_ * count * value_width_);
+    }
+  }
+}
+
 std::byte* KvCache::head_in_page(int head, int position) const {
   return pages_[position / kPagePositions % most_pages_].data() + head * head_bytes_;
 }

@@ -22,6 +22,8 @@ class KvCache {
 
   /// Makes room for the positions below `end`.
   void reserve(int end);
+  /// Takes over the positions that a cache of the same layout holds below `end`.
+  void copy_from(const KvCache& other, int end);
   /// Takes all heads of one position.
   void write(const Kernels& kernels, int position, const float* keys, const float* values);
 

@@ -23,6 +23,7 @@ class Replay final : public Executable {
       const std::size_t width = device.graph.values[id].width;
       frame_.slots.push_back({arena_.as<float>() + place.offset, width, place.rows == Rows::kLast});
       if (place.output != kAbsent) outputs_.push_back(static_cast<ValueId>(id));
+      if (place.input != kAbsent) inputs_.push_back(static_cast<ValueId>(id));
     }
     std::vector<bool> own_rows;
     double operations = 0;
@@ -79,7 +80,16 @@ class Replay final : public Executable {
   void begin(const RunArguments& arguments) {
     frame_.tokens = arguments.tokens.data();
     frame_.rows = static_cast<int>(arguments.tokens.size());
-    frame_.position = arguments.position;
+    frame_.segments.assign(arguments.segments.begin(), arguments.segments.end());
+    if (frame_.segments.empty()) frame_.segments.push_back({frame_.rows, arguments.position});
+    frame_.places.clear();
+    for (const Segment& segment : frame_.segments) {
+      device_.reserve_sequence(std::max(segment.sequence, segment.memory));
+      for (int row = 0; row < segment.rows; ++row) frame_.places.push_back({segment.sequence, segment.position + row});
+    }
+    // No op writes an input.
+    for (const ValueId id : inputs_)
+      frame_.slots[id].data = const_cast<float*>(arguments.inputs[program_.placements[id].input]);
     for (const ValueId id : outputs_) {
       const Placement& place = program_.placements[id];
       if (place.size == 0) frame_.slots[id].data = arguments.outputs[place.output];
@@ -96,6 +106,14 @@ class Replay final : public Executable {
     });
   }
 
+  Cost cost_in_frame(const Node& node) const {
+    if (!std::holds_alternative<Attention>(node.op)) return cost_of(device_.graph, node, 0, frame_.rows);
+    Cost cost;
+    for (const Segment& segment : frame_.segments)
+      cost += cost_of(device_.graph, node, segment.position, segment.rows, segment.memory_length);
+    return cost;
+  }
+
   void run_profiled(std::size_t first, std::size_t end, Profile& profile) {
     std::vector<Clock::time_point> times(steps_.size() + 1, Clock::now());
     device_.pool.run([&](int thread) {
@@ -110,7 +128,7 @@ class Replay final : public Executable {
       auto entry = std::find_if(profile.entries.begin(), profile.entries.end(),
                                 [&](const Profile::Entry& known) { return known.label == node.label; });
       if (entry == profile.entries.end()) entry = profile.entries.insert(entry, {node.label});
-      const Cost cost = cost_of(device_.graph, node, frame_.position, frame_.rows);
+      const Cost cost = cost_in_frame(node);
       entry->seconds += std::chrono::duration<double>(times[i + 1] - times[i]).count();
       entry->calls += 1;
       entry->bytes += cost.bytes;
@@ -122,6 +140,7 @@ class Replay final : public Executable {
   Program program_;
   Buffer arena_;
   Frame frame_;
+  std::vector<ValueId> inputs_;
   std::vector<ValueId> outputs_;
   std::vector<std::unique_ptr<Step>> steps_;
   std::vector<bool> barrier_before_;

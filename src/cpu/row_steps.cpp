@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "cpu/step.h"
@@ -9,10 +10,17 @@ namespace {
 template <class TypedOp>
 class RowStep final : public Step {
  public:
-  RowStep(Device& device, const TypedOp& op, Rows rows) : Step(device, rows), op_(op) {}
+  RowStep(Device& device, const TypedOp& op, Rows rows) : Step(device, rows), op_(op) {
+    if constexpr (std::is_same_v<TypedOp, Scale>) {
+      if (op.gain == kAbsent) constants_.assign(device.graph.values[op.input].width, op.constant);
+    }
+  }
 
   void begin([[maybe_unused]] const Frame& frame) override {
-    if constexpr (std::is_same_v<TypedOp, CacheWrite>) device_.caches[op_.cache].reserve(frame.position + frame.rows);
+    if constexpr (std::is_same_v<TypedOp, CacheWrite>) {
+      for (const Segment& segment : frame.segments)
+        device_.caches[segment.sequence][op_.cache].reserve(segment.position + segment.rows);
+    }
   }
 
   void run(const Frame& frame, int thread) override {
@@ -24,7 +32,7 @@ class RowStep final : public Step {
 
  private:
   void compute(const Embed& op, const Frame& frame, int row) const {
-    const int index = op.by_position ? frame.position + row : frame.tokens[row];
+    const int index = op.by_position ? frame.places[row].position + op.offset : frame.tokens[row];
     const Matrix& table = device_.matrices[op.table];
     read_column(table.layout, table.panels.data, index, frame.row(op.output, row));
   }
@@ -43,12 +51,24 @@ class RowStep final : public Step {
                              .columns = static_cast<int>(frame.slots[op.output].width)});
   }
 
+  void compute(const Scale& op, const Frame& frame, int row) const {
+    device_.kernels.combine({.input = frame.operand(op.input, row),
+                             .factor = {op.gain == kAbsent ? constants_.data() : device_.vector(op.gain)},
+                             .output = frame.row(op.output, row),
+                             .rows = 1,
+                             .columns = static_cast<int>(frame.slots[op.output].width)});
+  }
+
+  void compute(const Slice& op, const Frame& frame, int row) const {
+    std::copy_n(frame.row(op.input, row) + op.first, frame.slots[op.output].width, frame.row(op.output, row));
+  }
+
   void compute(const RotaryAngles& op, const Frame& frame, int row) const {
     const std::vector<float>& frequencies = device_.graph.vectors[op.frequencies];
     float* angles = frame.row(op.output, row);
     for (std::size_t i = 0; i < frequencies.size(); ++i) {
       // Rounded to fp32 as in training: far into a sequence, the exact angle differs visibly.
-      const float angle = static_cast<float>(frame.position + row) * frequencies[i];
+      const float angle = static_cast<float>(frame.places[row].position) * frequencies[i];
       angles[i] = std::cos(angle) * op.scale;
       angles[frequencies.size() + i] = std::sin(angle) * op.scale;
     }
@@ -63,11 +83,13 @@ class RowStep final : public Step {
   }
 
   void compute(const CacheWrite& op, const Frame& frame, int row) const {
-    device_.caches[op.cache].write(device_.kernels, frame.position + row, frame.row(op.keys, row),
-                                   frame.row(op.values, row));
+    const auto [sequence, position] = frame.places[row];
+    device_.caches[sequence][op.cache].write(device_.kernels, position, frame.row(op.keys, row),
+                                             frame.row(op.values, row));
   }
 
   TypedOp op_;
+  std::vector<float> constants_;
 };
 
 }  // namespace

@@ -27,14 +27,18 @@ struct Device {
     for (Buffer& buffer : scratch) buffer.reserve(bytes);
   }
 
+  void reserve_sequence(int sequence) {
+    while (std::ssize(caches) <= sequence) caches.emplace_back(graph.caches.begin(), graph.caches.end());
+  }
+
   const Graph& graph;
   const Kernels& kernels;
   ThreadPool pool;
   ScheduleTable schedules;
-  std::vector<Matrix> matrices;  ///< by MatrixId
-  std::vector<KvCache> caches;   ///< by CacheId
-  std::vector<Buffer> scratch;   ///< by thread
-  Buffer staging;                ///< a matmul's encoded input, when the threads share the encoding
+  std::vector<Matrix> matrices;              ///< by MatrixId
+  std::vector<std::vector<KvCache>> caches;  ///< by sequence, then by CacheId
+  std::vector<Buffer> scratch;               ///< by thread
+  Buffer staging;                            ///< a matmul's encoded input, when the threads share the encoding
 };
 
 /// A value's memory in a run.
@@ -48,8 +52,13 @@ struct Slot {
 struct Frame {
   const TokenId* tokens = nullptr;
   int rows = 0;
-  int position = 0;
-  std::vector<Slot> slots;  ///< by ValueId
+  std::vector<Segment> segments;
+  struct Place {
+    int sequence;
+    int position;
+  };
+  std::vector<Place> places;  ///< by row
+  std::vector<Slot> slots;    ///< by ValueId
 
   float* row(ValueId value, int index) const {
     const Slot& slot = slots[value];

@@ -2,6 +2,6 @@
 
 namespace strop {
 
-enum class Activation { kIdentity, kRelu, kSilu, kGelu, kGeluTanh };
+enum class Activation { kIdentity, kRelu, kSilu, kGelu, kGeluTanh, kTanh };
 
 }  // namespace strop

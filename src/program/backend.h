@@ -6,7 +6,8 @@
 #include <vector>
 
 #include "program/program.h"
-#include "strop/model.h"
+#include "strop/poll.h"
+#include "strop/tokenizer.h"
 
 namespace strop {
 
@@ -22,13 +23,25 @@ struct Profile {
   std::vector<Entry> entries;
 };
 
+/// Consecutive rows of a run that continue one sequence. Its results do not depend on the run's other segments.
+struct Segment {
+  int rows;      ///< at least 1
+  int position;  ///< of the first row; the sequence's caches hold the positions before it
+  /// Names a set of caches, which a back end makes on first use. Keep the numbers small and distinct within a run.
+  int sequence = 0;
+  int memory = 0;         ///< the sequence whose memory caches cross-attention reads
+  int memory_length = 0;  ///< and how many positions they hold
+};
+
 struct RunArguments {
   std::span<const TokenId> tokens;  ///< one for each row, all inside the vocabulary
-  int position;                     ///< of the first row; the cache holds the positions before it
+  int position;                     ///< of the first row, if there are no segments
   std::span<float* const> outputs;  ///< host memory for the request's outputs
   Profile* profile = nullptr;
   /// Called between ops now and then.
   const Poll* poll = nullptr;
+  std::span<const Segment> segments;     ///< cover the rows in order; with none, all rows continue sequence 0
+  std::span<const float* const> inputs;  ///< host memory with the request's inputs
 };
 
 /// A program made ready for one back end, which must outlive it.
@@ -43,7 +56,7 @@ class Executable {
 /// A device that holds one graph's weights and KV caches. It runs one program at a time.
 class Backend {
  public:
-  /// No program has more rows. A windowed cache also lets a sequence step back this many positions.
+  /// No segment that writes a windowed cache has more rows. Such a cache also lets a sequence step back this far.
   static constexpr int kMaxRows = 256;
 
   virtual ~Backend() = default;
@@ -53,6 +66,8 @@ class Backend {
   /// it.
   virtual void settle(const Poll& poll) = 0;
   virtual std::unique_ptr<Executable> prepare(Program program) = 0;
+  /// Gives sequence `to` the causal caches of `from`, which has `length` positions.
+  virtual void copy_sequence(int from, int to, int length) = 0;
 };
 
 }  // namespace strop

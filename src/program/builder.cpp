@@ -38,8 +38,8 @@ ValueId Builder::embed_tokens(const std::string& name, MatrixId table) {
   return append(Embed{table, false}, "embed", name, graph_.matrices[table].depth);
 }
 
-ValueId Builder::embed_positions(const std::string& name, MatrixId table) {
-  return append(Embed{table, true}, "embed", name, graph_.matrices[table].depth);
+ValueId Builder::embed_positions(const std::string& name, MatrixId table, int offset) {
+  return append(Embed{table, true, kAbsent, offset}, "embed", name, graph_.matrices[table].depth);
 }
 
 ValueId Builder::norm(const std::string& name, ValueId input, const NormParameters& parameters) {
@@ -64,6 +64,18 @@ ValueId Builder::add(const std::string& name, ValueId input, ValueId addend) {
   return append(Pointwise{.input = input, .addend = addend}, "add", name, width(input));
 }
 
+ValueId Builder::scale(const std::string& name, ValueId input, float constant) {
+  return append(Scale{input, kAbsent, constant}, "scale", name, width(input));
+}
+
+ValueId Builder::scale_columns(const std::string& name, ValueId input, VectorId gain) {
+  return append(Scale{input, gain, 1}, "scale", name, width(input));
+}
+
+ValueId Builder::slice(const std::string& name, ValueId input, int first, int count) {
+  return append(Slice{input, first}, "slice", name, count);
+}
+
 ValueId Builder::rotary_angles(const std::string& name, std::vector<float> frequencies, float scale) {
   const int head_size = 2 * static_cast<int>(frequencies.size());
   return append(RotaryAngles{vector(std::move(frequencies)), scale}, "rope", name, head_size);
@@ -77,8 +89,9 @@ void Builder::write_cache(CacheId cache, ValueId keys, ValueId values) {
   graph_.nodes.push_back({CacheWrite{keys, values, cache}, "cache write"});
 }
 
-ValueId Builder::attend(const std::string& name, ValueId queries, CacheId cache, float scale) {
-  return append(Attention{queries, cache, scale}, "attention", name, width(queries));
+ValueId Builder::attend(const std::string& name, ValueId queries, CacheId cache, float scale, int reach,
+                        VectorId relative_bias) {
+  return append(Attention{queries, cache, scale, kAbsent, reach, relative_bias}, "attention", name, width(queries));
 }
 
 }  // namespace strop

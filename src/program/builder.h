@@ -14,20 +14,28 @@ class Builder {
 
   MatrixId matrix(const MatrixLayout& layout);
   VectorId vector(std::vector<float> values);
+  /// For a norm that has no gain.
+  VectorId unit_gain(int width) { return vector(std::vector<float>(width, 1)); }
   CacheId cache(const CacheLayout& layout);
   int width(ValueId value) const { return graph_.values[value].width; }
 
+  /// A value that no op writes. A program that needs it lists it among its inputs.
+  ValueId input(const std::string& name, int width) { return new_value(name, width); }
   ValueId embed_tokens(const std::string& name, MatrixId table);
-  ValueId embed_positions(const std::string& name, MatrixId table);
+  ValueId embed_positions(const std::string& name, MatrixId table, int offset = 0);
   ValueId norm(const std::string& name, ValueId input, const NormParameters& parameters);
   ValueId linear(const std::string& name, ValueId input, Affine weights);
   ValueId activate(const std::string& name, ValueId input, Activation activation);
   ValueId multiply(const std::string& name, ValueId input, ValueId factor);
   ValueId add(const std::string& name, ValueId input, ValueId addend);
+  ValueId scale(const std::string& name, ValueId input, float constant);
+  ValueId scale_columns(const std::string& name, ValueId input, VectorId gain);
+  ValueId slice(const std::string& name, ValueId input, int first, int count);
   ValueId rotary_angles(const std::string& name, std::vector<float> frequencies, float scale);
   ValueId rotate(const std::string& name, ValueId input, ValueId angles);
   void write_cache(CacheId cache, ValueId keys, ValueId values);
-  ValueId attend(const std::string& name, ValueId queries, CacheId cache, float scale);
+  ValueId attend(const std::string& name, ValueId queries, CacheId cache, float scale, int reach = kAbsent,
+                 VectorId relative_bias = kAbsent);
 
  private:
   ValueId new_value(const std::string& name, int width);

@@ -1,12 +1,14 @@
 #include "program/cost.h"
 
+#include <algorithm>
+
 namespace strop {
 
 std::size_t bytes_per_position(const CacheLayout& cache) {
   return 2 * info(cache.format).element_bytes() * cache.heads * cache.head_size;
 }
 
-Cost cost_of(const Graph& graph, const Node& node, int position, int rows) {
+Cost cost_of(const Graph& graph, const Node& node, int position, int rows, int memory_length) {
   const int end = position + rows;
   const int first = node.rows == Rows::kLast ? end - 1 : position;
   Cost cost;
@@ -20,10 +22,16 @@ Cost cost_of(const Graph& graph, const Node& node, int position, int rows) {
     }
   } else if (const auto* attention = std::get_if<Attention>(&node.op)) {
     const CacheLayout& cache = graph.caches[attention->cache];
-    const int read = visible_positions(cache, first + 1) + (end - first - 1);
+    const auto seen_by = [&](int query) {
+      if (cache.kind == CacheKind::kMemory) return memory_length;
+      if (cache.kind == CacheKind::kCausal) return visible_positions(cache, query + 1);
+      const int reach = attention->reach == kAbsent ? end : attention->reach;
+      return std::min(query, reach) + 1 + std::min(end - 1 - query, reach);
+    };
+    const int read = cache.kind == CacheKind::kMemory ? memory_length : std::min(end, seen_by(first) + end - first - 1);
     cost.bytes = static_cast<double>(bytes_per_position(cache) * read);
     for (int query = first; query < end; ++query) {
-      cost.operations += 4.0 * graph.values[attention->queries].width * visible_positions(cache, query + 1);
+      cost.operations += 4.0 * graph.values[attention->queries].width * seen_by(query);
     }
   }
   return cost;

@@ -16,7 +16,7 @@ struct Cost {
 };
 
 /// The work of one op in a run of `rows` tokens, the first at `position`.
-Cost cost_of(const Graph& graph, const Node& node, int position, int rows);
+Cost cost_of(const Graph& graph, const Node& node, int position, int rows, int memory_length = 0);
 
 /// Bytes of keys and values for one position.
 std::size_t bytes_per_position(const CacheLayout& cache);

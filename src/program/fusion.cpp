@@ -30,7 +30,7 @@ class Fuser {
   // The op that writes `value`, if it has this type and a single reader.
   template <class TypedOp>
   TypedOp* private_writer(ValueId value) const {
-    return readers_[value] == 1 ? std::get_if<TypedOp>(&writer_[value]->op) : nullptr;
+    return readers_[value] == 1 && writer_[value] != nullptr ? std::get_if<TypedOp>(&writer_[value]->op) : nullptr;
   }
 
   InputType input_type(const Linear& linear) const {

@@ -13,11 +13,18 @@ struct Value {
   int width;
 };
 
+enum class CacheKind {
+  kCausal,         ///< a query sees its own sequence up to itself
+  kBidirectional,  ///< it sees all of its sequence, which must come in one run; layers may share one such cache
+  kMemory,         ///< it sees what an encoder wrote for its segment's `memory`: cross-attention
+};
+
 struct CacheLayout {
   WeightFormat format;
   int heads;
   int head_size;
-  int window;  ///< positions that a query sees, its own included; 0 for all
+  int window;  ///< positions that a causal query sees, its own included; 0 for all
+  CacheKind kind = CacheKind::kCausal;
 };
 
 /// A forward pass as a model file wrote it, in order, with nothing fused or planned.

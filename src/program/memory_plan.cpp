@@ -26,6 +26,9 @@ void plan_memory(const Graph& graph, const ProgramRequest& request, Program& pro
   const std::vector<ValueId>& outputs = request.outputs;
   program.placements.assign(graph.values.size(), {});
   for (std::size_t i = 0; i < outputs.size(); ++i) program.placements[outputs[i]].output = static_cast<int>(i);
+  for (std::size_t i = 0; i < request.inputs.size(); ++i) {
+    program.placements[request.inputs[i]] = {.rows = Rows::kAll, .input = static_cast<int>(i)};
+  }
   std::vector<int> unread(graph.values.size());
   for (const Node& node : program.nodes) {
     for (const ValueId input : inputs_of(node.op)) ++unread[input];
@@ -45,7 +48,7 @@ void plan_memory(const Graph& graph, const ProgramRequest& request, Program& pro
     }
     for (const ValueId input : inputs_of(node.op)) {
       const Placement& place = program.placements[input];
-      if (--unread[input] == 0 && place.output == kAbsent) occupied.erase(place.offset);
+      if (--unread[input] == 0 && place.output == kAbsent && place.input == kAbsent) occupied.erase(place.offset);
     }
   }
 }

@@ -8,6 +8,8 @@ using Values = std::vector<ValueId>;
 Values inputs(const Embed&) { return {}; }
 Values inputs(const Norm& op) { return {op.input}; }
 Values inputs(const Pointwise& op) { return {op.input, op.factor, op.addend}; }
+Values inputs(const Scale& op) { return {op.input}; }
+Values inputs(const Slice& op) { return {op.input}; }
 Values inputs(const RotaryAngles&) { return {}; }
 Values inputs(const Rotate& op) { return {op.input, op.angles}; }
 Values inputs(const CacheWrite& op) { return {op.keys, op.values}; }

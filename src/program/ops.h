@@ -21,6 +21,7 @@ struct Embed {
   MatrixId table;
   bool by_position;
   ValueId output;
+  int offset = 0;  ///< added to a position
 };
 
 /// RMS norm, or layer norm if centred, over each run of as many elements as `gain` has.
@@ -44,6 +45,21 @@ struct Pointwise {
   ValueId factor = kAbsent;
   ValueId addend = kAbsent;
   ValueId output = kAbsent;
+};
+
+/// output = input * gain, or input * constant if there is no gain
+struct Scale {
+  ValueId input;
+  VectorId gain;
+  float constant;
+  ValueId output;
+};
+
+/// The input's columns from `first` on, as many as the output has.
+struct Slice {
+  ValueId input;
+  int first;
+  ValueId output;
 };
 
 struct Affine {
@@ -87,15 +103,19 @@ struct CacheWrite {
   CacheId cache;
 };
 
-/// Causal attention over a cache, within its window. Consecutive query heads share a KV head.
+/// Attention over the positions that the cache's kind lets a query see. Consecutive query heads share a KV head.
 struct Attention {
   ValueId queries;
   CacheId cache;
   float scale;
   ValueId output;
+  /// In a bidirectional cache, how far a query sees to either side; kAbsent for no limit.
+  int reach = kAbsent;
+  /// [heads][2R + 1], added to a score before the scale. The index is R + key - query, clamped to the table.
+  VectorId relative_bias = kAbsent;
 };
 
-using Op = std::variant<Embed, Norm, Pointwise, Linear, RotaryAngles, Rotate, CacheWrite, Attention>;
+using Op = std::variant<Embed, Norm, Pointwise, Scale, Slice, Linear, RotaryAngles, Rotate, CacheWrite, Attention>;
 
 /// Which of a run's rows are computed.
 enum class Rows { kNone, kLast, kAll };

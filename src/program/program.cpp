@@ -1,12 +1,17 @@
 #include "program/program.h"
 
 #include <algorithm>
+#include <stdexcept>
 
 #include "program/fusion.h"
 #include "program/memory_plan.h"
 
 namespace strop {
 namespace {
+
+bool fills(Fill fill, CacheKind kind) {
+  return (fill == Fill::kCausal && kind == CacheKind::kCausal) || (fill == Fill::kMemory && kind == CacheKind::kMemory);
+}
 
 // Walks backwards and gives each op the rows that its readers need. Past the last cache write, a prompt needs only
 // its last row, or nothing at all in the chunks before its last.
@@ -15,13 +20,30 @@ std::vector<Node> needed_nodes(const Graph& graph, const ProgramRequest& request
   // With a single row, "last" would only keep ops apart that could fuse.
   for (const ValueId output : request.outputs)
     needed[output] = request.max_rows == 1 ? Rows::kAll : request.output_rows;
+  std::vector<bool> supplied(graph.values.size());
+  for (const ValueId input : request.inputs) supplied[input] = true;
+  std::vector<bool> awaits_write(graph.caches.size());
   std::vector<Node> nodes;
   for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    Rows rows = std::holds_alternative<CacheWrite>(node->op) ? Rows::kAll : Rows::kNone;
-    for (const ValueId output : outputs_of(node->op)) rows = std::max(rows, needed[output]);
+    Rows rows = Rows::kNone;
+    if (const auto* write = std::get_if<CacheWrite>(&node->op)) {
+      if (awaits_write[write->cache] || fills(request.fill, graph.caches[write->cache].kind)) rows = Rows::kAll;
+      awaits_write[write->cache] = false;
+    }
+    for (const ValueId output : outputs_of(node->op)) {
+      if (!supplied[output]) rows = std::max(rows, needed[output]);
+      supplied[output] = true;
+    }
     if (rows == Rows::kNone) continue;
+    if (const auto* attention = std::get_if<Attention>(&node->op)) {
+      // Memory comes from another program, run on other tokens.
+      awaits_write[attention->cache] = graph.caches[attention->cache].kind != CacheKind::kMemory;
+    }
     for (const ValueId input : inputs_of(node->op)) needed[input] = std::max(needed[input], rows);
     nodes.push_back({node->op, node->label, rows});
+  }
+  for (std::size_t id = 0; id < needed.size(); ++id) {
+    if (needed[id] != Rows::kNone && !supplied[id]) throw std::logic_error(graph.values[id].name + " is not supplied");
   }
   std::reverse(nodes.begin(), nodes.end());
   return nodes;

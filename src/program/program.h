@@ -15,6 +15,7 @@ struct Placement {
   /// 0 for an output that is computed in the caller's buffer. One with more rows than the caller asked for stays
   /// in the arena, and its last row is copied out.
   std::size_t size = 0;
+  int input = kAbsent;  ///< the caller's buffer that supplies it, if any
 };
 
 /// A graph cut down to what its outputs need, fused, with every value placed.
@@ -25,11 +26,21 @@ struct Program {
   int max_rows = 0;
 };
 
+/// The caches that a program writes even though none of its outputs needs them.
+enum class Fill {
+  kCausal,  ///< so that the sequence can go on
+  kMemory,  ///< an encoder's work
+  kNone,
+};
+
 struct ProgramRequest {
   int max_rows;
-  std::vector<ValueId> outputs;  ///< with none, the program only fills the KV cache
+  std::vector<ValueId> outputs;  ///< distinct; with none, the program only fills caches
   Rows output_rows = Rows::kLast;
   bool fuse = true;  ///< changes no bit of any output
+  Fill fill = Fill::kCausal;
+  /// Values that the caller supplies, a row for each token, in place of any op that writes them. None is an output.
+  std::vector<ValueId> inputs;
 };
 
 Program compile(const Graph& graph, const ProgramRequest& request);

@@ -23,6 +23,7 @@ double activate(Activation activation, double x) {
   if (activation == Activation::kSilu) return x / (1 + std::exp(-x));
   if (activation == Activation::kGelu) return x * std::erfc(-x / std::numbers::sqrt2) / 2;
   if (activation == Activation::kIdentity) return x;
+  if (activation == Activation::kTanh) return std::tanh(x);
   return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
 }
 
@@ -30,7 +31,8 @@ using RowKernels = OnEveryIsa;
 STROP_ON_EVERY_ISA(RowKernels);
 
 TEST_P(RowKernels, ActivationsAreAccurateOverTheWholeRangeAndKeepNan) {
-  for (const Activation activation : {Activation::kRelu, Activation::kSilu, Activation::kGelu, Activation::kGeluTanh}) {
+  for (const Activation activation :
+       {Activation::kRelu, Activation::kSilu, Activation::kGelu, Activation::kGeluTanh, Activation::kTanh}) {
     for (const float limit : {1.0F, 8.0F, 200.0F, 1e6F}) {
       Floats x = random_floats(random_, 501, limit);
       x.back() = NAN;

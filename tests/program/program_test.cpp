@@ -93,6 +93,43 @@ TEST_F(Programs, LiveValuesNeverOverlapAndMemoryIsReused) {
   EXPECT_LT(program.arena_size, total / 4);
 }
 
+TEST_F(Programs, WithNoCacheToFillNothingRunsAfterTheLastOutput) {
+  EXPECT_EQ(labels({.max_rows = 8, .outputs = {value("layers.0")}, .fill = Fill::kNone}).size(), 10);
+}
+
+TEST_F(Programs, ASuppliedValueStandsInForTheOpsThatWriteIt) {
+  const std::vector<TokenId> tokens{5, 1, 9};
+  const ValueId middle = value("layers.0");
+  std::vector<float> residual(tokens.size() * model_.dimensions.width);
+  std::vector<float> whole(tokens.size() * model_.dimensions.vocab_size);
+  std::vector<float> resumed(whole.size());
+  const auto backend = cpu::make_backend(model_.graph, model_.sources, cpu::kernels(), 2);
+  const std::vector<float*> outputs{whole.data(), residual.data()};
+  backend->prepare(compile(model_.graph, {8, {model_.logits, middle}, Rows::kAll}))->run({tokens, 0, outputs});
+
+  const std::vector<TokenId> others{0, 0, 0};
+  const float* input = residual.data();
+  float* output = resumed.data();
+  backend->prepare(compile(model_.graph, {8, {model_.logits}, Rows::kAll, true, Fill::kNone, {middle}}))
+      ->run({.tokens = others, .outputs = {&output, 1}, .inputs = {&input, 1}});
+  EXPECT_TRUE(same_bits(resumed, whole));
+}
+
+TEST_F(Programs, ASequenceGivesTheSameBitsAloneInABatchAndAsACopy) {
+  const auto backend = cpu::make_backend(model_.graph, model_.sources, cpu::kernels(), 3);
+  const auto program = backend->prepare(compile(model_.graph, {16, {model_.logits}, Rows::kAll}));
+  const auto last_logits = [&](const std::vector<TokenId>& tokens, const std::vector<Segment>& segments) {
+    std::vector<float> logits(tokens.size() * model_.dimensions.vocab_size);
+    float* output = logits.data();
+    program->run({.tokens = tokens, .outputs = {&output, 1}, .segments = segments});
+    return std::vector<float>(logits.end() - model_.dimensions.vocab_size, logits.end());
+  };
+  const std::vector<float> alone = last_logits({5, 1, 9, 3}, {{4, 0}});
+  EXPECT_TRUE(same_bits(last_logits({7, 7, 2, 5, 1, 9, 3}, {{3, 0, 0}, {4, 0, 1}}), alone));
+  backend->copy_sequence(1, 2, 3);
+  EXPECT_TRUE(same_bits(last_logits({8, 3}, {{1, 3, 0}, {1, 3, 2}}), alone));
+}
+
 TEST(Barriers, StandOnlyWhereAThreadNeedsAnothersRows) {
   Program program{.nodes = {{Pointwise{.input = 0, .output = 1}},
                             {Pointwise{.input = 1, .output = 2}},

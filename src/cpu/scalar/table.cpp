@@ -19,6 +19,8 @@ float activate(Activation activation, float x) {
       return 0.5F * x * (1 + std::erf(x * 0.70710678F));
     case Activation::kGeluTanh:
       return 0.5F * x * (1 + std::tanh(0.79788456F * (x + 0.044715F * x * x * x)));
+    case Activation::kTanh:
+      return std::tanh(x);
   }
   return x;
 }

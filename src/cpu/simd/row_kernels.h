@@ -81,6 +81,7 @@ class RowKernels {
       // (1 + tanh u) / 2 is the logistic function of 2u.
       return x / (1.0F + exp(x * V::fma(x * x, V::all(-1.59576912F * 0.044715F), V::all(-1.59576912F))));
     }
+    if constexpr (Kind == Activation::kTanh) return 2.0F / (1.0F + exp(x * -2.0F)) - 1.0F;
     return x;
   }
 
@@ -113,6 +114,8 @@ class RowKernels {
         return combine_with<Activation::kGelu>(c);
       case Activation::kGeluTanh:
         return combine_with<Activation::kGeluTanh>(c);
+      case Activation::kTanh:
+        return combine_with<Activation::kTanh>(c);
     }
   }
 
