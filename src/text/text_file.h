@@ -1,6 +1,10 @@
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace strop {
@@ -12,5 +16,35 @@ std::string read_text(const std::string& path);
 /// One document for each non-blank line of a .jsonl or .ndjson file: a string, or an object with "text".
 /// Any other file is one document, without its final newlines.
 std::vector<std::string> read_documents(const std::string& path);
+
+bool has_json_lines_extension(const std::string& path);
+
+class TextStream;
+
+/// Reads what read_text would, a line at a time, in as much memory as the longest line takes.
+class LineReader {
+ public:
+  static constexpr std::size_t kLongestLine = std::size_t{1} << 27;
+
+  explicit LineReader(const std::string& path);
+  ~LineReader();
+
+  /// A line without its LF, as soon as that has arrived. It lasts until the next call.
+  std::optional<std::string_view> next_line() { return next_until('\n'); }
+  /// Whether next_line() has a line that it need not wait for.
+  bool has_line() const { return text_.find('\n', start_) != std::string::npos; }
+  /// The next line that is not blank. Here a lone CR ends one too.
+  std::optional<std::string_view> next_filled_line();
+  /// "FILE: line N", for the last line returned.
+  std::string place() const;
+
+ private:
+  std::optional<std::string_view> next_until(char other_end);
+
+  std::unique_ptr<TextStream> stream_;
+  std::string text_;
+  std::size_t start_ = 0;
+  std::uint64_t number_ = 0;
+};
 
 }  // namespace strop

@@ -2,8 +2,6 @@
 
 #include <unistd.h>
 
-#include <cstdio>
-
 #include "support/testing.h"
 
 namespace strop {
@@ -60,8 +58,45 @@ TEST(TextFile, ReadsAPipeOnStandardInput) {
   dup2(ends[0], STDIN_FILENO);
   EXPECT_EQ(read_text("-"), "a\nb");
   dup2(original, STDIN_FILENO);
-  std::clearerr(stdin);
   close(original);
+  close(ends[0]);
+}
+
+// Files are read in blocks of 64 KiB.
+TEST(TextFile, CharactersAndLineEndsMayStraddleBlocks) {
+  for (std::size_t shift = 0; shift < 12; ++shift) {
+    const std::string start(65526 + shift, 'a');
+    EXPECT_EQ(text_of(start + "🔬\r\né"), start + "🔬\né");
+    const std::u16string units = u"\uFEFF" + std::u16string(32760 + shift, u'a') + u"🔬\r\né";
+    EXPECT_EQ(text_of(utf16(units, shift % 2 == 0)), std::string(32760 + shift, 'a') + "🔬\né");
+  }
+  EXPECT_TRUE(fails_with([] { text_of(std::string(200'000, '\n') + "\xE9"); }, {"line 200001", "not UTF-8"}));
+}
+
+TEST(TextFile, LinesSkipBlanksAndKeepTheirNumbers) {
+  const TempFolder folder;
+  const std::string longer(200'000, 'x');
+  LineReader lines(folder.write("in.txt", "\uFEFFone\r\n \t\n\n" + longer + "\n two\rlast"));
+  EXPECT_EQ(lines.next_filled_line(), "one");
+  EXPECT_EQ(lines.next_filled_line(), longer);
+  EXPECT_TRUE(lines.place().ends_with("in.txt: line 4"));
+  EXPECT_EQ(lines.next_filled_line(), " two");
+  EXPECT_EQ(lines.next_filled_line(), "last");
+  EXPECT_EQ(lines.next_filled_line(), std::nullopt);
+  EXPECT_EQ(lines.next_filled_line(), std::nullopt);
+}
+
+TEST(TextFile, ALineFromAPipeDoesNotWaitForTheNext) {
+  int ends[2];
+  ASSERT_EQ(pipe(ends), 0);
+  ASSERT_EQ(write(ends[1], "a\n\nb", 4), 4);
+  LineReader lines("/dev/fd/" + std::to_string(ends[0]));
+  EXPECT_EQ(lines.next_line(), "a");
+  EXPECT_TRUE(lines.has_line());
+  EXPECT_EQ(lines.next_line(), "");
+  EXPECT_FALSE(lines.has_line());
+  close(ends[1]);
+  EXPECT_EQ(lines.next_line(), "b");
   close(ends[0]);
 }
 
