@@ -5,9 +5,11 @@ find_package(CLI11 REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(oniguruma REQUIRED IMPORTED_TARGET oniguruma)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 
 # What code needs in order to include the headers under src/.
 add_library(strop_internal INTERFACE)
 target_include_directories(strop_internal INTERFACE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(strop_internal INTERFACE
   Threads::Threads fmt::fmt nlohmann_json::nlohmann_json PkgConfig::oniguruma PkgConfig::utf8proc ${CMAKE_DL_LIBS})
+target_link_libraries(strop_internal INTERFACE PkgConfig::xxhash)

@@ -14,6 +14,8 @@ endif()
 file(GLOB weight_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/weights/*.cpp)
 set_source_files_properties(${weight_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
+set_source_files_properties(${PROJECT_SOURCE_DIR}/src/store/codec.cpp PROPERTIES COMPILE_OPTIONS -O3)
+
 # A tuning holds for the code that it timed. The hash is made at build time, into a source file of its own, so that a
 # change to a kernel rebuilds nothing else.
 file(GLOB hashed_sources CONFIGURE_DEPENDS

@@ -19,6 +19,8 @@ namespace strop::store {
 
 /// As in strop/model.h.
 using Poll = std::function<void()>;
+/// A Poll that is told what share of the work is done.
+using Progress = std::function<void(double done)>;
 
 enum class Dtype : std::uint8_t { kF32, kF16, kBF16, kQ8 };
 
@@ -143,8 +145,10 @@ class Reader {
   void read(std::size_t tap, std::span<const std::int64_t> rows, Dtype dtype, std::span<std::byte> out,
             const Poll& poll = {}) const;
   Labels labels(std::span<const std::int64_t> rows, const Poll& poll = {}) const;
+  /// Throws Error if a shard is missing or has the wrong size. Reading finds that only when it gets there.
+  void check_sizes() const;
   /// Reads every byte, and returns a message for each shard that is missing or differs from what was written.
-  std::vector<std::string> verify(const Poll& poll = {}) const;
+  std::vector<std::string> verify(const Progress& progress = {}) const;
 
   struct State;
   const State& state() const { return *state_; }
@@ -195,7 +199,8 @@ class Batches {
 
 /// Joins finished stores into a new one. A full set of parts, in any order, gives the bytes of a store that was written
 /// in one piece. Other stores follow one another, and each one's documents are numbered after those before it.
-void merge(std::span<const std::filesystem::path> folders, const std::filesystem::path& output, const Poll& poll = {});
+void merge(std::span<const std::filesystem::path> folders, const std::filesystem::path& output,
+           const Progress& progress = {});
 
 enum class ExportFormat : std::uint8_t { kRaw, kNpy, kSafetensors };
 
@@ -211,6 +216,6 @@ struct ExportOptions {
 
 /// Verifies the store and writes one new file. Returns the type of the taps in it.
 Dtype export_file(const Reader& reader, const std::filesystem::path& output, const ExportOptions& options,
-                  const Poll& poll = {});
+                  const Progress& progress = {});
 
 }  // namespace strop::store

@@ -28,15 +28,14 @@ int write_and_sync(const std::filesystem::path& path, std::string_view content) 
   return cause;
 }
 
-// Makes a rename durable. Some file systems cannot sync a folder, and the file is whole either way.
+}  // namespace
+
 void sync_folder(const std::filesystem::path& folder) {
   const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (descriptor < 0) return;
   ::fsync(descriptor);
   ::close(descriptor);
 }
-
-}  // namespace
 
 void write_atomically(const std::filesystem::path& path, std::string_view content) {
   static std::atomic<unsigned> writes = 0;

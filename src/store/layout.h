@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "strop/store.h"
+
+namespace strop::store {
+
+/// Checks every limit, chooses `shard_rows` if it is 0, and puts the rest in the form that a manifest gives back.
+/// Errors start with `source`.
+Layout checked_layout(Layout layout, const std::string& source);
+
+/// The first way in which two checked layouts differ, such as `dtype is f16, not q8`.
+std::optional<std::string> layout_difference(const Layout& found, const Layout& expected);
+
+}  // namespace strop::store

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "store/block_pool.h"
+#include "store/file.h"
+#include "store/manifest.h"
+#include "store/shard.h"
+
+namespace strop::store {
+
+/// No file stays open between calls, so the number of shards meets no limit on descriptors or maps.
+struct Reader::State {
+  explicit State(const std::filesystem::path& path);
+
+  const std::vector<std::uint64_t>& offsets(std::size_t shard) const {
+    return shard + 1 == manifest.checksums.size() ? last_offsets : full_offsets;
+  }
+  /// Checks the size and the header, once for each shard.
+  void check_shard(std::size_t shard, const InputFile& file) const;
+  void check_size(std::size_t shard, const InputFile& file) const;
+  /// Throws Error unless rows can be read in that type.
+  void check_dtype(Dtype dtype) const;
+
+  /// Copies a column's entries for `rows`. With `widen`, the column is a tap and comes out as f32.
+  void gather(std::size_t column, std::span<const std::int64_t> rows, bool widen, std::byte* out,
+              const Poll& poll = {}) const;
+  template <class T>
+  std::vector<T> label(Label which, std::span<const std::int64_t> rows, const Poll& poll = {}) const {
+    std::vector<T> result(rows.size());
+    gather(format.column_of(which), rows, false, reinterpret_cast<std::byte*>(result.data()), poll);
+    return result;
+  }
+
+  std::filesystem::path folder;
+  Manifest manifest;
+  ShardFormat format;
+  std::vector<std::uint64_t> full_offsets;
+  std::vector<std::uint64_t> last_offsets;
+  mutable std::vector<std::atomic<bool>> checked;
+  std::shared_ptr<BlockPool> blocks = std::make_shared<BlockPool>();
+};
+
+/// Throws the first message of verify().
+void require_intact(const Reader& reader, const Progress& progress);
+
+}  // namespace strop::store
