@@ -13,3 +13,7 @@ target_include_directories(strop_internal INTERFACE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(strop_internal INTERFACE
   Threads::Threads fmt::fmt nlohmann_json::nlohmann_json PkgConfig::oniguruma PkgConfig::utf8proc ${CMAKE_DL_LIBS})
 target_link_libraries(strop_internal INTERFACE PkgConfig::xxhash)
+
+# Its pkg-config file would link the trainer too.
+find_library(sentencepiece_library sentencepiece REQUIRED)
+target_link_libraries(strop_internal INTERFACE ${sentencepiece_library})

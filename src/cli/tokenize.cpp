@@ -35,7 +35,7 @@ void add_tokenize(Command& parent) {
   Command command = parent.command("tokenize", "Print the token ids of a text",
                                    "strop tokenize openai-community/gpt2 \"Hello world\"",
                                    [arguments](bool json) { execute(*arguments, json); });
-  command.required("MODEL", arguments->model, "A checkpoint folder, a tokenizer.json or a hub name");
+  command.required("MODEL", arguments->model, "A checkpoint folder, a tokenizer's file or a hub name");
   arguments->input.declare(command, "TEXT", "The text to encode");
   command.flag("--no-special-tokens", arguments->no_special_tokens, "Leave out tokens that the tokenizer adds, as BOS");
 }

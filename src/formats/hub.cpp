@@ -10,6 +10,7 @@
 #include "formats/hub_cache.h"
 #include "formats/hub_client.h"
 #include "formats/other_formats.h"
+#include "formats/tokenizer_files.h"
 #include "formats/weight_files.h"
 
 namespace strop {
@@ -47,6 +48,13 @@ class Download {
       if (!cache_.has(kSingleWeightFile)) small_files.emplace_back(kWeightIndexFile);
     }
     fetch(small_files);
+    if (!cache_.has("tokenizer.json")) {
+      // The config tells apart the families that share these names.
+      Names others = {"config.json"};
+      others.insert(others.end(), kOtherTokenizerFiles.begin(), kOtherTokenizerFiles.end());
+      fetch(others);
+      small_files.insert(small_files.end(), others.begin(), others.end());
+    }
     if (needed_ == ModelFiles::kAll && cache_.has("config.json")) fetch_weights();
 
     if (const std::string missing = first_missing(); !missing.empty()) explain(missing);
@@ -88,7 +96,11 @@ class Download {
 
   // A file without which nothing can be done.
   std::string first_missing() const {
-    if (needed_ == ModelFiles::kTokenizer) return cache_.has("tokenizer.json") ? "" : "tokenizer.json";
+    if (needed_ == ModelFiles::kTokenizer) {
+      const auto is_cached = [&](const char* file) { return cache_.has(file); };
+      return is_cached("tokenizer.json") || std::ranges::any_of(kOtherTokenizerFiles, is_cached) ? ""
+                                                                                                 : "tokenizer.json";
+    }
     if (!cache_.has("config.json")) return "config.json";
     for (const auto& [file, tensors] : weight_files(cache_.snapshot())) {
       if (!cache_.has(file)) return file;
@@ -109,10 +121,15 @@ class Download {
     if (needed_ == ModelFiles::kAll && std::none_of(listing.begin(), listing.end(), is_safetensors)) {
       refuse_other_weights(listing, name_);
     }
-    fail(
-        "{}: this hub repository has no {}. Strop reads config.json, tokenizer.json and safetensors weights, not "
-        "pytorch_model.bin or GGUF: choose a repository that has them",
-        name_, missing);
+    if (missing == kSingleWeightFile) {
+      fail(
+          "{}: this hub repository has no {}, and Strop reads neither GGUF nor pytorch_model.bin, a pickle that can "
+          "run code. Choose a repository with safetensors weights; or load this one in transformers, write the model "
+          "and its tokenizer with save_pretrained(), and give that folder",
+          name_, missing);
+    }
+    fail("{}: this hub repository has no {}. Choose one that has the model's config, tokenizer and safetensors weights",
+         name_, missing);
   }
 
   const std::string& name_;

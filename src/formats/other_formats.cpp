@@ -12,8 +12,8 @@ namespace {
 constexpr std::string_view kUseOriginal =
     "Use the original safetensors checkpoint; Strop quantises it while loading (-w q8 or -w q4)";
 constexpr std::string_view kResave =
-    "Strop never unpickles, because a pickle can run code. If you trust it, load it in transformers and write "
-    "safetensors with save_pretrained()";
+    "Strop never unpickles, because a pickle can run code. If you trust it, load it in transformers, write the model "
+    "and its tokenizer with save_pretrained(), and give that folder";
 
 }  // namespace
 

@@ -28,6 +28,10 @@ class TextCodec {
   /// As transformers decodes with skip_special_tokens. Always UTF-8; ids past the vocabulary add nothing.
   virtual std::string decode(std::span<const TokenId> ids) const = 0;
   virtual Languages languages() const = 0;
+  /// The length of a tag such as >>deu<< at the start of a line. Each of the line's sentences needs it as a prefix.
+  virtual std::size_t language_tag_size(std::string_view /*line*/) const { return 0; }
+  /// That of the source side.
+  virtual const Tokenizer& tokenizer() const = 0;
 };
 
 /// Null if the folder has no tokenizer. `config` is its config.json.

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "formats/hub.h"
 #include "text/pipeline.h"
+#include "text/tokenizer_layouts.h"
 #include "text/utf8.h"
 
 namespace strop {
@@ -17,13 +18,14 @@ std::filesystem::path find_tokenizer_file(const std::string& path_or_name) {
   std::error_code ignored;
   if (std::filesystem::is_regular_file(path_or_name, ignored)) return path_or_name;
   const std::filesystem::path folder = resolve_model(path_or_name, ModelFiles::kTokenizer);
-  if (!std::filesystem::exists(folder / "tokenizer.json", ignored)) {
+  const std::optional<std::filesystem::path> file = find_tokenizer(folder);
+  if (!file) {
     fail(
         "{}: there is no tokenizer.json. Copy it from the original model, or write it with transformers: "
         "AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
         folder.string());
   }
-  return folder / "tokenizer.json";
+  return *file;
 }
 
 // Older files do not name their model.
@@ -34,8 +36,25 @@ std::string model_type(const Json& model) {
   return model.contains("max_input_chars_per_word") ? "WordPiece" : "WordLevel";
 }
 
+WordModel library_model(const SentencePiece& model, const Vocabulary& vocabulary, const Json& config) {
+  return [&model, &vocabulary, unknown = vocabulary.find(config["unk_token"].string()),
+          language_tags = config["language_tags"].boolean()](std::string_view text, std::vector<TokenId>& ids) {
+    const auto append = [&](std::string_view piece) {
+      const TokenId id = vocabulary.find(piece);
+      ids.push_back(id == kNoToken ? unknown : id);
+    };
+    if (language_tags && text.starts_with(">>") && text.find("<<") != std::string_view::npos) {
+      const std::size_t size = text.find("<<") + 2;
+      append(text.substr(0, size));
+      text.remove_prefix(size);
+    }
+    for (const std::string& piece : model.split(text)) append(piece);
+  };
+}
+
 WordModel read_model(const TokenizerFile& file) {
   const Json model = file.config["model"];
+  if (file.sentencepiece) return library_model(*file.sentencepiece, file.vocabulary, model);
   if (model.is_null()) model.reject("is missing, so this is not a tokenizer.json");
   const std::string type = model_type(model);
   if (type == "BPE") return read_bpe(file);
@@ -51,7 +70,7 @@ void check_id(TokenId id, int vocab_size) {
 
 Tokenizer::Pipeline::Pipeline(const std::filesystem::path& path)
     : folder(std::filesystem::absolute(path).parent_path().string()),
-      file(read_tokenizer_file(path)),
+      file(read_any_tokenizer(path)),
       model(read_model(file)),
       normalizer(file.config["normalizer"]),
       pre_tokenizer(file.config["pre_tokenizer"]),

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <vector>
 
 #include "base/json.h"
+#include "text/sentencepiece.h"
 #include "text/vocabulary.h"
 
 namespace strop {
@@ -18,6 +20,8 @@ struct TokenizerFile {
   std::vector<double> scores;
   /// The left and right part of each merge in turn.
   StringList merges;
+  /// If set, this cuts text into the vocabulary's pieces.
+  std::optional<SentencePiece> sentencepiece;
 };
 
 TokenizerFile read_tokenizer_file(const std::filesystem::path& path);
