@@ -9,7 +9,9 @@ void add_model_arguments(Command& command, ModelArguments& model) {
   command.required("MODEL", model.path_or_name, "A checkpoint folder or a hub name")
       .option("-w,--weights", model.options.weights,
               weight_format_names() + "; a list such as q4,attention=q8; or POLICY.json")
-      .option("--kv", model.options.kv, "KV cache: f32 or f16 (default: f32 with exact weights, else f16)")
+      .option("--kv", model.options.kv,
+              "KV cache: f32, f16, q8, q4, q2, q1, or settings such as keys=q8,values=q4 (default: f32 with exact "
+              "weights, else f16)")
       .option("--device", model.options.device, "auto or cpu")
       .option("--tuning", model.options.tuning, "A replayed tuning.json, or none (default: the installed one)");
   add_threads_option(command, model.options.threads);

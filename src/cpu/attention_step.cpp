@@ -11,8 +11,33 @@ namespace {
 
 // Queries of one KV head that are scored together. Their scores are all the memory that attention needs.
 constexpr int kTileQueries = 24;
-constexpr Tile kKeyTile{6, kPanelWidth, true, 128};
-constexpr Tile kValueTile{6, kPanelWidth, true, 32};
+
+class CacheWriteStep final : public Step {
+ public:
+  CacheWriteStep(Device& device, const CacheWrite& op, Rows rows) : Step(device, rows), op_(op) {}
+
+  void begin(const Frame& frame) override {
+    for (const Segment& segment : frame.segments) {
+      KvCache& cache = device_.caches[segment.sequence][op_.cache];
+      cache.reserve(device_.pages, segment.position + segment.rows);
+      device_.reserve_scratch(cache.write_scratch_bytes());
+    }
+  }
+
+  void run(const Frame& frame, int thread) override {
+    const RowRange range = share_of_rows(frame, thread);
+    for (int row = range.first; row < range.last; ++row) {
+      const auto [sequence, position] = frame.places[row];
+      device_.caches[sequence][op_.cache].write(device_.kernels, position, frame.row(op_.keys, row),
+                                                frame.row(op_.values, row), device_.scratch[thread].data());
+    }
+  }
+
+  bool keeps_to_own_rows() const override { return true; }
+
+ private:
+  CacheWrite op_;
+};
 
 // Scores and mixes a tile of queries with the matmul kernels. Each query's softmax spans its whole window and each
 // sum runs in position order, so prefill and decoding give the same bits.
@@ -22,7 +47,6 @@ class AttentionStep final : public Step {
       : Step(device, rows),
         op_(op),
         layout_(device.graph.caches[op.cache]),
-        multiply_(device.kernels.multiply[static_cast<int>(layout_.format)]),
         head_size_(layout_.head_size),
         heads_(device.graph.values[op.queries].width / head_size_),
         group_(heads_ / layout_.heads),
@@ -98,15 +122,6 @@ class AttentionStep final : public Step {
       *scores++ += table[head * size + std::clamp(size / 2 + key - position, 0, size - 1)];
   }
 
-  template <class Body>
-  static void for_each_page(int first, int end, const Body& body) {
-    while (first < end) {
-      const int count = std::min(end - first, KvCache::kPagePositions - first % KvCache::kPagePositions);
-      body(first, count);
-      first += count;
-    }
-  }
-
   void attend(const Frame& frame, const QueryTile& tile, int first_head, int heads, float* scratch) const {
     const Segment& segment = *tile.segment;
     const KvCache& cache =
@@ -118,7 +133,7 @@ class AttentionStep final : public Step {
     const int start = keys.start;
     const int end = keys.end;
     const int origin = start / kPanelWidth * kPanelWidth;
-    const std::size_t width = cache.value_width();
+    const std::size_t width = round_up(head_size_, kPanelWidth);
     // An odd number of cache lines, as for a matmul's input.
     const std::size_t stride = (ceil_div(end - origin, kPanelWidth) | 1) * static_cast<std::size_t>(kPanelWidth);
     float* vectors = scratch;
@@ -127,12 +142,9 @@ class AttentionStep final : public Step {
       return frame.row(value, rows.first + query / heads) + (first_head + query % heads) * head_size_;
     };
 
-    for (int q = 0; q < queries; ++q) std::copy_n(head_of(op_.queries, q), head_size_, vectors + q * width);
-    for_each_page(origin, round_up(end, kPanelWidth), [&](int position, int count) {
-      multiply_({reinterpret_cast<const std::byte*>(vectors), width * sizeof(float), cache.keys(kv_head, position),
-                 scores + (position - origin), stride, queries, count, head_size_, false},
-                kKeyTile, nullptr);
-    });
+    for (int q = 0; q < queries; ++q) cache.to_key_space(head_of(op_.queries, q), vectors + q * width);
+    cache.score(device_.kernels, kv_head, origin, round_up(end, kPanelWidth), {vectors, width, queries},
+                {scores, stride, queries});
 
     for (int q = 0; q < queries; ++q) {
       const int position = frame.places[rows.first + q / heads].position;
@@ -146,18 +158,13 @@ class AttentionStep final : public Step {
       device_.kernels.softmax(row, span, op_.scale);
     }
 
-    for_each_page(start, end, [&](int position, int count) {
-      multiply_(
-          {reinterpret_cast<const std::byte*>(scores + (position - origin)), stride * sizeof(float),
-           cache.values(kv_head, position), vectors, width, queries, cache.value_width(), count, position != start},
-          kValueTile, nullptr);
-    });
+    cache.mix(device_.kernels, kv_head, start, end, {scores + (start - origin), stride, queries},
+              {vectors, width, queries});
     for (int q = 0; q < queries; ++q) std::copy_n(vectors + q * width, head_size_, head_of(op_.output, q));
   }
 
   Attention op_;
   const CacheLayout& layout_;
-  Multiply multiply_;
   int head_size_;
   int heads_;
   int group_;
@@ -167,6 +174,10 @@ class AttentionStep final : public Step {
 };
 
 }  // namespace
+
+std::unique_ptr<Step> make_cache_write_step(Device& device, const CacheWrite& op, Rows rows) {
+  return std::make_unique<CacheWriteStep>(device, op, rows);
+}
 
 std::unique_ptr<Step> make_attention_step(Device& device, const Attention& op, Rows rows) {
   return std::make_unique<AttentionStep>(device, op, rows);

@@ -55,7 +55,7 @@ class CpuBackend final : public Backend {
     device_.reserve_sequence(std::max(from, to));
     for (std::size_t id = 0; id < device_.graph.caches.size(); ++id) {
       if (device_.graph.caches[id].kind != CacheKind::kCausal) continue;
-      device_.caches[to][id].copy_from(device_.caches[from][id], length);
+      device_.caches[to][id].copy_from(device_.pages, device_.caches[from][id], length);
     }
   }
 

@@ -116,6 +116,8 @@ struct Probes {
   double (*peak_int8)(std::int64_t rounds);
 };
 
+struct KvTile;
+
 struct Kernels {
   const char* name;
   InputKernels inputs[kInputTypes];
@@ -138,6 +140,8 @@ struct Kernels {
   Probes probes;
   void (*multiply_indexed)(const IndexedProduct& product);
   void (*narrow_bf16)(const float* values, int count, BF16* output);
+  void (*expand_keys)(const KvTile& tile, float* out);
+  void (*expand_values)(const KvTile& tile, float* out);
 };
 
 /// The table in use: the best that the CPU runs, unless STROP_ISA names one.

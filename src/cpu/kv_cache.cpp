@@ -4,88 +4,225 @@
 #include <cstring>
 #include <limits>
 
-#include "program/backend.h"
+#include "cpu/kv_tile.h"
+#include "weights/kv_codes.h"
 
 namespace strop::cpu {
 namespace {
 
-void convert(const Kernels& /*kernels*/, const float* values, int count, float* out) {
-  std::copy_n(values, count, out);
-}
-void convert(const Kernels& kernels, const float* values, int count, F16* out) { kernels.narrow(values, count, out); }
+constexpr int kKvTileRows = 6;
 
-}  // namespace
-
-KvCache::KvCache(const CacheLayout& layout)
-    : layout_(layout),
-      value_width_(round_up(layout.head_size, kPanelWidth)),
-      element_bytes_(info(layout.format).element_bytes()),
-      key_bytes_(element_bytes_ * kPagePositions * layout.head_size),
-      head_bytes_(key_bytes_ + element_bytes_ * kPagePositions * value_width_),
-      // A run writes all its rows before the first of them reads its window.
-      most_pages_(layout.window == 0 ? std::numeric_limits<int>::max()
-                                     : ceil_div(layout.window + Backend::kMaxRows, kPagePositions)) {}
-
-void KvCache::reserve(int end) {
-  const std::size_t needed = std::min(ceil_div(end, kPagePositions), most_pages_);
-  while (pages_.size() < needed) {
-    // Kernels read whole panels, unwritten lanes included; zeros keep slow subnormals out of them.
-    const Buffer& page = pages_.emplace_back(head_bytes_ * layout_.heads);
-    std::memset(page.data(), 0, page.size());
-  }
+Multiply float_kernel(const Kernels& kernels, KvFormat format) {
+  return kernels.multiply[static_cast<int>(format == KvFormat::kF16 ? WeightFormat::kF16 : WeightFormat::kF32)];
 }
 
-void KvCache::copy_from(const KvCache& other, int end) {
-  reserve(end);
-  const bool wrapped = ceil_div(end, kPagePositions) > most_pages_;
-  const int used = wrapped ? most_pages_ * kPagePositions : end;
-  for (int first = 0; first < used; first += kPagePositions) {
-    const int count = std::min(used - first, kPagePositions);
-    for (int head = 0; head < layout_.heads; ++head) {
-      std::memcpy(key_panel(head, first), other.key_panel(head, first),
-                  element_bytes_ * round_up(count, kPanelWidth) * layout_.head_size);
-      std::memcpy(value_row(head, first), other.value_row(head, first), element_bytes_ * count * value_width_);
-    }
-  }
-}
-
-std::byte* KvCache::head_in_page(int head, int position) const {
-  return pages_[position / kPagePositions % most_pages_].data() + head * head_bytes_;
-}
-
-std::byte* KvCache::key_panel(int head, int position) const {
-  const int first = position % kPagePositions / kPanelWidth * kPanelWidth;
-  return head_in_page(head, position) + element_bytes_ * first * layout_.head_size;
-}
-
-std::byte* KvCache::value_row(int head, int position) const {
-  return head_in_page(head, position) + key_bytes_ + element_bytes_ * (position % kPagePositions) * value_width_;
-}
-
-Panels KvCache::keys(int head, int position) const {
-  return {key_panel(head, position), element_bytes_ * kPanelWidth * layout_.head_size, element_bytes_ * kPanelWidth};
-}
-
-Panels KvCache::values(int head, int position) const {
-  return {value_row(head, position), element_bytes_ * kPanelWidth, element_bytes_ * value_width_};
+// From `input_column` of the input on, and from `output_column` of the output on.
+Product product_of(FloatRows input, int input_column, Panels weights, FloatRows output, int output_column) {
+  return {reinterpret_cast<const std::byte*>(input.data + input_column),
+          input.stride * sizeof(float),
+          weights,
+          output.data + output_column,
+          output.stride,
+          input.count};
 }
 
 template <class Element>
-void KvCache::write_as(const Kernels& kernels, int position, const float* keys, const float* values) {
-  const int size = layout_.head_size;
-  for (int head = 0; head < layout_.heads; ++head, keys += size, values += size) {
-    auto* row = reinterpret_cast<Element*>(value_row(head, position));
-    Element* lane = reinterpret_cast<Element*>(key_panel(head, position)) + position % kPanelWidth;
-    // The key is converted in the value's place and scattered from there.
-    convert(kernels, keys, size, row);
-    for (int i = 0; i < size; ++i) lane[i * kPanelWidth] = row[i];
-    convert(kernels, values, size, row);
+void scatter_to_lane(const void* elements, int count, std::byte* panel, int lane) {
+  for (int i = 0; i < count; ++i) {
+    std::memcpy(panel + (i * kPanelWidth + lane) * sizeof(Element),
+                static_cast<const std::byte*>(elements) + i * sizeof(Element), sizeof(Element));
   }
 }
 
-void KvCache::write(const Kernels& kernels, int position, const float* keys, const float* values) {
-  if (layout_.format == WeightFormat::kF16) return write_as<F16>(kernels, position, keys, values);
-  write_as<float>(kernels, position, keys, values);
+// Cuts a range at the multiples of `step`.
+template <class Body>
+void for_each_run(int first, int end, int step, const Body& body) {
+  while (first < end) {
+    const int count = std::min(end - first, step - first % step);
+    body(first, count);
+    first += count;
+  }
+}
+
+}  // namespace
+
+std::byte* PagePool::take(std::size_t bytes) {
+  constexpr std::size_t kSlabBytes = 64U << 20;
+  if (slabs_.empty() || used_ + bytes > slabs_.back().size()) {
+    slabs_.emplace_back(std::max(bytes, kSlabBytes));
+    used_ = 0;
+  }
+  std::byte* page = slabs_.back().data() + used_;
+  used_ += bytes;
+  taken_ += bytes;
+  // Kernels read whole panels, unwritten lanes included; zeros keep slow subnormals out of them.
+  std::memset(page, 0, bytes);
+  return page;
+}
+
+KvCache::KvCache(const CacheLayout& layout)
+    : layout_(layout), most_pages_(pages_for(layout, std::numeric_limits<int>::max())) {
+  const CacheParts parts = parts_of(layout);
+  // Values come first, because a row of f16 is read to the end of its last panel.
+  values_ = {parts.values, 0};
+  keys_[0] = {parts.keys[0], kPagePositions * values_.bytes};
+  keys_[1] = {parts.keys[1], keys_[0].offset + kPagePositions * keys_[0].bytes};
+  head_bytes_ = kPagePositions * parts.head_bytes();
+}
+
+void KvCache::reserve(PagePool& pool, int end) {
+  while (std::ssize(pages_) < pages_for(layout_, end)) pages_.push_back(pool.take(head_bytes_ * layout_.heads));
+}
+
+void KvCache::copy_from(PagePool& pool, const KvCache& other, int end) {
+  reserve(pool, end);
+  const int used = ceil_div(end, kPagePositions) > most_pages_ ? most_pages_ * kPagePositions : end;
+  for_each_run(0, used, kPagePositions, [&](int first, int count) {
+    for (int head = 0; head < layout_.heads; ++head) {
+      for (const Region& region : {values_, keys_[0], keys_[1]})
+        std::memcpy(find(region, head, first), other.find(region, head, first),
+                    round_up(count, kPanelWidth) * region.bytes);
+    }
+  });
+}
+
+// For keys, `position` starts a panel.
+std::byte* KvCache::find(const Region& region, int head, int position) const {
+  return pages_[position / kPagePositions % most_pages_] + head * head_bytes_ + region.offset +
+         position % kPagePositions * region.bytes;
+}
+
+// No hardware prefetcher can guess where the next page lies, so kernels ask for it while they read this one.
+std::size_t KvCache::distance_to_next(const Region& region, int head, int position, int end) const {
+  constexpr std::size_t kNearby = 4096;
+  const int page = position / kPagePositions * kPagePositions;
+  if (end - page <= kPagePositions) return kNearby;
+  const std::size_t distance = reinterpret_cast<std::uintptr_t>(find(region, head, page + kPagePositions)) -
+                               reinterpret_cast<std::uintptr_t>(find(region, head, page));
+  return distance <= std::numeric_limits<int>::max() ? distance : kNearby;
+}
+
+void KvCache::to_key_space(const float* head, float* out) const {
+  if (keys_[1].size == 0) {
+    std::copy_n(head, layout_.head_size, out);
+  } else {
+    const int half = layout_.head_size / 2;
+    const int pairs = layout_.rope_pairs;
+    float* next = std::copy_n(head, pairs, out);
+    next = std::copy_n(head + half, pairs, next);
+    next = std::copy(head + pairs, head + half, next);
+    std::copy(head + half + pairs, head + layout_.head_size, next);
+  }
+  for (const Region& region : keys_) {
+    if (region.size > 0 && is_quantized(region.format)) hadamard_rotate(out, region.size);
+    out += region.size;
+  }
+}
+
+void KvCache::write_key(const Kernels& kernels, const Region& region, int head, int position, const float* key,
+                        std::byte* scratch) {
+  const int lane = position % kPanelWidth;
+  std::byte* panel = find(region, head, position - lane);
+  if (region.format == KvFormat::kF32) return scatter_to_lane<float>(key, region.size, panel, lane);
+  if (region.format == KvFormat::kF16) {
+    kernels.narrow(key, region.size, reinterpret_cast<F16*>(scratch));
+    return scatter_to_lane<F16>(scratch, region.size, panel, lane);
+  }
+  const BF16 scale = encode_kv(region.format, key, region.size, reinterpret_cast<std::uint32_t*>(scratch));
+  scatter_to_lane<BF16>(&scale, 1, panel, lane);
+  scatter_to_lane<std::uint32_t>(scratch, kv_words(region.format, region.size), panel + kPanelWidth * sizeof scale,
+                                 lane);
+}
+
+void KvCache::write_value(const Kernels& kernels, int head, int position, const float* value, std::byte* scratch) {
+  std::byte* row = find(values_, head, position);
+  if (values_.format == KvFormat::kF32) {
+    std::memcpy(row, value, values_.bytes);
+  } else if (values_.format == KvFormat::kF16) {
+    kernels.narrow(value, values_.size, reinterpret_cast<F16*>(row));
+  } else {
+    auto* rotated = reinterpret_cast<float*>(scratch);
+    auto* words = reinterpret_cast<std::uint32_t*>(rotated + values_.size);
+    std::copy_n(value, values_.size, rotated);
+    hadamard_rotate(rotated, values_.size);
+    const BF16 scale = encode_kv(values_.format, rotated, values_.size, words);
+    std::memcpy(row, &scale, sizeof scale);
+    std::memcpy(row + sizeof scale, words, values_.bytes - sizeof scale);
+  }
+}
+
+void KvCache::write(const Kernels& kernels, int position, const float* keys, const float* values, std::byte* scratch) {
+  const int size = layout_.head_size;
+  for (int head = 0; head < layout_.heads; ++head, keys += size, values += size) {
+    auto* key = reinterpret_cast<float*>(scratch);
+    to_key_space(keys, key);
+    for (const Region& region : keys_) {
+      if (region.size > 0) write_key(kernels, region, head, position, key, scratch + size * sizeof(float));
+      key += region.size;
+    }
+    write_value(kernels, head, position, values, scratch);
+  }
+}
+
+void KvCache::score(const Kernels& kernels, int head, int first, int end, FloatRows queries, FloatRows scores) const {
+  int offset = 0;
+  for (const Region& region : keys_) {
+    if (region.size == 0) continue;
+    const bool quantized = is_quantized(region.format);
+    const Multiply multiply = float_kernel(kernels, region.format);
+    for_each_run(first, end, quantized ? KvTile::kSide : kPagePositions, [&](int position, int count) {
+      const std::byte* data = find(region, head, position);
+      const std::size_t ahead = distance_to_next(region, head, position, end);
+      const auto add = [&](Panels keys, int dimension, int depth, int prefetch) {
+        Product product = product_of(queries, offset + dimension, keys, scores, position - first);
+        product.columns = count;
+        product.depth = depth;
+        product.accumulate = offset + dimension > 0;
+        multiply(product, {kKvTileRows, kPanelWidth, true, prefetch}, nullptr);
+      };
+      if (!quantized) {
+        const std::size_t row_bytes = kPanelWidth * kv_bits(region.format) / 8;
+        return add({data, kPanelWidth * region.bytes, row_bytes}, 0, region.size, static_cast<int>(ahead / row_bytes));
+      }
+      alignas(kCacheLine) float tile[KvTile::kSide * KvTile::kSide];
+      constexpr std::size_t kRowBytes = kPanelWidth * sizeof(float);
+      for_each_run(0, region.size, KvTile::kSide, [&](int dimension, int depth) {
+        kernels.expand_keys({region.format, data, region.bytes, count, dimension, depth, ahead}, tile);
+        add({reinterpret_cast<const std::byte*>(tile), KvTile::kSide * kRowBytes, kRowBytes}, dimension, depth, 0);
+      });
+    });
+    offset += region.size;
+  }
+}
+
+void KvCache::mix(const Kernels& kernels, int head, int first, int end, FloatRows weights, FloatRows out) const {
+  const bool quantized = is_quantized(values_.format);
+  const Multiply multiply = float_kernel(kernels, values_.format);
+  for_each_run(first, end, quantized ? KvTile::kSide : kPagePositions, [&](int position, int count) {
+    const std::byte* data = find(values_, head, position);
+    const std::size_t ahead = distance_to_next(values_, head, position, end);
+    const auto add = [&](Panels values, int dimension, int columns, int prefetch) {
+      Product product = product_of(weights, position - first, values, out, dimension);
+      product.columns = columns;
+      product.depth = count;
+      product.accumulate = position != first;
+      multiply(product, {kKvTileRows, kPanelWidth, true, prefetch}, nullptr);
+    };
+    if (!quantized) {
+      const std::size_t panel_bytes = kPanelWidth * kv_bits(values_.format) / 8;
+      return add({data, panel_bytes, values_.bytes}, 0, round_up(values_.size, kPanelWidth),
+                 static_cast<int>(ahead / values_.bytes));
+    }
+    alignas(kCacheLine) float tile[KvTile::kSide * KvTile::kSide];
+    const Panels floats{reinterpret_cast<const std::byte*>(tile), kPanelWidth * sizeof(float),
+                        KvTile::kSide * sizeof(float)};
+    for_each_run(0, values_.size, KvTile::kSide, [&](int dimension, int columns) {
+      kernels.expand_values({values_.format, data, values_.bytes, count, dimension, columns, ahead}, tile);
+      add(floats, dimension, columns, 0);
+    });
+  });
+  for (int row = 0; quantized && row < out.count; ++row)
+    hadamard_rotate_back(out.data + row * out.stride, values_.size);
 }
 
 }  // namespace strop::cpu

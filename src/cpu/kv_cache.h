@@ -4,47 +4,74 @@
 
 #include "base/buffer.h"
 #include "cpu/kernels.h"
-#include "program/graph.h"
+#include "program/cache_size.h"
 
 namespace strop::cpu {
 
-/// One layer's keys and values, in pages that are allocated as the sequence grows and reused once a window has
-/// passed them. Both are laid out as matmul weights: keys in panels of 16 positions, values a row a position.
-class KvCache {
+/// Cuts the pages of all of a model's caches from a few large buffers, so that they lie in huge pages.
+/// Only what has been handed out becomes resident.
+class PagePool {
  public:
-  static constexpr int kPagePositions = 128;
-
-  explicit KvCache(const CacheLayout& layout);
-
-  const CacheLayout& layout() const { return layout_; }
-  /// The head size in whole panels.
-  int value_width() const { return value_width_; }
-
-  /// Makes room for the positions below `end`.
-  void reserve(int end);
-  /// Takes over the positions that a cache of the same layout holds below `end`.
-  void copy_from(const KvCache& other, int end);
-  /// Takes all heads of one position.
-  void write(const Kernels& kernels, int position, const float* keys, const float* values);
-
-  /// From `position` to the end of its page. For keys, `position` is a multiple of 16.
-  Panels keys(int head, int position) const;
-  Panels values(int head, int position) const;
+  /// Zeroed, and valid as long as the pool. `bytes` is a multiple of a cache line.
+  std::byte* take(std::size_t bytes);
+  std::size_t bytes_taken() const { return taken_; }
 
  private:
-  std::byte* key_panel(int head, int position) const;
-  std::byte* value_row(int head, int position) const;
-  std::byte* head_in_page(int head, int position) const;
-  template <class Element>
-  void write_as(const Kernels& kernels, int position, const float* keys, const float* values);
+  std::vector<Buffer> slabs_;
+  std::size_t used_ = 0;  ///< of the last slab
+  std::size_t taken_ = 0;
+};
+
+/// Rows of floats.
+struct FloatRows {
+  float* data;
+  std::size_t stride;
+  int count;
+};
+
+/// One layer's keys and values, in pages that are taken as the sequence grows and reused once a window has passed
+/// them. Floats are laid out as matmul weights: keys in panels of 16 positions, values a row a position. Quantised
+/// parts are laid out likewise (see KvTile), and become floats a tile at a time.
+///
+/// A result of score() or mix() does not depend on the other rows, or on how many positions a call covers.
+class KvCache {
+ public:
+  explicit KvCache(const CacheLayout& layout);
+
+  /// Makes room for the positions below `end`.
+  void reserve(PagePool& pool, int end);
+  /// Takes over the positions that a cache of the same layout holds below `end`.
+  void copy_from(PagePool& pool, const KvCache& other, int end);
+  /// Takes all heads of one position. `scratch` holds write_scratch_bytes().
+  void write(const Kernels& kernels, int position, const float* keys, const float* values, std::byte* scratch);
+  std::size_t write_scratch_bytes() const { return 2 * sizeof(float) * round_up(layout_.head_size, kPanelWidth); }
+
+  /// Puts one head of a query or a key into the order and rotation in which keys are held.
+  void to_key_space(const float* head, float* out) const;
+  /// Writes the dot products of `queries`, which are in key space, with the keys from `first` to `end`. Both are
+  /// multiples of 16.
+  void score(const Kernels& kernels, int head, int first, int end, FloatRows queries, FloatRows scores) const;
+  /// Writes the sums of the values from `first` to `end` times `weights`. A row of `out` has room for whole panels.
+  void mix(const Kernels& kernels, int head, int first, int end, FloatRows weights, FloatRows out) const;
+
+ private:
+  /// A part, and where a head's first position of it lies among that head's bytes in a page.
+  struct Region : CachePart {
+    std::size_t offset;
+  };
+
+  std::byte* find(const Region& region, int head, int position) const;
+  std::size_t distance_to_next(const Region& region, int head, int position, int end) const;
+  void write_key(const Kernels& kernels, const Region& region, int head, int position, const float* key,
+                 std::byte* scratch);
+  void write_value(const Kernels& kernels, int head, int position, const float* value, std::byte* scratch);
 
   CacheLayout layout_;
-  int value_width_;
-  std::size_t element_bytes_;
-  std::size_t key_bytes_;   ///< of one head in one page
-  std::size_t head_bytes_;  ///< its keys and values
+  Region values_;
+  std::array<Region, 2> keys_;
+  std::size_t head_bytes_;  ///< of one head in one page
   int most_pages_;
-  std::vector<Buffer> pages_;
+  std::vector<std::byte*> pages_;
 };
 
 }  // namespace strop::cpu

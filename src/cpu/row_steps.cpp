@@ -16,13 +16,6 @@ class RowStep final : public Step {
     }
   }
 
-  void begin([[maybe_unused]] const Frame& frame) override {
-    if constexpr (std::is_same_v<TypedOp, CacheWrite>) {
-      for (const Segment& segment : frame.segments)
-        device_.caches[segment.sequence][op_.cache].reserve(segment.position + segment.rows);
-    }
-  }
-
   void run(const Frame& frame, int thread) override {
     const RowRange range = share_of_rows(frame, thread);
     for (int row = range.first; row < range.last; ++row) compute(op_, frame, row);
@@ -82,12 +75,6 @@ class RowStep final : public Step {
     }
   }
 
-  void compute(const CacheWrite& op, const Frame& frame, int row) const {
-    const auto [sequence, position] = frame.places[row];
-    device_.caches[sequence][op.cache].write(device_.kernels, position, frame.row(op.keys, row),
-                                             frame.row(op.values, row));
-  }
-
   TypedOp op_;
   std::vector<float> constants_;
 };
@@ -98,6 +85,8 @@ std::unique_ptr<Step> make_step(Device& device, const Node& node) {
   const auto make = [&]<class TypedOp>(const TypedOp& op) -> std::unique_ptr<Step> {
     if constexpr (std::is_same_v<TypedOp, Linear>) {
       return make_linear_step(device, op, node.rows);
+    } else if constexpr (std::is_same_v<TypedOp, CacheWrite>) {
+      return make_cache_write_step(device, op, node.rows);
     } else if constexpr (std::is_same_v<TypedOp, Attention>) {
       return make_attention_step(device, op, node.rows);
     } else {

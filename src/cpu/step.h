@@ -35,7 +35,8 @@ struct Device {
   const Kernels& kernels;
   ThreadPool pool;
   ScheduleTable schedules;
-  std::vector<Matrix> matrices;              ///< by MatrixId
+  std::vector<Matrix> matrices;  ///< by MatrixId
+  PagePool pages;
   std::vector<std::vector<KvCache>> caches;  ///< by sequence, then by CacheId
   std::vector<Buffer> scratch;               ///< by thread
   Buffer staging;                            ///< a matmul's encoded input, when the threads share the encoding
@@ -112,6 +113,7 @@ class Step {
 };
 
 std::unique_ptr<Step> make_linear_step(Device& device, const Linear& op, Rows rows);
+std::unique_ptr<Step> make_cache_write_step(Device& device, const CacheWrite& op, Rows rows);
 std::unique_ptr<Step> make_attention_step(Device& device, const Attention& op, Rows rows);
 /// For any op.
 std::unique_ptr<Step> make_step(Device& device, const Node& node);

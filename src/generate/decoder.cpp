@@ -142,7 +142,10 @@ void Decoder::require_finite(std::span<const float> logits, std::span<const Toke
     const auto tokens = sequence.subspan(first, std::min(kChunk, sequence.size() - first));
     culprit = unfused->find_non_finite({tokens, static_cast<int>(first), {&output, 1}, nullptr, &poll});
   }
-  const bool half_cache = model_.graph.caches.front().format == WeightFormat::kF16;
+  const bool half_cache = std::ranges::any_of(model_.graph.caches, [](const CacheLayout& cache) {
+    const auto [rope_keys, nope_keys, values] = cache.formats;
+    return rope_keys == KvFormat::kF16 || nope_keys == KvFormat::kF16 || values == KvFormat::kF16;
+  });
   fail("the logits hold NaN or infinity, which first appeared in {}. The checkpoint may be damaged{}",
        model_.graph.values[culprit == kAbsent ? model_.logits : culprit].name,
        half_cache ? ", or its keys may overflow f16: try the KV format f32" : "; download it again");

@@ -146,7 +146,7 @@ BenchResult bench_decode(const std::string& path_or_name, const LoadOptions& opt
                       .add("model", "model", path_or_name)
                       .add("architecture", "architecture", model.architecture)
                       .add("weights", "weights", options.weights)
-                      .add("kv", "KV cache", info(Policy(options.weights, options.kv).kv()).name)
+                      .add("kv", "KV cache", Policy(options.weights, options.kv).kv().name())
                       .add("load_seconds", "load", {load_seconds, Unit::kSeconds})
                       .add("rounds", "rounds", plan.rounds)
                       .add("status", "status", failure ? "INCOMPLETE" : "complete")

@@ -53,7 +53,7 @@ Report inspect_model(const std::string& path_or_name, const LoadOptions& options
       .add("tensors", "tensors", checkpoint.tensors().size())
       .add("stored_types", "stored as", Report::list(types))
       .add("weights", "weights", options.weights)
-      .add("kv", "KV cache", info(Policy(options.weights, options.kv).kv()).name)
+      .add("kv", "KV cache", Policy(options.weights, options.kv).kv().name())
       .add("tokenizer_vocab_size", "tokenizer's vocabulary", tokenizer ? tokenizer->vocab_size() : Report())
       .add("stop_ids", "stop ids", Report::list(checkpoint.stop_ids()))
       .add("dimensions", "Dimensions", describe_dimensions(model.dimensions))

@@ -15,6 +15,5 @@ struct CacheShape {
 
 /// A layer's cache, in the formats that the policy gives it. A layer with a window counts as sliding.
 CacheLayout cache_layout(const KvPolicy& policy, const CacheShape& shape);
-CacheLayout cache_layout(WeightFormat format, const CacheShape& shape);
 
 }  // namespace strop

@@ -1,12 +1,16 @@
 #include "models/footprint.h"
 
+#include "program/cache_size.h"
 #include "program/program.h"
 
 namespace strop {
 
 Footprint footprint(const ModelGraph& model) {
   const Graph& graph = model.graph;
-  Footprint total{.kv_bytes_per_token = kv_bytes(model, 1)};
+  Footprint total;
+  for (const CacheLayout& cache : graph.caches) {
+    if (cache.kind == CacheKind::kCausal) total.kv_bytes_per_token += bytes_per_position(cache);
+  }
   for (const MatrixLayout& matrix : graph.matrices) {
     total.parameters += static_cast<std::size_t>(matrix.columns) * matrix.depth;
     total.packed_bytes += matrix.bytes();
@@ -25,7 +29,7 @@ Footprint footprint(const ModelGraph& model) {
 std::size_t kv_bytes(const ModelGraph& model, int positions) {
   std::size_t total = 0;
   for (const CacheLayout& cache : model.graph.caches) {
-    total += bytes_per_position(cache) * visible_positions(cache, positions);
+    total += bytes_per_position(cache) * pages_for(cache, positions) * kPagePositions;
   }
   return total;
 }

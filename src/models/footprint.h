@@ -15,7 +15,8 @@ struct Footprint {
 };
 Footprint footprint(const ModelGraph& model);
 
-/// KV cache bytes that a sequence of `positions` tokens needs. Sliding layers stop growing at their window.
+/// KV cache bytes that a sequence of `positions` tokens takes, in whole pages. Sliding layers stop growing a
+/// prefill chunk past their window. An encoder's source counts as equally long.
 std::size_t kv_bytes(const ModelGraph& model, int positions);
 
 /// The work of computing the logits that follow `rows` new tokens, the first at `position`. Work that the engine

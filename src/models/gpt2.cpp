@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "models/architectures.h"
 #include "models/blocks.h"
+#include "models/cache_layout.h"
 #include "models/config.h"
 #include "models/weight_reader.h"
 
@@ -32,7 +33,7 @@ class Gpt2 {
   Gpt2(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model)
       : config_(checkpoint.config()),
         d_(model.dimensions),
-        kv_format_(policy.kv()),
+        kv_(policy.kv()),
         weights_(checkpoint, policy, model, "transformer."),
         b_(model.graph),
         taps_(model.taps) {}
@@ -80,8 +81,8 @@ class Gpt2 {
     t.v = b_.linear(name + ".c_attn.v", x, qkv[2]);
     double scale = config_["scale_attn_weights"].boolean_or(true) ? 1 / std::sqrt(d_.head_size) : 1;
     if (config_["scale_attn_by_inverse_layer_idx"].boolean_or(false)) scale /= layer + 1;
-    t.z =
-        cached_attention(b_, name, {t.q, t.k, t.v}, {kv_format_, d_.heads, d_.head_size, 0}, static_cast<float>(scale));
+    t.z = cached_attention(b_, name, {t.q, t.k, t.v}, cache_layout(kv_, {d_.heads, d_.head_size}),
+                           static_cast<float>(scale));
     return conv1d(name + ".c_proj", t.z, TensorClass::kAttention, d_.width);
   }
 
@@ -93,7 +94,7 @@ class Gpt2 {
 
   const Json& config_;
   const Dimensions& d_;
-  WeightFormat kv_format_;
+  KvPolicy kv_;
   WeightReader weights_;
   Builder b_;
   std::vector<Tap>& taps_;

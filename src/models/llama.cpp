@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "models/architectures.h"
 #include "models/blocks.h"
+#include "models/cache_layout.h"
 #include "models/config.h"
 #include "models/rope.h"
 #include "models/weight_reader.h"
@@ -82,7 +83,7 @@ class Llama {
       : config_(checkpoint.config()),
         d_(model.dimensions),
         variant_(variant),
-        kv_format_(policy.kv()),
+        kv_(policy.kv()),
         weights_(checkpoint, policy, model, "model."),
         b_(model.graph),
         taps_(model.taps) {}
@@ -144,7 +145,7 @@ class Llama {
       inputs.queries = norm(name + ".q_norm", inputs.queries, d_.head_size);
       inputs.keys = norm(name + ".k_norm", inputs.keys, d_.head_size);
     }
-    const CacheLayout cache{kv_format_, d_.kv_heads, d_.head_size, window};
+    const CacheLayout cache = cache_layout(kv_, {d_.kv_heads, d_.head_size, window, d_.head_size / 2});
     t.z = cached_attention(b_, name, inputs, cache, static_cast<float>(1 / std::sqrt(d_.head_size)));
     return linear(name + ".o_proj", t.z, kind, d_.width, variant_.output_bias);
   }
@@ -160,7 +161,7 @@ class Llama {
   const Json& config_;
   const Dimensions& d_;
   Variant variant_;
-  WeightFormat kv_format_;
+  KvPolicy kv_;
   WeightReader weights_;
   Builder b_;
   std::vector<Tap>& taps_;

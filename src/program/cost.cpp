@@ -2,11 +2,9 @@
 
 #include <algorithm>
 
-namespace strop {
+#include "program/cache_size.h"
 
-std::size_t bytes_per_position(const CacheLayout& cache) {
-  return 2 * info(cache.format).element_bytes() * cache.heads * cache.head_size;
-}
+namespace strop {
 
 Cost cost_of(const Graph& graph, const Node& node, int position, int rows, int memory_length) {
   const int end = position + rows;

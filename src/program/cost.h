@@ -18,9 +18,6 @@ struct Cost {
 /// The work of one op in a run of `rows` tokens, the first at `position`.
 Cost cost_of(const Graph& graph, const Node& node, int position, int rows, int memory_length = 0);
 
-/// Bytes of keys and values for one position.
-std::size_t bytes_per_position(const CacheLayout& cache);
-
 /// How many positions a query sees when the sequence has `length` of them.
 inline int visible_positions(const CacheLayout& cache, int length) {
   return cache.window != 0 && cache.window < length ? cache.window : length;

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "program/ops.h"
+#include "weights/kv_format.h"
 #include "weights/matrix.h"
 
 namespace strop {
@@ -20,11 +21,12 @@ enum class CacheKind {
 };
 
 struct CacheLayout {
-  WeightFormat format;
+  KvFormats formats;
   int heads;
   int head_size;
   int window;  ///< positions that a causal query sees, its own included; 0 for all
   CacheKind kind = CacheKind::kCausal;
+  int rope_pairs = 0;  ///< RoPE rotates dimensions i and i + head_size / 2 of a key for each i below this
 };
 
 /// A forward pass as a model file wrote it, in order, with nothing fused or planned.

@@ -1,23 +1,12 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
 #include <string>
 #include <string_view>
 
+#include "weights/kv_format.h"
+
 namespace strop {
-
-enum class KvFormat : std::uint8_t { kF32, kF16, kQ8, kQ4, kQ2, kQ1 };
-constexpr int kKvFormats = 6;
-
-/// How one layer holds its keys and values.
-struct KvFormats {
-  KvFormat rope_keys;  ///< the key dimensions that RoPE rotates
-  KvFormat nope_keys;  ///< and the others
-  KvFormat values;
-
-  bool operator==(const KvFormats&) const = default;
-};
 
 /// The KV cache's formats in sliding and in global layers.
 class KvPolicy {

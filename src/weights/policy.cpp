@@ -200,12 +200,7 @@ bool Policy::is_exact() const {
 
 std::string Policy::kv_setting() const { return !kv_.empty() ? kv_ : is_exact() ? "f32" : "f16"; }
 
-WeightFormat Policy::kv() const {
-  const std::string name = kv_setting();
-  if (name == "f32") return WeightFormat::kF32;
-  if (name == "f16") return WeightFormat::kF16;
-  fail("unknown KV cache format \"{}\"; use f32 or f16", name);
-}
+KvPolicy Policy::kv() const { return {kv_, is_exact() ? KvFormat::kF32 : KvFormat::kF16}; }
 
 void Policy::add_override(std::string pattern, WeightFormat format) {
   overrides_.push_back({std::move(pattern), info(format).is_float() ? Choice{} : Choice{format}});

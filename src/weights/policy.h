@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "weights/format.h"
+#include "weights/kv_policy.h"
 #include "weights/tensor_class.h"
 
 namespace strop {
@@ -27,7 +28,7 @@ class Policy {
   WeightFormat format(const MatrixRole& matrix, WeightFormat stored) const;
   /// As `--kv` spells it. By default f32 if every weight is exact, else f16.
   std::string kv_setting() const;
-  WeightFormat kv() const;
+  KvPolicy kv() const;
   bool is_exact() const;
 
   /// Adds an override, which beats the classes and all earlier overrides. `pattern` is a name or a glob.

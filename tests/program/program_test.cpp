@@ -156,7 +156,7 @@ TEST_F(Programs, FootprintCountsTheCheckpointsParameters) {
   }
   EXPECT_EQ(footprint(model_).parameters, parameters);
   const Dimensions& d = model_.dimensions;
-  EXPECT_EQ(kv_bytes(model_, 10), 10UL * d.layers * 2 * d.kv_heads * d.head_size * sizeof(float));
+  EXPECT_EQ(footprint(model_).kv_bytes_per_token, 1UL * d.layers * 2 * d.kv_heads * d.head_size * sizeof(float));
   EXPECT_EQ(pass_cost(model_, 9, 1).operations, 2 * matrix_parameters + 4UL * 10 * d.layers * d.heads * d.head_size);
 }
 

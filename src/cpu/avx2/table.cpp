@@ -12,6 +12,7 @@ const Kernels& table() {
     add_float_products(table);
     add_integer_products(table);
     add_sparse_kernels(table);
+    add_kv_kernels(table);
     add_probes(table);
     return table;
   }();

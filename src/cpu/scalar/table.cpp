@@ -123,6 +123,7 @@ const Kernels& table() {
                   .probes = {read, peak<float, float>, peak<std::int8_t, std::int32_t>}};
     add_products(table);
     add_sparse_kernels(table);
+    add_kv_kernels(table);
     return table;
   }();
   return kernels;

@@ -10,5 +10,6 @@ const Kernels& table();
 /// Fills `inputs` and `multiply`.
 void add_products(Kernels& table);
 void add_sparse_kernels(Kernels& table);
+void add_kv_kernels(Kernels& table);
 
 }  // namespace strop::cpu::scalar
