@@ -39,5 +39,6 @@ void bind_matmul(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_sparse(nb::module_& module);
 void bind_tokenizer(nb::module_& module);
+void bind_translate(nb::module_& module);
 
 }  // namespace strop::python

@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
+#include "generate/model_state.h"
 
 namespace strop::python {
 namespace {
@@ -20,7 +21,8 @@ void bind_generation(nb::module_& module) {
       .def_rw("min_p", &GenerateOptions::min_p)
       .def_rw("repetition_penalty", &GenerateOptions::repetition_penalty)
       .def_rw("seed", &GenerateOptions::seed)
-      .def_rw("stop", &GenerateOptions::stop);
+      .def_rw("stop", &GenerateOptions::stop)
+      .def_rw("beams", &GenerateOptions::beams);
 
   nb::class_<Generation>(module, "Generation")
       .def_ro("text", &Generation::text)
@@ -40,11 +42,20 @@ void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_prop_ro("vocab_size", &Model::vocab_size)
       .def_prop_ro("context_length", &Model::context_length)
+      .def_prop_ro("is_encoder_decoder", &Model::is_encoder_decoder)
+      .def(
+          "encode", [](const Model& self, const std::string& text) { return encode_prompt(self, text); }, WithoutGil())
       .def("tokenizer", &Model::tokenizer, nb::rv_policy::copy, WithoutGil())
       .def(
           "logits",
           [](const Model& self, const Ids& ids, const Logits& out) {
             self.logits(span_of(ids), {out.data(), out.size()}, signal_poll());
+          },
+          WithoutGil())
+      .def(
+          "decoder_logits",
+          [](const Model& self, const Ids& ids, const Ids& decoder_ids, const Logits& out) {
+            self.logits(span_of(ids), span_of(decoder_ids), {out.data(), out.size()}, signal_poll());
           },
           WithoutGil())
       .def(

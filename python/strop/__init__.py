@@ -8,8 +8,21 @@ from ._core import Error
 from ._matmul import matmul
 from ._model import Generation, Model, Stream, load
 from ._tokenizer import Tokenizer
+from ._translate import Translation
 
-__all__ = ["Error", "Generation", "Model", "Stream", "Tokenizer", "isa", "load", "matmul", "set_threads", "sparse"]
+__all__ = [
+    "Error",
+    "Generation",
+    "Model",
+    "Stream",
+    "Tokenizer",
+    "Translation",
+    "isa",
+    "load",
+    "matmul",
+    "set_threads",
+    "sparse",
+]
 __version__ = _core.version()
 
 if _sys.executable:

@@ -26,6 +26,7 @@ class GenerateOptions:
     repetition_penalty: float
     seed: int | None
     stop: list[str]
+    beams: int
 
 class Generation:
     text: str
@@ -39,12 +40,28 @@ class Stream:
 class Model:
     vocab_size: int
     context_length: int
+    is_encoder_decoder: bool
+    def encode(self, text: str, /) -> list[int]: ...
+    def decoder_logits(
+        self, ids: NDArray[np.int32], decoder_ids: NDArray[np.int32], out: NDArray[np.float32], /
+    ) -> None: ...
     def tokenizer(self) -> Tokenizer: ...
     def logits(self, ids: NDArray[np.int32], out: NDArray[np.float32], /) -> None: ...
     def generate(self, ids: NDArray[np.int32], options: GenerateOptions, /) -> Generation: ...
     def stream(self, ids: NDArray[np.int32], options: GenerateOptions, /) -> Stream: ...
 
 def load_model(path_or_name: bytes, weights: str, kv: str, device: str, threads: int, tuning: bytes, /) -> Model: ...
+
+class Translation:
+    text: str
+    finish_reason: str
+    source_tokens: int
+    output_tokens: int
+
+def translate(
+    model: Model, texts: list[str], prefix: str, source: str, target: str, beams: int, max_tokens: int, split: bool, /
+) -> list[Translation]: ...
+def languages(model: Model, /) -> tuple[list[str], list[str]]: ...
 
 class Geometry:
     kernel_size: list[int]

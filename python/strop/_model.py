@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _arguments, _core
+from . import _arguments, _core, _translate
 from ._core import Error
 from ._tokenizer import Tokenizer
 
@@ -31,7 +31,7 @@ def _options(given: dict[str, Any]) -> _core.GenerateOptions:
     """The engine holds the defaults, and judges the values."""
     options = _core.GenerateOptions()
     for name, value in given.items():
-        if name in ("max_tokens", "min_tokens", "top_k"):
+        if name in ("max_tokens", "min_tokens", "top_k", "beams"):
             setattr(options, name, _arguments.integer(name, value))
         elif name in ("temperature", "top_p", "min_p", "repetition_penalty"):
             setattr(options, name, _arguments.number(name, value))
@@ -40,9 +40,6 @@ def _options(given: dict[str, Any]) -> _core.GenerateOptions:
                 options.seed = _arguments.integer(name, value, range(2**64))
         elif name == "stop":
             options.stop = [] if value is None else _stop_strings(value)
-        elif name == "beams":
-            if _arguments.integer(name, value) != 1:
-                raise Error(f"beams must be 1, found {value}: beam search is not supported")
         else:
             raise Error(f"{name} is not an option. help(strop.Model.generate) lists them")
     return options
@@ -88,17 +85,49 @@ class Model:
         """Raises Error if the folder has none."""
         return Tokenizer._wrap(self._native.tokenizer())
 
-    def logits(self, ids: str | _arguments.TokenIds) -> NDArray[np.float32]:
-        """The logits after each token, as float32 [len(ids), vocab_size]."""
+    @property
+    def is_encoder_decoder(self) -> bool:
+        return self._native.is_encoder_decoder
+
+    @property
+    def languages(self) -> tuple[list[str], list[str]]:
+        """What `translate` takes as `source` and as `target`. Empty where the model does not say."""
+        return _core.languages(self._native)
+
+    def logits(self, ids: str | _arguments.TokenIds, decoder_ids: _arguments.TokenIds = None) -> NDArray[np.float32]:
+        """The logits after each token, as float32 [len(ids), vocab_size].
+
+        An encoder-decoder model reads `ids` as its source, and gives the logits after each of `decoder_ids`.
+        """
         prompt = self._prompt(ids)
-        # The engine refuses a prompt past the context, so no memory is set aside for one.
-        rows = len(prompt) if len(prompt) <= self.context_length else 0
+        decoded = prompt if decoder_ids is None else _arguments.token_ids(decoder_ids, self.vocab_size)
+        # The engine refuses a sequence past the context, so no memory is set aside for one.
+        rows = len(decoded) if len(decoded) <= self.context_length else 0
         out = np.empty((rows, self.vocab_size), np.float32)
-        self._native.logits(prompt, out)
+        if decoder_ids is None:
+            self._native.logits(prompt, out)
+        else:
+            self._native.decoder_logits(prompt, decoded, out)
         return out
 
+    def translate(self, texts: Iterable[str], prefix: str = "", beams: int | None = None, **options: Any) -> list[str]:
+        """One translation for each text, the same alone and in any batch. It warns if one was cut off.
+
+        `prefix` is put before each sentence. `beams` defaults to the checkpoint's own setting. Options:
+            source=None, target=None    languages, for a model that knows several
+            max_tokens=None             for each sentence; None is three times its tokens plus ten
+            split_sentences=True        otherwise a line is cut only if the model cannot hold it
+        """
+        return _translate.texts_of(self.translations(texts, prefix, beams, **options))
+
+    def translations(
+        self, texts: Iterable[str], prefix: str = "", beams: int | None = None, **options: Any
+    ) -> list[_translate.Translation]:
+        """Like `translate`, with each text's finish reason and token counts."""
+        return _translate.translations(self._native, texts, prefix, beams, **options)
+
     def generate(self, text_or_ids: str | _arguments.TokenIds, max_tokens: int = 64, **options: Any) -> Generation:
-        """Continues a prompt by at most `max_tokens` tokens.
+        """Continues a prompt by at most `max_tokens` tokens. An encoder-decoder model takes it as its source.
 
         Options, with their defaults:
             min_tokens=0            stop tokens are banned until this many are out
@@ -106,7 +135,7 @@ class Model:
             top_k=0, top_p=1.0, min_p=0.0, repetition_penalty=1.0
             seed=None               None draws a fresh one
             stop=None               a string or several; the text ends before the first
-            beams=1                 no other value is supported
+            beams=1                 more need an encoder-decoder model, and no temperature
         """
         native_options = _options({"max_tokens": max_tokens} | options)
         return _generation(self._native.generate(self._prompt(text_or_ids), native_options))
@@ -117,7 +146,7 @@ class Model:
         return Stream(self._native.stream(self._prompt(text_or_ids), native_options))
 
     def _prompt(self, text_or_ids: str | _arguments.TokenIds) -> NDArray[np.int32]:
-        ids = self.tokenizer.encode(text_or_ids) if isinstance(text_or_ids, str) else text_or_ids
+        ids = self._native.encode(_arguments.text("text", text_or_ids)) if isinstance(text_or_ids, str) else text_or_ids
         return _arguments.token_ids(ids, self.vocab_size)
 
 

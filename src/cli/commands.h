@@ -6,11 +6,13 @@ namespace strop::cli {
 
 // Each is defined in the file of its name.
 void add_run(Command& parent);
+void add_translate(Command& parent);
 void add_tokenize(Command& parent);
 void add_inspect(Command& parent);
 void add_tune(Command& parent);
 void add_bench_machine(Command& parent);
 void add_bench_decode(Command& parent);
+void add_bench_latency(Command& parent);
 void add_bench_sparse(Command& parent);
 
 }  // namespace strop::cli

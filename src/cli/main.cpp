@@ -12,12 +12,14 @@ enum ExitStatus { kSuccess = 0, kFailure = 1, kBadUsage = 2 };
 
 void declare_commands(Command& root) {
   add_run(root);
+  add_translate(root);
   add_tokenize(root);
   add_inspect(root);
   add_tune(root);
   Command bench = root.group("bench", "Measure the machine or a model", "strop bench machine");
   add_bench_machine(bench);
   add_bench_decode(bench);
+  add_bench_latency(bench);
   add_bench_sparse(bench);
 }
 

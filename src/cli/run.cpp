@@ -7,6 +7,7 @@
 #include "cli/input.h"
 #include "cli/output.h"
 #include "cli/shared_options.h"
+#include "generate/model_state.h"
 #include "generate/sampler.h"
 #include "strop/runtime.h"
 
@@ -94,7 +95,7 @@ void execute(Arguments& arguments, bool json) {
   const double load_seconds = now_seconds() - start;
   for (std::size_t i = 0; i < prompts.size(); ++i) {
     try {
-      const std::vector<TokenId> ids = arguments.ids ? parse_ids(prompts[i]) : model.tokenizer().encode(prompts[i]);
+      const std::vector<TokenId> ids = arguments.ids ? parse_ids(prompts[i]) : encode_prompt(model, prompts[i]);
       Stream stream = model.stream(ids, arguments.generate);
       Statistics statistics{.load_seconds = load_seconds, .prompt_tokens = ids.size()};
       drain(stream, arguments.ids, json, statistics);

@@ -79,6 +79,7 @@ class Replay final : public Executable {
 
   void begin(const RunArguments& arguments) {
     frame_.tokens = arguments.tokens.data();
+    frame_.rules = arguments.rules.data();
     frame_.rows = static_cast<int>(arguments.tokens.size());
     frame_.segments.assign(arguments.segments.begin(), arguments.segments.end());
     if (frame_.segments.empty()) frame_.segments.push_back({frame_.rows, arguments.position});

@@ -89,6 +89,8 @@ std::unique_ptr<Step> make_step(Device& device, const Node& node) {
       return make_cache_write_step(device, op, node.rows);
     } else if constexpr (std::is_same_v<TypedOp, Attention>) {
       return make_attention_step(device, op, node.rows);
+    } else if constexpr (std::is_same_v<TypedOp, Choose>) {
+      return make_choose_step(device, op, node.rows);
     } else {
       return std::make_unique<RowStep<TypedOp>>(device, op, node.rows);
     }

@@ -52,6 +52,7 @@ struct Slot {
 /// One run of a program.
 struct Frame {
   const TokenId* tokens = nullptr;
+  const ChoiceRule* rules = nullptr;
   int rows = 0;
   std::vector<Segment> segments;
   struct Place {
@@ -115,6 +116,7 @@ class Step {
 std::unique_ptr<Step> make_linear_step(Device& device, const Linear& op, Rows rows);
 std::unique_ptr<Step> make_cache_write_step(Device& device, const CacheWrite& op, Rows rows);
 std::unique_ptr<Step> make_attention_step(Device& device, const Attention& op, Rows rows);
+std::unique_ptr<Step> make_choose_step(Device& device, const Choose& op, Rows rows);
 /// For any op.
 std::unique_ptr<Step> make_step(Device& device, const Node& node);
 

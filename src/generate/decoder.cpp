@@ -31,7 +31,7 @@ Decoder::Decoder(const Checkpoint& checkpoint, const LoadOptions& options, const
       every_row_{{kChunk, {model_.logits}, Rows::kAll}},
       logits_(model_.dimensions.vocab_size) {
   model_.sources.clear();
-  if (!options.quick_start) settle(poll);
+  if (!options.quick_start || model_.encoder) settle(poll);
 }
 
 void Decoder::check(std::span<const TokenId> sequence) const { check_from(sequence, 0); }
@@ -56,6 +56,11 @@ void Decoder::settle(const Poll& poll) {
 }
 
 void Decoder::begin_request(const Poll& poll) {
+  if (model_.encoder && memory_length_ == 0) {
+    fail(
+        "this needs a decoder-only model, and {} is an encoder-decoder. Use `strop translate` or `strop bench latency`",
+        model_.architecture);
+  }
   if (stage_ == Stage::kUsedOnce) settle(poll);
   if (stage_ == Stage::kFresh) stage_ = Stage::kUsedOnce;
 }
@@ -63,6 +68,15 @@ void Decoder::begin_request(const Poll& poll) {
 void Decoder::reset() {
   cached_.clear();
   furthest_ = 0;
+}
+
+void Decoder::attend_to_memory(int length) {
+  reset();
+  memory_length_ = length;
+}
+
+Segment Decoder::segment(std::size_t first, std::size_t rows) const {
+  return {.rows = static_cast<int>(rows), .position = static_cast<int>(first), .memory_length = memory_length_};
 }
 
 void Decoder::rewind(std::size_t length) {
@@ -78,7 +92,8 @@ void Decoder::append(LazyProgram& program, std::span<const TokenId> tokens, floa
   if (!program.executable) program.executable = backend_->prepare(compile(model_.graph, program.request));
   // Counted first: an interrupted run may have written these positions in some layers.
   furthest_ = std::max(furthest_, cached_.size() + tokens.size());
-  program.executable->run({tokens, static_cast<int>(cached_.size()), {&logits, 1}, profile_, &poll});
+  const Segment rows = segment(cached_.size(), tokens.size());
+  program.executable->run({tokens, rows.position, {&logits, 1}, profile_, &poll, {&rows, 1}});
   cached_.insert(cached_.end(), tokens.begin(), tokens.end());
 }
 
@@ -140,15 +155,21 @@ void Decoder::require_finite(std::span<const float> logits, std::span<const Toke
   ValueId culprit = kAbsent;
   for (std::size_t first = 0; first < sequence.size() && culprit == kAbsent; first += kChunk) {
     const auto tokens = sequence.subspan(first, std::min(kChunk, sequence.size() - first));
-    culprit = unfused->find_non_finite({tokens, static_cast<int>(first), {&output, 1}, nullptr, &poll});
+    const Segment rows = segment(first, tokens.size());
+    culprit = unfused->find_non_finite({tokens, rows.position, {&output, 1}, nullptr, &poll, {&rows, 1}});
   }
+  blame(culprit == kAbsent ? model_.logits : culprit);
+}
+
+void Decoder::blame(ValueId culprit) const {
   const bool half_cache = std::ranges::any_of(model_.graph.caches, [](const CacheLayout& cache) {
     const auto [rope_keys, nope_keys, values] = cache.formats;
     return rope_keys == KvFormat::kF16 || nope_keys == KvFormat::kF16 || values == KvFormat::kF16;
   });
-  fail("the logits hold NaN or infinity, which first appeared in {}. The checkpoint may be damaged{}",
-       model_.graph.values[culprit == kAbsent ? model_.logits : culprit].name,
-       half_cache ? ", or its keys may overflow f16: try the KV format f32" : "; download it again");
+  throw NonFiniteLogits(
+      fmt::format("the logits hold NaN or infinity, which first appeared in {}. The checkpoint may be damaged{}",
+                  model_.graph.values[culprit].name,
+                  half_cache ? ", or its keys may overflow f16: try the KV format f32" : "; download it again"));
 }
 
 }  // namespace strop

@@ -11,7 +11,12 @@
 
 namespace strop {
 
-/// A decoder-only model on a back end, with the KV cache of one sequence. Not thread-safe.
+class NonFiniteLogits : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A model on a back end, and its decoder with the KV cache of one sequence. Not thread-safe.
 /// The checkpoint is not needed once the constructor returns.
 class Decoder {
  public:
@@ -37,8 +42,16 @@ class Decoder {
   /// Forgets the cached sequence.
   void reset();
 
+  // For EncoderDecoder.
+  Backend& backend() { return *backend_; }
+  /// Starts a new sequence, which attends to this many positions of sequence 0's memory caches.
+  void attend_to_memory(int length);
+  /// Throws NonFiniteLogits.
+  [[noreturn]] void blame(ValueId culprit) const;
+
   /// Adds the time of each op to `profile` from now on; null stops it.
   void set_profile(Profile* profile) { profile_ = profile; }
+  Profile* profile() const { return profile_; }
 
  private:
   /// A program that is prepared when it is first used.
@@ -50,6 +63,7 @@ class Decoder {
   void settle(const Poll& poll);
   void begin_request(const Poll& poll);
   void check_from(std::span<const TokenId> sequence, std::size_t first) const;
+  Segment segment(std::size_t first, std::size_t rows) const;
   void rewind(std::size_t length);
   void append(LazyProgram& program, std::span<const TokenId> tokens, float* logits, const Poll& poll);
   void require_finite(std::span<const float> logits, std::span<const TokenId> sequence, const Poll& poll);
@@ -63,6 +77,7 @@ class Decoder {
   std::vector<TokenId> cached_;
   std::size_t furthest_ = 0;  ///< positions written since the cache was last empty
   std::size_t reused_ = 0;
+  int memory_length_ = 0;
   std::vector<float> logits_;
   enum class Stage { kFresh, kUsedOnce, kSettled } stage_ = Stage::kFresh;
   Profile* profile_ = nullptr;

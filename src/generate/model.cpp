@@ -20,8 +20,32 @@ Model::State::State(const Checkpoint& checkpoint, const LoadOptions& options, co
     : folder(checkpoint.folder()),
       stop_ids(checkpoint.stop_ids()),
       bos_id(checkpoint.bos_id()),
-      tokenizer(tokenizer_in(folder)),
-      decoder(checkpoint, options, poll) {}
+      tokenizer(has_encoder(checkpoint.config()) ? std::nullopt : tokenizer_in(folder)),
+      codec(has_encoder(checkpoint.config()) ? load_codec(folder, checkpoint.config()) : nullptr),
+      decoder(checkpoint, options, poll) {
+  if (const std::optional<EncoderGraph>& encoder = decoder.model().encoder) seq2seq.emplace(decoder, *encoder);
+}
+
+EncoderDecoder& Model::State::encoder_decoder() {
+  if (!seq2seq) {
+    fail(
+        "{}: this needs an encoder-decoder model such as T5, and {} is decoder-only. Give it a prompt with `strop run` "
+        "or generate",
+        folder.string(), decoder.model().architecture);
+  }
+  return *seq2seq;
+}
+
+const TextCodec& Model::State::text_codec() const {
+  if (!codec)
+    fail("{}: there is no tokenizer, so text cannot be read or written. Add its files, or use token ids",
+         folder.string());
+  return *codec;
+}
+
+std::vector<TokenId> encode_prompt(const Model& model, std::string_view text) {
+  return model.is_encoder_decoder() ? model.state().text_codec().encode(text, {}).ids : model.tokenizer().encode(text);
+}
 
 std::unique_lock<std::timed_mutex> Model::State::take_turn(const Poll& poll) {
   std::unique_lock lock(mutex, std::defer_lock);
@@ -36,9 +60,11 @@ Model::Model(const std::string& path_or_name, const LoadOptions& options, const 
 
 int Model::vocab_size() const { return state_->decoder.model().dimensions.vocab_size; }
 int Model::context_length() const { return state_->decoder.model().dimensions.context_length; }
-bool Model::has_tokenizer() const { return state_->tokenizer.has_value(); }
+bool Model::is_encoder_decoder() const { return state_->seq2seq.has_value(); }
+bool Model::has_tokenizer() const { return state_->codec || state_->tokenizer; }
 
 const Tokenizer& Model::tokenizer() const {
+  if (is_encoder_decoder()) return state_->text_codec().tokenizer();
   const std::optional<Tokenizer>& tokenizer = state_->tokenizer;
   if (!tokenizer) {
     fail("{}: there is no tokenizer.json, so text cannot be read or written. Add the file, or use token ids",
@@ -48,8 +74,17 @@ const Tokenizer& Model::tokenizer() const {
 }
 
 void Model::logits(std::span<const TokenId> ids, std::span<float> out, const Poll& poll) const {
+  if (is_encoder_decoder()) fail("the logits of an encoder-decoder model need decoder_ids besides the source's ids");
   const auto turn = state_->take_turn(poll);
   state_->decoder.all_logits(ids, out, poll);
+}
+
+void Model::logits(std::span<const TokenId> ids, std::span<const TokenId> decoder_ids, std::span<float> out,
+                   const Poll& poll) const {
+  if (!is_encoder_decoder())
+    fail("decoder_ids are for encoder-decoder models, and this one is decoder-only. Leave them out");
+  const auto turn = state_->take_turn(poll);
+  state_->encoder_decoder().all_logits(ids, decoder_ids, out, poll);
 }
 
 }  // namespace strop

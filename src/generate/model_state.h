@@ -3,26 +3,37 @@
 #include <mutex>
 #include <optional>
 
-#include "generate/decoder.h"
+#include "generate/encoder_decoder.h"
 #include "strop/model.h"
+#include "text/text_codec.h"
 
 namespace strop {
 
 /// Nothing if the folder has no tokenizer.json. One that is there and damaged is an Error.
 std::optional<Tokenizer> tokenizer_in(const std::filesystem::path& folder);
 
+/// The ids of a prompt, or of an encoder-decoder's source. Throws Error if the folder has no tokenizer.
+std::vector<TokenId> encode_prompt(const Model& model, std::string_view text);
+
 struct Model::State {
   State(const Checkpoint& checkpoint, const LoadOptions& options, const Poll& poll);
 
   /// Waits for the decoder to come free, polling meanwhile.
   std::unique_lock<std::timed_mutex> take_turn(const Poll& poll);
+  /// Throws Error for a decoder-only model.
+  EncoderDecoder& encoder_decoder();
+  /// Throws Error if the folder has no tokenizer.
+  const TextCodec& text_codec() const;
 
   const std::filesystem::path folder;
   const std::vector<TokenId> stop_ids;
   const Json bos_id;
   /// Loaded before the weights, so that the memory its parsing needed is free again by then.
+  /// An encoder-decoder model has a codec instead.
   const std::optional<Tokenizer> tokenizer;
+  const std::unique_ptr<const TextCodec> codec;
   Decoder decoder;
+  std::optional<EncoderDecoder> seq2seq;
   std::timed_mutex mutex;
 };
 

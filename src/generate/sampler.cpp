@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "cpu/kernels.h"
+#include "models/generation_config.h"
 #include "text/utf8.h"
 
 namespace strop {
@@ -57,6 +58,8 @@ void check_options(const GenerateOptions& options) {
           fmt::format("from 0 to max_tokens ({})", options.max_tokens), options.min_tokens);
   require(std::isfinite(options.temperature) && options.temperature >= 0, "temperature",
           "0 (greedy) or a finite number above it", options.temperature);
+  require(options.beams >= 1 && options.beams <= kMostBeams, "beams", fmt::format("from 1 to {}", kMostBeams),
+          options.beams);
   require(options.top_k >= 0, "top_k", "0 (off) or more", options.top_k);
   require(options.top_p >= 0 && options.top_p <= 1, "top_p", "from 0 to 1 (off)", options.top_p);
   require(options.min_p >= 0 && options.min_p <= 1, "min_p", "from 0 (off) to 1", options.min_p);

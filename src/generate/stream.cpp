@@ -3,13 +3,16 @@
 #include "base/error.h"
 #include "generate/model_state.h"
 #include "generate/sampler.h"
+#include "generate/source_generation.h"
 #include "generate/stop_filter.h"
+#include "text/codec_stream.h"
 #include "text/stream_decoder.h"
 
 namespace strop {
 namespace {
 
 std::vector<TokenId> opening_sequence(const Model::State& model, std::span<const TokenId> prompt) {
+  if (model.seq2seq) return {model.seq2seq->start_token()};
   if (!prompt.empty()) return {prompt.begin(), prompt.end()};
   if (model.bos_id.is_null()) {
     fail("the prompt is empty, and {} names no bos_token_id to start from. Give a prompt", model.folder.string());
@@ -17,24 +20,36 @@ std::vector<TokenId> opening_sequence(const Model::State& model, std::span<const
   return {model.bos_id.integer(0, model.decoder.model().dimensions.vocab_size - 1)};
 }
 
+GenerateOptions with_checkpoint_penalty(const Model::State& model, GenerateOptions options) {
+  if (options.repetition_penalty == 1) options.repetition_penalty = model.decoder.model().search.repetition_penalty;
+  return options;
+}
+
 }  // namespace
 
 struct Stream::State {
-  State(std::shared_ptr<Model::State> shared_model, std::span<const TokenId> prompt, const GenerateOptions& options)
+  State(std::shared_ptr<Model::State> shared_model, std::span<const TokenId> prompt, const GenerateOptions& given)
       : model(std::move(shared_model)),
-        min_tokens(options.min_tokens),
-        max_tokens(options.max_tokens),
+        options(with_checkpoint_penalty(*model, given)),
         sampler(options, dimensions().vocab_size),
         stops(options.stop),
         sequence(opening_sequence(*model, prompt)) {
     model->decoder.check(sequence);
     for (const TokenId id : sequence) sampler.remember(id);
-    if (const std::optional<Tokenizer>& tokenizer = model->tokenizer) {
+    if (std::optional<EncoderDecoder>& seq2seq = model->seq2seq) {
+      source.emplace(*seq2seq, prompt, options);
+    } else if (options.beams != 1) {
+      fail("beams must be 1 for a decoder-only model, found {}: only encoder-decoder models have beam search",
+           options.beams);
+    }
+    if (model->codec) {
+      target_text.emplace(*model->codec);
+    } else if (const std::optional<Tokenizer>& tokenizer = model->tokenizer) {
       text.emplace(*tokenizer, sequence);
     } else if (!options.stop.empty()) {
       fail("{}: stop strings need a tokenizer.json, and there is none", model->folder.string());
     }
-    if (max_tokens == 0) result.finish_reason = FinishReason::kLength;
+    if (options.max_tokens == 0) result.finish_reason = FinishReason::kLength;
   }
 
   const Dimensions& dimensions() const { return model->decoder.model().dimensions; }
@@ -43,19 +58,12 @@ struct Stream::State {
   // The caller has the model's turn. If `poll` throws, nothing has changed and the step can be taken again.
   std::string step(const Poll& poll) {
     if (poll) poll();
-    const std::span<const TokenId> banned(model->stop_ids.data(),
-                                          result.ids.size() < min_tokens ? model->stop_ids.size() : 0);
-    const std::span<float> logits = model->decoder.next_logits(sequence, poll);
-    if (result.ids.empty()) result.cached_tokens = static_cast<int>(model->decoder.reused());
-    const TokenId id = sampler.pick(logits, banned);
-    std::string piece;
-    if (std::ranges::find(model->stop_ids, id) != model->stop_ids.end()) {
-      result.finish_reason = FinishReason::kStop;
-    } else {
-      piece = accept(id);
-    }
-    if (ended() && text) {
-      piece += stops.push(text->finish());
+    const std::optional<TokenId> id = !source              ? continue_prompt(poll)
+                                      : options.beams == 1 ? continue_target(*source, poll)
+                                                           : replay_search(source->searched(poll));
+    std::string piece = id ? accept(*id) : "";
+    if (ended()) {
+      piece += stops.push(text ? text->finish() : target_text ? target_text->finish() : "");
       piece += stops.finish();
     }
     if (stops.stopped()) result.finish_reason = FinishReason::kStop;
@@ -63,26 +71,58 @@ struct Stream::State {
     return piece;
   }
 
+  // These three give the next token, or else set the finish reason.
+  std::optional<TokenId> continue_prompt(const Poll& poll) {
+    const std::span<const TokenId> banned(model->stop_ids.data(),
+                                          std::ssize(result.ids) < options.min_tokens ? model->stop_ids.size() : 0);
+    const std::span<float> logits = model->decoder.next_logits(sequence, poll);
+    if (result.ids.empty()) result.cached_tokens = static_cast<int>(model->decoder.reused());
+    const TokenId id = sampler.pick(logits, banned);
+    if (std::ranges::find(model->stop_ids, id) == model->stop_ids.end()) return id;
+    result.finish_reason = FinishReason::kStop;
+    return std::nullopt;
+  }
+
+  std::optional<TokenId> continue_target(SourceGeneration& from, const Poll& poll) {
+    const TokenId picked = sampler.pick(from.next_logits(sequence, poll), from.banned(sequence));
+    const TokenId id = from.forced(sequence).value_or(picked);
+    const SearchSettings& settings = from.settings();
+    if (std::ranges::find(settings.stops, id) == settings.stops.end()) return id;
+    result.finish_reason = FinishReason::kStop;
+    if (settings.forced_eos && std::ssize(sequence) == dimensions().context_length)
+      result.finish_reason = FinishReason::kContext;
+    if (settings.forced_eos && std::ssize(sequence) == options.max_tokens) result.finish_reason = FinishReason::kLength;
+    return std::nullopt;
+  }
+
+  std::optional<TokenId> replay_search(const SearchResult& found) {
+    if (result.ids.size() < found.ids.size()) return found.ids[result.ids.size()];
+    result.finish_reason = found.finish_reason;
+    return std::nullopt;
+  }
+
   std::string accept(TokenId id) {
     sampler.accept(id);
     if (sampler.keeps_logprobs()) result.logprobs.push_back(sampler.logprobs(id));
     sequence.push_back(id);
     result.ids.push_back(id);
-    if (result.ids.size() == max_tokens) {
+    if (std::ssize(result.ids) == options.max_tokens) {
       result.finish_reason = FinishReason::kLength;
     } else if (std::ssize(sequence) > dimensions().context_length) {
       result.finish_reason = FinishReason::kContext;
     }
-    return text ? stops.push(text->push(id)) : "";
+    return stops.push(text ? text->push(id) : target_text ? target_text->push(id) : "");
   }
 
   std::shared_ptr<Model::State> model;
-  std::size_t min_tokens;
-  std::size_t max_tokens;
+  GenerateOptions options;
   Sampler sampler;
   StopFilter stops;
-  std::vector<TokenId> sequence;
+  std::vector<TokenId> sequence;  ///< the decoder's input
   std::optional<StreamDecoder> text;
+  // For an encoder-decoder model.
+  std::optional<SourceGeneration> source;
+  std::optional<CodecStream> target_text;
   Generation result;
 };
 

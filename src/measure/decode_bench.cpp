@@ -9,6 +9,7 @@
 #include "formats/hub.h"
 #include "generate/decoder.h"
 #include "measure/machine.h"
+#include "measure/profile_report.h"
 #include "models/footprint.h"
 #include "weights/policy.h"
 
@@ -54,23 +55,7 @@ Report profile_of(Decoder& decoder, const Contender& contender) {
   decoder.set_profile(&profile);
   contender.call();
   decoder.set_profile(nullptr);
-  double total = 0;
-  for (const Profile::Entry& entry : profile.entries) total += entry.seconds;
-  std::ranges::sort(profile.entries, std::greater{}, &Profile::Entry::seconds);
-  Report rows = Report::list();
-  for (const Profile::Entry& entry : profile.entries) {
-    const auto rate = [&](double work, Unit unit) { return work > 0 ? Report(work / entry.seconds, unit) : Report(); };
-    rows.push(Report::record()
-                  .add("op", "op", entry.label)
-                  .add("calls", "calls", entry.calls)
-                  .add("seconds", "time", {entry.seconds, Unit::kSeconds})
-                  .add("share", "share", {entry.seconds / total, Unit::kShare})
-                  .add("bytes", entry.bytes)
-                  .add("operations", entry.operations)
-                  .add("bytes_per_second", "read", rate(entry.bytes, Unit::kBytesPerSecond))
-                  .add("operations_per_second", "arithmetic", rate(entry.operations, Unit::kOpsPerSecond)));
-  }
-  return rows;
+  return describe_profile(profile);
 }
 
 struct Phase {

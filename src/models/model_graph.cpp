@@ -1,7 +1,11 @@
 #include "models/model_graph.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "models/architectures.h"
+#include "models/generation_config.h"
+#include "program/builder.h"
 
 namespace strop {
 namespace {
@@ -9,11 +13,12 @@ namespace {
 struct Architecture {
   const char* model_type;
   void (*describe)(const Checkpoint&, const Policy&, ModelGraph&);
+  bool has_encoder = false;
 };
 
 constexpr Architecture kArchitectures[] = {
-    {"gpt2", describe_gpt2},   {"llama", describe_llama}, {"mistral", describe_llama},
-    {"qwen2", describe_llama}, {"qwen3", describe_llama},
+    {"gpt2", describe_gpt2},   {"llama", describe_llama}, {"mistral", describe_llama}, {"qwen2", describe_llama},
+    {"qwen3", describe_llama}, {"t5", describe_t5, true}, {"mt5", describe_t5, true},
 };
 
 // A classifier or reward model shares its model_type with the language model, and its head would be ignored.
@@ -28,6 +33,12 @@ void require_language_model(const Json& classes) {
 
 }  // namespace
 
+bool has_encoder(const Json& config) {
+  const std::string& type = config["model_type"].string();
+  return std::ranges::any_of(kArchitectures,
+                             [&](const Architecture& known) { return known.has_encoder && type == known.model_type; });
+}
+
 ModelGraph describe_model(const Checkpoint& checkpoint, const LoadOptions& options) {
   return describe_model(checkpoint, Policy(options.weights, options.kv));
 }
@@ -40,6 +51,10 @@ ModelGraph describe_model(const Checkpoint& checkpoint, const Policy& policy) {
       require_language_model(checkpoint.config()["architectures"]);
       ModelGraph model{.architecture = type.string()};
       architecture.describe(checkpoint, policy, model);
+      if (model.encoder) {
+        read_generation_config(checkpoint, model);
+        model.choices = Builder(model.graph).choose("choices", model.logits);
+      }
       std::vector<MatrixRole> roles = model.roles;
       if (model.ple_table) roles.push_back(model.ple_table->role);
       policy.require_overrides_match(roles);

@@ -47,12 +47,16 @@ struct ModelGraph {
   /// By MatrixId. A Decoder drops them once its back end has what it needs.
   std::vector<MatrixSource> sources;
   std::optional<EncoderGraph> encoder;
+  ValueId choices = kAbsent;      ///< the Choose op after the logits; only with an encoder
   SearchSettings search;          ///< only with an encoder
   std::vector<MatrixRole> roles;  ///< by MatrixId
   /// Gemma 4's per-layer embeddings. They are no matrix of the graph: each token's row is supplied as `ple_rows`.
   std::optional<RowTable> ple_table;
   ValueId ple_rows = kAbsent;
 };
+
+/// Whether config.json names an encoder-decoder architecture.
+bool has_encoder(const Json& config);
 
 /// Checks the config and every tensor's shape, and reads no matrix.
 ModelGraph describe_model(const Checkpoint& checkpoint, const LoadOptions& options);

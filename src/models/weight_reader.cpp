@@ -76,8 +76,9 @@ const Tensor& WeightReader::require(const std::string& name, const std::vector<s
   return *tensor;
 }
 
-std::vector<float> WeightReader::floats(const std::string& name, std::int64_t size) const {
-  const Tensor& tensor = require(name, {size});
+std::vector<float> WeightReader::floats(const std::string& name, const std::vector<std::int64_t>& shape) const {
+  const Tensor& tensor = require(name, shape);
+  const std::size_t size = tensor.bytes.size() / info(format_of(tensor)).element_bytes();
   std::vector<float> values(size);
   widen(format_of(tensor), tensor.bytes.data(), size, values.data());
   MappedFile::release(tensor.bytes);
@@ -92,7 +93,7 @@ MatrixId WeightReader::add(MatrixSource source, MatrixRole role, int columns, in
   return builder_.matrix(layout);
 }
 
-VectorId WeightReader::vector(const std::string& name, int size) { return builder_.vector(floats(name, size)); }
+VectorId WeightReader::vector(const std::string& name, int size) { return builder_.vector(floats(name, {size})); }
 
 MatrixId WeightReader::matrix(const std::string& name, TensorClass kind, int columns, int depth) {
   return add(source_of(require(name, {columns, depth}), depth, 1), role_of(name, kind), columns, depth);
@@ -106,7 +107,7 @@ std::vector<Affine> WeightReader::transposed_linear(const std::string& module, T
                                                     int parts) {
   const std::int64_t width = std::int64_t{columns} * parts;
   MatrixSource source = source_of(require(module + ".weight", {depth, width}), 1, width);
-  const std::vector<float> bias = floats(module + ".bias", width);
+  const std::vector<float> bias = floats(module + ".bias", {width});
   std::vector<Affine> projections;
   for (auto first = bias.begin(); first != bias.end(); first += columns) {
     const std::string name = parts == 1 ? module : fmt::format("{}.{}", module, "qkv"[projections.size()]);
@@ -124,13 +125,12 @@ RowTable WeightReader::table(const std::string& name, TensorClass kind, int rows
   return {role, rows, width, policy_.format(role, stored), stored, tensor.file, tensor.offset};
 }
 
-void WeightReader::require_no_more_layers(const std::string& list) const {
+void WeightReader::require_no_more_layers(const std::string& list, int expected) const {
   const auto has_layer = [&](const std::string& prefix, int layer) {
     const std::string start = fmt::format("{}{}.{}.", prefix, list, layer);
     const auto next = checkpoint_.tensors().lower_bound(start);
     return next != checkpoint_.tensors().end() && next->first.starts_with(start);
   };
-  const int expected = model_.dimensions.layers;
   int found = expected;
   while (has_layer(prefix_, found) || has_layer("", found)) ++found;
   if (found == expected) return;

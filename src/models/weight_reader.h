@@ -16,6 +16,8 @@ class WeightReader {
   WeightReader(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model, std::string prefix);
 
   VectorId vector(const std::string& name, int size);
+  /// A small tensor's values, in row-major order.
+  std::vector<float> floats(const std::string& name, const std::vector<std::int64_t>& shape) const;
   /// A tensor of shape [columns, depth].
   MatrixId matrix(const std::string& name, TensorClass kind, int columns, int depth);
   /// An nn.Linear module.
@@ -28,7 +30,8 @@ class WeightReader {
   RowTable table(const std::string& name, TensorClass kind, int rows, int width) const;
 
   /// Refuses a checkpoint with more layers under `list`, such as "layers", than the config counts.
-  void require_no_more_layers(const std::string& list) const;
+  void require_no_more_layers(const std::string& list, int expected) const;
+  void require_no_more_layers(const std::string& list) const { require_no_more_layers(list, model_.dimensions.layers); }
 
   struct Vocabulary {
     MatrixId embedding;
@@ -40,7 +43,6 @@ class WeightReader {
  private:
   const Tensor* find(const std::string& name) const;
   const Tensor& require(const std::string& name, const std::vector<std::int64_t>& shape) const;
-  std::vector<float> floats(const std::string& name, std::int64_t size) const;
   MatrixId add(MatrixSource source, MatrixRole role, int columns, int depth);
 
   const Checkpoint& checkpoint_;

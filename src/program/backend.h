@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "program/choice_rule.h"
 #include "program/program.h"
 #include "strop/poll.h"
 #include "strop/tokenizer.h"
@@ -42,6 +43,7 @@ struct RunArguments {
   const Poll* poll = nullptr;
   std::span<const Segment> segments;     ///< cover the rows in order; with none, all rows continue sequence 0
   std::span<const float* const> inputs;  ///< host memory with the request's inputs
+  std::span<const ChoiceRule> rules;     ///< one for each row, if the program has a Choose op
 };
 
 /// A program made ready for one back end, which must outlive it.

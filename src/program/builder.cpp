@@ -94,4 +94,8 @@ ValueId Builder::attend(const std::string& name, ValueId queries, CacheId cache,
   return append(Attention{queries, cache, scale, kAbsent, reach, relative_bias}, "attention", name, width(queries));
 }
 
+ValueId Builder::choose(const std::string& name, ValueId logits) {
+  return append(Choose{logits}, "choose", name, Choose::kWidth);
+}
+
 }  // namespace strop

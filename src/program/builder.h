@@ -36,6 +36,7 @@ class Builder {
   void write_cache(CacheId cache, ValueId keys, ValueId values);
   ValueId attend(const std::string& name, ValueId queries, CacheId cache, float scale, int reach = kAbsent,
                  VectorId relative_bias = kAbsent);
+  ValueId choose(const std::string& name, ValueId logits);
 
  private:
   ValueId new_value(const std::string& name, int width);

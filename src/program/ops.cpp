@@ -14,6 +14,7 @@ Values inputs(const RotaryAngles&) { return {}; }
 Values inputs(const Rotate& op) { return {op.input, op.angles}; }
 Values inputs(const CacheWrite& op) { return {op.keys, op.values}; }
 Values inputs(const Attention& op) { return {op.queries}; }
+Values inputs(const Choose& op) { return {op.logits}; }
 Values inputs(const Linear& op) {
   Values values{op.input};
   for (const Projection& projection : op.projections) values.push_back(projection.addend);

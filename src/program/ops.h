@@ -115,7 +115,18 @@ struct Attention {
   VectorId relative_bias = kAbsent;
 };
 
-using Op = std::variant<Embed, Norm, Pointwise, Scale, Slice, Linear, RotaryAngles, Rotate, CacheWrite, Attention>;
+/// Applies each row's ChoiceRule to its logits, which it overwrites, and writes the best tokens as pairs of score and
+/// id: best first, the lowest id of equals first. Scores are minus infinity once the tokens run out, and the first is
+/// NaN if a logit is not finite.
+struct Choose {
+  static constexpr int kMostCandidates = 256;
+  static constexpr int kWidth = 2 * kMostCandidates;
+  ValueId logits;
+  ValueId output;
+};
+
+using Op =
+    std::variant<Embed, Norm, Pointwise, Scale, Slice, Linear, RotaryAngles, Rotate, CacheWrite, Attention, Choose>;
 
 /// Which of a run's rows are computed.
 enum class Rows { kNone, kLast, kAll };

@@ -30,3 +30,7 @@ def logits(folder: Path, ids: list[int], **load_options):
 
 def greedy(folder: Path, ids: list[int], steps: int) -> list[int]:
     return strop.load(folder).generate(ids, max_tokens=steps).ids
+
+
+def decoder_logits(folder: Path, ids: list[int], decoder_ids: list[int], **load_options):
+    return strop.load(folder, **load_options).logits(ids, decoder_ids=decoder_ids)

@@ -11,11 +11,8 @@ transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
 
-def random_model(model_type: str, seed: int, **settings) -> transformers.PreTrainedModel:
+def randomize(model: torch.nn.Module, seed: int) -> torch.Generator:
     """A fresh model has unit gains, zero biases and flat attention, each of which would hide a fault."""
-    settings = {"bos_token_id": None, "eos_token_id": None} | copy.deepcopy(settings)
-    config = transformers.AutoConfig.for_model(model_type, **settings)
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager", dtype=torch.float32)
     generator = torch.Generator().manual_seed(seed)
     for module in model.modules():
         for name, parameter in module.named_parameters(recurse=False):
@@ -30,6 +27,14 @@ def random_model(model_type: str, seed: int, **settings) -> transformers.PreTrai
                 inputs = parameter.shape[1 if isinstance(module, torch.nn.Linear) else 0]
                 values *= 1.4 / inputs**0.5
             parameter.data.copy_(values)
+    return generator
+
+
+def random_model(model_type: str, seed: int, **settings) -> transformers.PreTrainedModel:
+    settings = {"bos_token_id": None, "eos_token_id": None} | copy.deepcopy(settings)
+    config = transformers.AutoConfig.for_model(model_type, **settings)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager", dtype=torch.float32)
+    randomize(model, seed)
     return model.eval().requires_grad_(False)
 
 

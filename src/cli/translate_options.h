@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+
+#include "cli/command.h"
+#include "strop/translate.h"
+
+namespace strop::cli {
+
+/// The options of every command that translates.
+class TranslateArguments {
+ public:
+  void declare(Command& command);
+  TranslateOptions options() const;
+
+ private:
+  TranslateOptions options_;
+  std::optional<int> beams_;
+  std::optional<int> max_tokens_;
+  bool whole_lines_ = false;
+};
+
+}  // namespace strop::cli

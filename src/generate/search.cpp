@@ -1,0 +1,173 @@
+#include "generate/search.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/error.h"
+#include "models/footprint.h"
+
+namespace strop {
+namespace {
+
+// A step's matmuls are at full speed with this many rows.
+constexpr std::size_t kStepRows = 48;
+constexpr std::size_t kEncoderRows = 256;
+
+std::size_t lanes_for(const ModelGraph& model, int beams) {
+  constexpr std::size_t kCacheBytes = 512U << 20;
+  constexpr int kTypicalPositions = 128;
+  const std::size_t rows = std::min(kStepRows, kCacheBytes / kv_bytes(model, kTypicalPositions));
+  return std::max<std::size_t>(rows / beams, 1);
+}
+
+// A lane holds one request at a time, in as many of the back end's sequences as there are beams. The first of them
+// has the request's memory.
+class Batch {
+ public:
+  Batch(EncoderDecoder& model, const SearchSettings& settings, std::span<const SearchRequest> requests,
+        const Poll& poll)
+      : model_(model),
+        settings_(settings),
+        requests_(requests),
+        poll_(poll),
+        waiting_(requests.size()),
+        lanes_(std::min(requests.size(), lanes_for(model.model(), settings.beams))),
+        lists_(lanes_.size() * settings.beams),
+        results_(requests.size()) {
+    std::iota(waiting_.rbegin(), waiting_.rend(), 0);
+    std::ranges::stable_sort(waiting_, {}, [&](std::size_t index) { return requests[index].source.size(); });
+  }
+
+  std::vector<SearchResult> run() && {
+    while (busy_ > 0 || !waiting_.empty()) {
+      // Sources wait for a few free lanes, so that one pass over the encoder's weights serves them all.
+      if (8 * (lanes_.size() - busy_) >= lanes_.size()) admit();
+      step();
+    }
+    return std::move(results_);
+  }
+
+ private:
+  struct Lane {
+    std::size_t request = 0;
+    std::optional<Beams> beams;
+  };
+  struct TokenLists {
+    std::vector<TokenId> penalized;
+    std::vector<TokenId> banned;
+  };
+
+  int first_sequence(const Lane& lane) const { return static_cast<int>(&lane - lanes_.data()) * settings_.beams; }
+
+  void admit() {
+    tokens_.clear();
+    segments_.clear();
+    for (Lane& lane : lanes_) {
+      if (lane.beams || waiting_.empty()) continue;
+      lane.request = waiting_.back();
+      waiting_.pop_back();
+      ++busy_;
+      const SearchRequest& request = requests_[lane.request];
+      lane.beams.emplace(settings_, request, model_.start_token(), first_sequence(lane));
+      if (tokens_.size() + request.source.size() > kEncoderRows) encode();
+      tokens_.insert(tokens_.end(), request.source.begin(), request.source.end());
+      segments_.push_back({static_cast<int>(request.source.size()), 0, first_sequence(lane)});
+    }
+    encode();
+  }
+
+  void encode() {
+    if (!tokens_.empty()) model_.encode(tokens_, segments_, poll_);
+    tokens_.clear();
+    segments_.clear();
+  }
+
+  ChoiceRule rule_for(const SearchRequest& request, const Beams& beams, std::span<const TokenId> sequence) {
+    TokenLists& lists = lists_[rules_.size()];
+    list_banned(settings_, request, sequence, lists.banned);
+    // The source may have a larger vocabulary.
+    std::erase_if(lists.banned, [&](TokenId id) { return id >= model_.model().dimensions.vocab_size; });
+    if (settings_.repetition_penalty != 1) {
+      lists.penalized.assign(sequence.begin(), sequence.end());
+      std::ranges::sort(lists.penalized);
+      lists.penalized.erase(std::unique(lists.penalized.begin(), lists.penalized.end()), lists.penalized.end());
+    }
+    return {.log_softmax = settings_.beams > 1,
+            .penalized = lists.penalized,
+            .penalty = static_cast<float>(settings_.repetition_penalty),
+            .banned = lists.banned,
+            .renormalize = settings_.beams > 1 && settings_.renormalize,
+            .count = beams.candidates()};
+  }
+
+  void step() {
+    tokens_.clear();
+    segments_.clear();
+    rules_.clear();
+    for (const Lane& lane : lanes_) {
+      if (!lane.beams) continue;
+      const SearchRequest& request = requests_[lane.request];
+      for (const Beams::Beam& beam : lane.beams->running()) {
+        tokens_.push_back(beam.tokens.back());
+        segments_.push_back({1, static_cast<int>(beam.tokens.size()) - 1, beam.sequence, first_sequence(lane),
+                             model_.memory_length(request.source)});
+        rules_.push_back(rule_for(request, *lane.beams, beam.tokens));
+      }
+    }
+    const float* choices = model_.step(tokens_, segments_, rules_, poll_);
+    for (Lane& lane : lanes_) {
+      if (!lane.beams) continue;
+      const float* first = choices;
+      for (const Beams::Beam& beam : lane.beams->running()) {
+        if (std::isnan(*choices)) explain_non_finite(requests_[lane.request], beam);
+        choices += Choose::kWidth;
+      }
+      lane.beams->advance(first, model_.backend());
+      if (!lane.beams->running().empty()) continue;
+      results_[lane.request] = lane.beams->result();
+      lane.beams.reset();
+      --busy_;
+    }
+  }
+
+  // Alone, the beam gives the same logits, and an Error that names where they went wrong.
+  [[noreturn]] void explain_non_finite(const SearchRequest& request, const Beams::Beam& beam) {
+    model_.next_logits(request.source, beam.tokens, poll_);
+    fail("the logits hold NaN or infinity. The checkpoint may be damaged; download it again");
+  }
+
+  EncoderDecoder& model_;
+  const SearchSettings& settings_;
+  std::span<const SearchRequest> requests_;
+  const Poll& poll_;
+  std::vector<std::size_t> waiting_;  ///< the next request is the last
+  std::vector<Lane> lanes_;
+  std::size_t busy_ = 0;
+  std::vector<TokenId> tokens_;
+  std::vector<Segment> segments_;
+  std::vector<ChoiceRule> rules_;
+  std::vector<TokenLists> lists_;  ///< by row
+  std::vector<SearchResult> results_;
+};
+
+}  // namespace
+
+std::vector<SearchResult> search(EncoderDecoder& model, const SearchSettings& settings,
+                                 std::vector<SearchRequest> requests, const Poll& poll) {
+  const int context = model.model().dimensions.context_length;
+  std::vector<bool> bound_by_context;
+  for (SearchRequest& request : requests) {
+    model.check(request.source);
+    bound_by_context.push_back(request.max_tokens > context);
+    request.max_tokens = std::min(request.max_tokens, context);
+  }
+  std::vector<SearchResult> results = Batch(model, settings, requests, poll).run();
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    FinishReason& reason = results[i].finish_reason;
+    if (reason == FinishReason::kLength && bound_by_context[i]) reason = FinishReason::kContext;
+  }
+  return results;
+}
+
+}  // namespace strop
