@@ -19,6 +19,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_L
   # g++ 12 reports overlaps inside std::string that cannot happen.
   add_compile_options(-Wno-restrict)
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  # In a unity build g++ takes source files for headers, where a file-local type would be a fault.
+  add_compile_options($<$<BOOL:${STROP_UNITY}>:-Wno-subobject-linkage>)
+endif()
 if(STROP_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -6,6 +6,7 @@ find_package(nanobind CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${binding_sources})
 target_link_libraries(_core PRIVATE strop strop_internal)
+strop_unite_folders(_core)
 # Our warning flags are not for nanobind's own sources.
 target_compile_options(nanobind-static PRIVATE -w)
 

@@ -3,6 +3,8 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv
 test_build=$root/build/test
+# With relative paths, the build folders share their objects through ccache.
+export CCACHE_BASEDIR=$root
 
 build_packages=(g++ cmake ninja-build ccache pkg-config nlohmann-json3-dev libcli11-dev libfmt-dev libonig-dev
   libutf8proc-dev libsentencepiece-dev libxxhash-dev python3-venv ca-certificates)
@@ -64,7 +66,8 @@ configure() {
 }
 
 configure_tests() {
-  configure "$test_build" --preset dev -DSTROP_BUILD_PYTHON=ON -DPython_EXECUTABLE="$venv/bin/python"
+  configure "$test_build" --preset dev -DSTROP_UNITY=ON -DSTROP_BUILD_PYTHON=ON \
+    -DPython_EXECUTABLE="$venv/bin/python"
 }
 
 # build FOLDER CMAKE_ARGUMENT...

@@ -11,7 +11,7 @@
 namespace strop::cli {
 namespace {
 
-struct Arguments {
+struct SparseArguments {
   SparseWorkload workload;
   std::vector<std::string> cases;
   std::vector<std::string> files;
@@ -30,7 +30,7 @@ SparseCase parse_case(std::string_view text) {
   return {positive(text.substr(0, cross)), positive(cross == text.npos ? "" : text.substr(cross + 1))};
 }
 
-void execute(const Arguments& arguments, bool json) {
+void run_sparse_bench(const SparseArguments& arguments, bool json) {
   if (!arguments.files.empty()) return write_report(compare_sparse(arguments.files), json);
   SparseWorkload workload = arguments.workload;
   if (!(workload.occupancy > 0 && workload.occupancy <= 1)) {
@@ -46,10 +46,10 @@ void execute(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_bench_sparse(Command& parent) {
-  const auto arguments = std::make_shared<Arguments>();
-  Command command =
-      parent.command("sparse", "Measure neighbour maps and sparse convolution beside the fp32 peak",
-                     "strop bench sparse --occupancy 0.10", [arguments](bool json) { execute(*arguments, json); });
+  const auto arguments = std::make_shared<SparseArguments>();
+  Command command = parent.command("sparse", "Measure neighbour maps and sparse convolution beside the fp32 peak",
+                                   "strop bench sparse --occupancy 0.10",
+                                   [arguments](bool json) { run_sparse_bench(*arguments, json); });
   command.option("--occupancy", arguments->workload.occupancy, "Share of the grid that the uniform pattern fills")
       .option("--case", arguments->cases, "RESOLUTIONxCHANNELS; may be repeated (default: 32x64 64x64 64x128 128x128)")
       .files("--compare", arguments->files,

@@ -7,7 +7,7 @@
 namespace strop::cli {
 namespace {
 
-struct Arguments {
+struct TokenizeArguments {
   std::string model;
   TextInput input;
   bool no_special_tokens = false;
@@ -19,7 +19,7 @@ Report describe(const Tokenizer& tokenizer, const std::vector<TokenId>& ids) {
   return Report::record().add("ids", Report::list(ids)).add("tokens", std::move(tokens));
 }
 
-void execute(const Arguments& arguments, bool json) {
+void run_tokenize(const TokenizeArguments& arguments, bool json) {
   const std::vector<std::string> documents = arguments.input.read();
   const Tokenizer tokenizer(arguments.model);
   for (const std::string& document : documents) {
@@ -31,10 +31,10 @@ void execute(const Arguments& arguments, bool json) {
 }  // namespace
 
 void add_tokenize(Command& parent) {
-  const auto arguments = std::make_shared<Arguments>();
+  const auto arguments = std::make_shared<TokenizeArguments>();
   Command command = parent.command("tokenize", "Print the token ids of a text",
                                    "strop tokenize openai-community/gpt2 \"Hello world\"",
-                                   [arguments](bool json) { execute(*arguments, json); });
+                                   [arguments](bool json) { run_tokenize(*arguments, json); });
   command.required("MODEL", arguments->model, "A checkpoint folder, a tokenizer's file or a hub name");
   arguments->input.declare(command, "TEXT", "The text to encode");
   command.flag("--no-special-tokens", arguments->no_special_tokens, "Leave out tokens that the tokenizer adds, as BOS");

@@ -22,7 +22,7 @@ constexpr double kMostFeatureBytes = 4e9;
 
 using Voxel = std::array<std::int32_t, 4>;
 
-enum Slot : std::size_t { kMap, kConv, kPeak };
+enum SparseSlot : std::size_t { kMap, kConv, kSparsePeak };
 
 std::vector<Voxel> make_voxels(const SparseCase& size, bool surface, double occupancy, std::mt19937& random) {
   const int resolution = size.resolution;
@@ -124,8 +124,8 @@ void measure_case(const SparseCase& size, bool surface, double occupancy, const 
       .add("conv_seconds", "conv", {median(timings.seconds(kConv)), Unit::kSeconds})
       .add("conv_million_voxels_per_second", "conv Mvoxel/s", median(timings.rate(kConv, millions)))
       .add("useful_flops_per_second", "useful", {median(timings.rate(kConv, work)), Unit::kFlopsPerSecond})
-      .add("peak_flops_per_second", timings.rate(kPeak, peak.work))
-      .add("share_of_peak", "of peak [min, max]", {timings.speedup(kConv, kPeak, work / peak.work), Unit::kShare})
+      .add("peak_flops_per_second", timings.rate(kSparsePeak, peak.work))
+      .add("share_of_peak", "of peak [min, max]", {timings.speedup(kConv, kSparsePeak, work / peak.work), Unit::kShare})
       .add("timings", timings.raw());
   if (const auto failure = timings.failure()) throw Error(*failure);
 }

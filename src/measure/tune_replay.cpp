@@ -16,7 +16,7 @@ using cpu::Tuning;
 
 constexpr const char* kIncomplete = "INCOMPLETE";
 
-enum Slot : std::size_t { kDefault, kSelected, kVendor };
+enum ReplaySlot : std::size_t { kDefault, kSelected, kVendor };
 
 Tuning accepted_tuning(const ReplayRequest& request) {
   const std::string path = request.tuning.string();
@@ -73,10 +73,10 @@ class Judge {
     entry.verdict = overall_verdict(verdict(throughput), verdict(latency));
 
     Report rates = row(m, throughput, verdict(throughput),
-                       [&](Slot slot) { return Report(throughput.rate(slot, operations * burst), unit); });
+                       [&](ReplaySlot slot) { return Report(throughput.rate(slot, operations * burst), unit); });
     add_ceiling(rates, m, throughput, burst);
     throughput_.push(rates.add("matmuls_per_call", burst).add("timings", throughput.raw()));
-    latency_.push(row(m, latency, verdict(latency), [&](Slot slot) {
+    latency_.push(row(m, latency, verdict(latency), [&](ReplaySlot slot) {
                     return Report(latency.seconds(slot), Unit::kSeconds);
                   }).add("timings", latency.raw()));
     verdicts_.push(describe(m)
@@ -134,8 +134,8 @@ class Judge {
   }
 
   static Report row(const Matmul& m, const Timings& timings, const std::string& verdict,
-                    const std::function<Report(Slot)>& figure) {
-    const auto median = [&](Slot slot) {
+                    const std::function<Report(ReplaySlot)>& figure) {
+    const auto median = [&](ReplaySlot slot) {
       const Report value = figure(slot);
       const auto* spread = std::get_if<Spread>(&value.content());
       return spread == nullptr ? Report() : Report(spread->median, value.unit());

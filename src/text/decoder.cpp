@@ -12,7 +12,7 @@
 namespace strop {
 namespace {
 
-using Step = TextDecoder::Step;
+using DecoderStep = TextDecoder::Step;
 using Tokens = TextDecoder::Tokens;
 
 std::string joined(const Tokens& tokens) {
@@ -33,13 +33,13 @@ std::string take_front(std::string& text, std::size_t size) {
   return front;
 }
 
-Step each_token(std::function<std::string(const std::string& token, bool first)> rewrite) {
+DecoderStep each_token(std::function<std::string(const std::string& token, bool first)> rewrite) {
   return [rewrite = std::move(rewrite), first = true](Tokens& tokens, bool) mutable {
     for (std::string& token : tokens) token = rewrite(token, std::exchange(first, false));
   };
 }
 
-Step byte_level() {
+DecoderStep byte_level() {
   return [bytes = std::string()](Tokens& tokens, bool last) mutable {
     for (const std::string& token : tokens) bytes += spelled_bytes(token);
     tokens = {repair_utf8(take_front(bytes, bytes.size() - (last ? 0 : incomplete_utf8_size(bytes))))};
@@ -55,7 +55,7 @@ std::optional<char> fallback_byte(const std::string& token) {
 
 // A run of <0xNN> tokens that is not UTF-8 becomes one U+FFFD for each byte. A stream does not wait for a run to end,
 // since a newline is such a token, so there the characters before the first bad byte survive.
-Step byte_fallback() {
+DecoderStep byte_fallback() {
   return [run = std::string(), broken = false](Tokens& tokens, bool last) mutable {
     Tokens result;
     const auto flush = [&](bool run_ends) {
@@ -82,7 +82,7 @@ Step byte_fallback() {
 }
 
 // With `fused`, the tokens are parts of one long token, of which only the two ends are stripped.
-Step strip(const Json& config, bool fused) {
+DecoderStep strip(const Json& config, bool fused) {
   constexpr int kMaxCount = 1 << 16;
   const int start = config["start"].integer(0, kMaxCount);
   const int stop = config["stop"].integer(0, kMaxCount);
@@ -105,7 +105,7 @@ Step strip(const Json& config, bool fused) {
 }
 
 // Replaces a literal in one long token that arrives in parts, holding back what may be the start of a match.
-Step replace_across_parts(const std::string& literal, const std::string& content) {
+DecoderStep replace_across_parts(const std::string& literal, const std::string& content) {
   return
       [literal, content, pattern = literal_pattern(literal), text = std::string()](Tokens& tokens, bool last) mutable {
         text += joined(tokens);
@@ -117,7 +117,7 @@ Step replace_across_parts(const std::string& literal, const std::string& content
       };
 }
 
-Step metaspace(const Json& config, bool fused) {
+DecoderStep metaspace(const Json& config, bool fused) {
   const bool prepends = read_prepend_scheme(config) != PrependScheme::kNever;
   return each_token([mark = literal_pattern(read_character(config["replacement"])), prepends, fused](
                         const std::string& token, bool first) {
@@ -133,7 +133,7 @@ std::string without_spaces_before_punctuation(std::string text) {
   return text;
 }
 
-Step word_piece(const Json& config) {
+DecoderStep word_piece(const Json& config) {
   return each_token([prefix = config["prefix"].string(), cleanup = config["cleanup"].boolean()](
                         const std::string& token, bool first) {
     std::string text = token;
@@ -143,7 +143,7 @@ Step word_piece(const Json& config) {
 }
 
 // The suffix is a space except in the last token, so each token waits for the next.
-Step word_suffix(const Json& config) {
+DecoderStep word_suffix(const Json& config) {
   return [suffix = literal_pattern(config["suffix"].string()), held = Tokens()](Tokens& tokens, bool last) mutable {
     tokens.insert(tokens.begin(), held.begin(), held.end());
     held.clear();
@@ -155,7 +155,7 @@ Step word_suffix(const Json& config) {
   };
 }
 
-Step ctc(const Json& config) {
+DecoderStep ctc(const Json& config) {
   return [pad = literal_pattern(config["pad_token"].string()), cleanup = config["cleanup"].boolean(),
           delimiter = literal_pattern(config["word_delimiter_token"].string()),
           previous = std::string()](Tokens& tokens, bool) mutable {
@@ -169,7 +169,7 @@ Step ctc(const Json& config) {
 }
 
 // For a step that must see the one long token whole.
-Step at_the_end(Step step) {
+DecoderStep at_the_end(DecoderStep step) {
   return [step = std::move(step), text = std::string()](Tokens& tokens, bool last) mutable {
     text += joined(tokens);
     tokens.clear();
@@ -179,7 +179,7 @@ Step at_the_end(Step step) {
   };
 }
 
-Step read_token_step(const Json& config) {
+DecoderStep read_token_step(const Json& config) {
   const std::string& type = config["type"].string();
   if (type == "ByteLevel") return byte_level();
   if (type == "ByteFallback") return byte_fallback();
@@ -194,7 +194,7 @@ Step read_token_step(const Json& config) {
                 "ByteLevel, ByteFallback, Metaspace, Replace, Fuse, Strip, WordPiece, BPEDecoder, CTC, Sequence");
 }
 
-Step read_step(const Json& config, bool fused) {
+DecoderStep read_step(const Json& config, bool fused) {
   const std::string& type = config["type"].string();
   if (type == "Strip") return strip(config, fused);
   if (type == "Metaspace") return metaspace(config, fused);
@@ -231,7 +231,7 @@ TextDecoder::TextDecoder(const Json& config) {
 }
 
 std::string TextDecoder::feed(Tokens tokens, bool last) {
-  for (Step& step : steps_) step(tokens, last);
+  for (DecoderStep& step : steps_) step(tokens, last);
   return joined(tokens);
 }
 

@@ -10,9 +10,9 @@
 namespace strop {
 namespace {
 
-using Step = Normalizer::Step;
+using NormalizerStep = Normalizer::Step;
 
-Step each_char(void (*append)(std::string& result, char32_t code)) {
+NormalizerStep each_char(void (*append)(std::string& result, char32_t code)) {
   return [append](Piece piece, std::string& result) {
     std::size_t head = 0;
     for (std::size_t position = 0; position < piece.text.size();) {
@@ -65,14 +65,14 @@ std::size_t whole_chars(std::string_view text, std::size_t position) {
   return std::min(position, text.size());
 }
 
-Step normal_form(NormalForm form) {
+NormalizerStep normal_form(NormalForm form) {
   return [form](Piece piece, std::string& result) {
     result = to_normal_form(piece.text, form);
     return whole_chars(result, to_normal_form(piece.text.substr(0, piece.head), form).size());
   };
 }
 
-Step strip(bool left, bool right) {
+NormalizerStep strip(bool left, bool right) {
   return [left, right](Piece piece, std::string& result) {
     const std::size_t begin = left ? skip_whitespace(piece.text, 0) : 0;
     const std::size_t end = right ? skip_whitespace_backward(piece.text, piece.text.size()) : piece.text.size();
@@ -82,21 +82,21 @@ Step strip(bool left, bool right) {
   };
 }
 
-Step prepend(std::string prefix) {
+NormalizerStep prepend(std::string prefix) {
   return [prefix = std::move(prefix)](Piece piece, std::string& result) {
     if (!piece.text.empty()) result.append(prefix).append(piece.text);
     return piece.head > 0 ? prefix.size() + piece.head : 0;
   };
 }
 
-Step replace(Pattern pattern, std::string content) {
+NormalizerStep replace(Pattern pattern, std::string content) {
   return [pattern = std::move(pattern), content = std::move(content)](Piece piece, std::string& result) {
     return replace_matches(piece, pattern, content, result);
   };
 }
 
 // Unlike SentencePiece itself, `tokenizers` replaces a short grapheme as a whole, by the rule for its shortest prefix.
-Step precompiled(Charsmap map) {
+NormalizerStep precompiled(Charsmap map) {
   return [map = std::move(map)](Piece piece, std::string& result) {
     constexpr std::size_t kLongGrapheme = 6;
     std::size_t head = 0;
@@ -117,7 +117,7 @@ Step precompiled(Charsmap map) {
   };
 }
 
-void add_bert_steps(const Json& config, std::vector<Step>& steps) {
+void add_bert_steps(const Json& config, std::vector<NormalizerStep>& steps) {
   const bool lowercase = config["lowercase"].boolean();
   if (config["clean_text"].boolean()) steps.push_back(each_char(append_bert_cleaned));
   if (config["handle_chinese_chars"].boolean()) steps.push_back(each_char(append_spaced_if_chinese));
@@ -128,7 +128,7 @@ void add_bert_steps(const Json& config, std::vector<Step>& steps) {
   if (lowercase) steps.push_back(each_char(append_lowercase));
 }
 
-Step read_step(const Json& config) {
+NormalizerStep read_step(const Json& config) {
   const std::string& type = config["type"].string();
   if (type == "NFC") return normal_form({.composed = true});
   if (type == "NFD") return normal_form({});
@@ -162,7 +162,7 @@ Normalizer::Normalizer(const Json& config) : config_(config) {
 Piece Normalizer::apply(Piece piece, std::string& storage) const {
   // Steps that feed each other could otherwise grow a text exponentially.
   const std::size_t limit = 256 * piece.text.size() + 1024;
-  for (const Step& step : steps_) {
+  for (const NormalizerStep& step : steps_) {
     std::string result;
     const std::size_t head = step(piece, result);
     if (result.size() > limit) config_.reject("makes the text over 256 times as long. Check its Replace steps");

@@ -9,7 +9,7 @@
 namespace strop {
 namespace {
 
-using Step = PreTokenizer::Step;
+using SplitStep = PreTokenizer::Step;
 
 /// What becomes of a delimiter.
 enum class Behavior { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
@@ -38,7 +38,7 @@ bool stay_together(Behavior behavior, bool left_is_delimiter, bool right_is_deli
 }
 
 // The text is a row of stretches, each a match or a gap. `invert` makes the gaps the delimiters.
-Step split(Pattern pattern, Behavior behavior, bool invert = false) {
+SplitStep split(Pattern pattern, Behavior behavior, bool invert = false) {
   return [pattern = std::move(pattern), behavior, invert](Piece piece, const PieceSink& next) {
     std::size_t word_begin = 0;
     std::size_t word_end = 0;
@@ -61,7 +61,7 @@ Step split(Pattern pattern, Behavior behavior, bool invert = false) {
   };
 }
 
-Step ensure_prefix(std::string prefix, PrependScheme scheme) {
+SplitStep ensure_prefix(std::string prefix, PrependScheme scheme) {
   return [prefix = std::move(prefix), scheme](Piece piece, const PieceSink& next) {
     if (piece.text.starts_with(prefix) || (scheme == PrependScheme::kFirst && piece.head == 0)) return next(piece);
     const std::string prefixed = std::string(prefix).append(piece.text);
@@ -69,7 +69,7 @@ Step ensure_prefix(std::string prefix, PrependScheme scheme) {
   };
 }
 
-void spell_bytes(Piece piece, const PieceSink& next) {
+void spell_bytes_of_piece(Piece piece, const PieceSink& next) {
   std::string spelling;
   append_byte_spelling(spelling, piece.text.substr(0, piece.head));
   const std::size_t head = spelling.size();
@@ -77,17 +77,17 @@ void spell_bytes(Piece piece, const PieceSink& next) {
   next({spelling, head});
 }
 
-void add_byte_level_steps(const Json& config, std::vector<Step>& steps) {
+void add_byte_level_steps(const Json& config, std::vector<SplitStep>& steps) {
   constexpr std::string_view kGpt2Words =
       R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
   if (config["add_prefix_space"].boolean()) steps.push_back(ensure_prefix(" ", PrependScheme::kAlways));
   if (config["use_regex"].boolean_or(true)) {
     steps.push_back(split(regex_pattern(kGpt2Words, config), Behavior::kIsolated));
   }
-  steps.emplace_back(spell_bytes);
+  steps.emplace_back(spell_bytes_of_piece);
 }
 
-void add_metaspace_steps(const Json& config, std::vector<Step>& steps) {
+void add_metaspace_steps(const Json& config, std::vector<SplitStep>& steps) {
   const std::string mark = read_character(config["replacement"]);
   steps.emplace_back([mark, space = literal_pattern(" ")](Piece piece, const PieceSink& next) {
     std::string marked;
@@ -99,7 +99,7 @@ void add_metaspace_steps(const Json& config, std::vector<Step>& steps) {
   if (config["split"].boolean_or(true)) steps.push_back(split(literal_pattern(mark), Behavior::kMergedWithNext));
 }
 
-void add_steps(const Json& config, std::vector<Step>& steps) {
+void add_steps(const Json& config, std::vector<SplitStep>& steps) {
   const std::string& type = config["type"].string();
   if (type == "ByteLevel") {
     add_byte_level_steps(config, steps);

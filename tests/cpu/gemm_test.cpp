@@ -8,7 +8,7 @@ namespace strop::cpu {
 namespace {
 
 using Floats = std::vector<float>;
-constexpr float kGuard = -12345;
+constexpr float kGemmGuard = -12345;
 
 // Operands with gaps between their rows and nothing after the last, so that sanitizers see any overrun.
 struct Operands {
@@ -28,11 +28,11 @@ struct Operands {
 
   Floats multiply(const Kernels& kernels, const Schedule& schedule, ThreadPool& pool) const {
     const std::size_t stride = columns + 1;
-    Floats c(rows * stride, kGuard);
+    Floats c(rows * stride, kGemmGuard);
     gemm(kernels,
          {a.data(), depth + gap, b.data(), columns + gap, c.data(), stride, int(rows), int(columns), int(depth)},
          schedule, pool);
-    EXPECT_EQ(std::erase(c, kGuard), rows);
+    EXPECT_EQ(std::erase(c, kGemmGuard), rows);
     return c;
   }
 
@@ -100,7 +100,7 @@ TEST(GemmSchedules, DefaultsAreWellFormedForAnyShape) {
 
 TEST(Matmul, MultipliesAndHandlesEmptySizes) {
   const Floats a{1, 2, 3, 4, 5, 6};
-  Floats out(4, kGuard);
+  Floats out(4, kGemmGuard);
   matmul({a.data(), 2, 3}, {a.data(), 3, 2}, {out.data(), 2, 2});
   EXPECT_EQ(out, (Floats{22, 28, 49, 64}));
   matmul({nullptr, 2, 0}, {nullptr, 0, 2}, {out.data(), 2, 2});
