@@ -114,6 +114,8 @@ class Writer {
   void lend(Rows rows);
   /// Commits the remaining rows, marks the store as finished and gives up the lock.
   void finish();
+  /// Waits for the shards that are being written, and gives up the lock. The store is left to be resumed.
+  void abandon();
 
  private:
   struct State;

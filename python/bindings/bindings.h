@@ -38,6 +38,7 @@ Poll signal_poll();
 void bind_matmul(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_sparse(nb::module_& module);
+void bind_store(nb::module_& module);
 void bind_tokenizer(nb::module_& module);
 void bind_translate(nb::module_& module);
 

@@ -75,5 +75,6 @@ NB_MODULE(_core, module) {
   bind_model(module);
   bind_translate(module);
   bind_sparse(module);
+  bind_store(module);
   bind_matmul(module);
 }

@@ -7,6 +7,8 @@ from . import _arguments, _core, sparse
 from ._core import Error
 from ._matmul import matmul
 from ._model import Generation, Model, Stream, load
+from ._store import Store
+from ._store_writer import StoreWriter
 from ._tokenizer import Tokenizer
 from ._translate import Translation
 
@@ -14,6 +16,8 @@ __all__ = [
     "Error",
     "Generation",
     "Model",
+    "Store",
+    "StoreWriter",
     "Stream",
     "Tokenizer",
     "Translation",

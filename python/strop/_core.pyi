@@ -63,6 +63,58 @@ def translate(
 ) -> list[Translation]: ...
 def languages(model: Model, /) -> tuple[list[str], list[str]]: ...
 
+class StoreLayout:
+    taps: list[tuple[str, int]]
+    dtype: str
+    settings: dict[str, str]
+    special_tokens: list[int]
+    shard_rows: int
+    def set_part(self, index: int, count: int, /) -> None: ...
+
+class StoreWriter:
+    resumed_rows: int
+    committed_rows: int
+    finished: bool
+    def __init__(self, path: bytes, layout: StoreLayout, resume: bool, /) -> None: ...
+    def append(
+        self,
+        taps: list[tuple[NDArray[np.uint8], str]],
+        tokens: NDArray[np.int32],
+        documents: NDArray[np.int64],
+        positions: NDArray[np.int32],
+        /,
+    ) -> None: ...
+    def finish(self) -> None: ...
+    def abandon(self) -> None: ...
+
+class StoreReader:
+    layout: StoreLayout
+    rows: int
+    finished: bool
+    def __init__(self, path: bytes, /) -> None: ...
+    def read(self, tap: str, rows: NDArray[np.int64], dtype: str, /) -> NDArray[np.uint8]: ...
+    def labels(self, rows: NDArray[np.int64], /) -> tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.int32]]: ...
+    def verify(self) -> None: ...
+    def export(self, path: bytes, format: int, taps: list[str], dtype: str, seed: int | None, /) -> str: ...
+
+class BatchOptions:
+    batch_size: int
+    seed: int | None
+    rank: int
+    world_size: int
+    start: int
+    step: int
+    drop_last: bool
+    skip_tokens: list[int]
+    min_position: int
+
+class StoreBatches:
+    remaining: int
+    def __init__(self, reader: StoreReader, taps: list[str], dtype: str, options: BatchOptions, /) -> None: ...
+    def next(self) -> tuple[list[NDArray[np.uint8]], NDArray[np.int64]] | None: ...
+
+def merge_stores(stores: list[bytes], output: bytes, /) -> None: ...
+
 class Geometry:
     kernel_size: list[int]
     dilation: list[int]

@@ -15,12 +15,14 @@ void declare_commands(Command& root) {
   add_translate(root);
   add_tokenize(root);
   add_inspect(root);
+  add_store(root);
   add_tune(root);
   Command bench = root.group("bench", "Measure the machine or a model", "strop bench machine");
   add_bench_machine(bench);
   add_bench_decode(bench);
   add_bench_latency(bench);
   add_bench_sparse(bench);
+  add_bench_store(bench);
 }
 
 int report(const std::exception& error, ExitStatus status) {

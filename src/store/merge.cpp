@@ -1,9 +1,9 @@
 #include <xxhash.h>
 
 #include <algorithm>
-#include <cstring>
 #include <limits>
 #include <numeric>
+#include <utility>
 
 #include "base/atomic_file.h"
 #include "base/error.h"
@@ -36,13 +36,15 @@ struct MergeSource {
   std::int64_t document() const { return labels.documents[at]; }
 };
 
+/// Takes some of the next `count` rows.
+using MergeStep = std::function<void(MergeSource& source, std::size_t count)>;
+
 /// Passes rows on in their stored type, except those that an interrupted merge has committed.
 class RowCopier {
  public:
   RowCopier(Writer& writer, Progress progress, std::uint64_t total)
       : writer_(writer), progress_(std::move(progress)), total_(total), buffers_(writer.layout().taps.size()) {}
 
-  /// Takes at most `count` of the loaded rows.
   void copy(MergeSource& source, std::size_t count) {
     const Layout& layout = writer_.layout();
     const std::uint64_t committed = writer_.resumed().rows;
@@ -71,7 +73,7 @@ class RowCopier {
   std::vector<Buffer> buffers_;
 };
 
-void interleave_parts(const std::vector<Reader>& stores, RowCopier& copier) {
+void interleave_parts(const std::vector<Reader>& stores, const MergeStep& take) {
   std::vector<MergeSource> sources;
   sources.reserve(stores.size());
   for (const Reader& store : stores) sources.push_back({&store});
@@ -93,14 +95,13 @@ void interleave_parts(const std::vector<Reader>& stores, RowCopier& copier) {
            next->store->folder().string(), document, previous->store->folder().string());
     }
     const auto begin = next->labels.documents.begin() + static_cast<std::ptrdiff_t>(next->at);
-    copier.copy(*next,
-                std::find_if(begin, next->labels.documents.end(), [&](auto d) { return d != document; }) - begin);
+    take(*next, std::find_if(begin, next->labels.documents.end(), [&](auto d) { return d != document; }) - begin);
     previous = next;
     previous_document = document;
   }
 }
 
-void concatenate_stores(const std::vector<Reader>& stores, RowCopier& copier) {
+void concatenate_stores(const std::vector<Reader>& stores, const MergeStep& take) {
   std::int64_t unused = 0;
   for (const Reader& store : stores) {
     const std::int64_t offset = unused;
@@ -111,7 +112,7 @@ void concatenate_stores(const std::vector<Reader>& stores, RowCopier& copier) {
         document += offset;
         unused = std::max(unused, document + 1);
       }
-      while (source.at < source.rows.size()) copier.copy(source, source.rows.size() - source.at);
+      while (source.at < source.rows.size()) take(source, source.rows.size() - source.at);
     }
   }
 }
@@ -184,17 +185,18 @@ void merge(std::span<const std::filesystem::path> folders, const std::filesystem
   }
 
   Layout layout = stores.front().layout();
-  const bool parts = std::exchange(layout.part, std::nullopt).has_value();
+  const auto walk = std::exchange(layout.part, std::nullopt) ? interleave_parts : concatenate_stores;
+  // A dry run finds wrong document numbers before anything is written.
+  walk(stores, [&](MergeSource& source, std::size_t count) {
+    source.at += count;
+    report(1.0 / 3);
+  });
   const std::filesystem::path workplace = merge_workplace(stores, target);
   Writer writer(workplace, layout, Writer::Mode::kResume);
   require_free_space(workplace, estimate_bytes(layout, total) - writer.committed_bytes());
   RowCopier copier(
       writer, [&](double done) { report((1 + 2 * done) / 3); }, total);
-  if (parts) {
-    interleave_parts(stores, copier);
-  } else {
-    concatenate_stores(stores, copier);
-  }
+  walk(stores, [&](MergeSource& source, std::size_t count) { copier.copy(source, count); });
   writer.finish();
   std::filesystem::rename(workplace, target, error);
   if (error) {

@@ -129,7 +129,7 @@ Manifest Writer::State::open(bool any_shard_rows, Mode mode) {
 void Writer::State::check(const Rows& rows) const {
   committer->check();
   if (finished) fail("{}: the store is finished and takes no more rows", folder.string());
-  if (interrupted) fail("{}: an append was interrupted. Open the store again to resume it", folder.string());
+  if (interrupted) fail("{}: the writer was interrupted. Open the store again to resume it", folder.string());
   if (rows.taps.size() != layout.taps.size()) {
     fail("{}: expected values for {} taps, found {}", folder.string(), layout.taps.size(), rows.taps.size());
   }
@@ -241,6 +241,21 @@ void Writer::finish() {
   state.committer->submit(state.filled > 0 ? state.image() : nullptr, state.filled, true);
   state.committer->wait();
   state.finished = true;
+  state.images = {};
+  state.lock.reset();
+}
+
+void Writer::abandon() {
+  State& state = *state_;
+  const std::function<void()> waits[] = {[&] { state.converting.wait(); }, [&] { state.committer->wait(); }};
+  for (const auto& wait : waits) {
+    try {
+      wait();
+    } catch (const Error&) {
+      // committed_rows() tells how far it came.
+    }
+  }
+  state.interrupted = true;
   state.images = {};
   state.lock.reset();
 }

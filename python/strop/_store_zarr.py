@@ -1,0 +1,80 @@
+"""Exports a store through the zarr package. `strop store export` starts `main`."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+from pathlib import Path
+
+from ._core import Error
+from ._store import NUMPY_TYPES, Store
+
+_CHUNK_BYTES = 1 << 20
+_CHUNKS_IN_SHARD = 32
+_LABELS = {"strop.token": "int32", "strop.document": "int64", "strop.position": "int32"}  # in the order of Labels
+
+
+def _write_group(store: Store, folder: Path, taps: list[str], dtype: str, seed: int | None, zstd: bool) -> None:
+    import zarr
+
+    group = zarr.create_group(folder, zarr_format=3, attributes=store.settings)
+    compressors = [zarr.codecs.ZstdCodec()] if zstd else None
+    for name in taps:
+        row = store.read(name, [0] if len(store) else [], dtype)
+        chunk = max(1, min(_CHUNK_BYTES // (row.shape[1] * row.itemsize), len(store)))
+        shard = chunk * _CHUNKS_IN_SHARD
+        array = group.create_array(
+            name,
+            shape=(len(store), row.shape[1]),
+            dtype=NUMPY_TYPES[dtype],
+            chunks=(chunk, row.shape[1]),
+            shards=(shard, row.shape[1]),
+            compressors=compressors,
+        )
+        for number, values in enumerate(store.batches(name, shard, seed, dtype=dtype)):
+            array[number * shard : number * shard + len(values)] = values
+
+    chunk = max(1, min(_CHUNK_BYTES // 8, len(store)))
+    arrays = [
+        group.create_array(name, shape=(len(store),), dtype=kind, chunks=(chunk,), compressors=compressors)
+        for name, kind in _LABELS.items()
+    ]
+    for number, (_, rows) in enumerate(store.batches([], chunk, seed, with_rows=True)):
+        for array, labels in zip(arrays, store.labels(rows), strict=True):
+            array[number * chunk : number * chunk + len(rows)] = labels
+
+
+def export_zarr(store: Store, output: Path, taps: list[str], dtype: str, seed: int | None, zstd: bool) -> str:
+    try:
+        import zarr
+    except ImportError:
+        raise Error("zarr export needs the zarr package, version 3. Run: pip install 'zarr>=3'") from None
+    if int(zarr.__version__.split(".")[0]) < 3:
+        raise Error(f"zarr export needs zarr 3, found {zarr.__version__}. Run: pip install 'zarr>=3'")
+    if os.path.lexists(output):
+        raise Error(f"{output}: it exists already. Remove it, or choose another name")
+    dtype = dtype or ("f16" if store.dtype == "f16" else "f32")
+    store.verify()
+    partial = output.with_name(f"{output.name}.{os.getpid()}.partial")
+    try:
+        _write_group(store, partial, list(dict.fromkeys(taps or store.taps)), dtype, seed, zstd)
+        partial.rename(output)
+    except (OSError, ValueError) as error:
+        raise Error(f"{output}: zarr cannot write it: {error}") from None
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+    return dtype
+
+
+def main(folder: str, output: str, format: str, dtype: str, seed: str, style: str, *taps: str) -> None:
+    try:
+        store = Store(folder)
+        written = store.export(output, format, taps=taps, dtype=dtype or None, seed=int(seed) if seed else None)
+    except Error as error:
+        sys.exit(f"strop: {error}")
+    except KeyboardInterrupt:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    result = {"path": output, "format": format, "rows": len(store), "dtype": written}
+    print(json.dumps(result) if style == "json" else "\n".join(f"{key:8}{value}" for key, value in result.items()))
