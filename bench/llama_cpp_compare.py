@@ -13,7 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from random_checkpoints import SHAPES, random_checkpoint
+from random_checkpoints import LLAMA_SHAPES, random_checkpoint
 from side_by_side import (
     BenchError,
     Figures,
@@ -40,7 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
     add("-o", "--output", type=Path, required=True, help="folder for results.json and results.md")
-    add("--shapes", nargs="*", choices=SHAPES, default=list(SHAPES), help="none: measure quality only")
+    add("--shapes", nargs="*", choices=LLAMA_SHAPES, default=list(LLAMA_SHAPES), help="none: measure quality only")
     add("--formats", nargs="+", choices=PEER_FORMATS, default=list(PEER_FORMATS))
     add("--rounds", type=positive, default=6)
     add("--threads", type=positive, default=2)

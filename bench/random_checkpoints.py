@@ -1,5 +1,7 @@
 """Checkpoints with the shapes of real models and random weights, for measuring speed."""
 
+import argparse
+import functools
 import json
 import math
 from collections.abc import Mapping
@@ -7,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from side_by_side import atomically, progress
 
 LLAMA = {
@@ -19,8 +22,32 @@ LLAMA = {
     "torch_dtype": "bfloat16",
 }
 
+
+def gemma4(sliding_in_a_row: int, repeats: int, **settings: Any) -> dict[str, Any]:
+    layer_types = (["sliding_attention"] * sliding_in_a_row + ["full_attention"]) * repeats
+    return {
+        "architectures": ["Gemma4ForCausalLM"],
+        "model_type": "gemma4_text",
+        "dtype": "bfloat16",
+        "vocab_size": 262144,
+        "num_hidden_layers": len(layer_types),
+        "layer_types": layer_types,
+        "sliding_window": 512,
+        "num_attention_heads": 8,
+        "head_dim": 256,
+        "global_head_dim": 512,
+        "hidden_size_per_layer_input": 256,
+        "final_logit_softcapping": 30.0,
+        "use_double_wide_mlp": False,
+        **settings,
+    }
+
+
+E2B = {"hidden_size": 1536, "intermediate_size": 6144, "num_key_value_heads": 1, "use_double_wide_mlp": True}
+E4B = {"hidden_size": 2560, "intermediate_size": 10240, "num_key_value_heads": 2}
+
 # Llama 3.2's RoPE scaling is left out: it changes the angles, not the work.
-SHAPES: dict[str, dict[str, Any]] = {
+LLAMA_SHAPES: dict[str, dict[str, Any]] = {
     "smollm2-135m": {
         **LLAMA,
         "vocab_size": 49152,
@@ -42,11 +69,58 @@ SHAPES: dict[str, dict[str, Any]] = {
         "rope_theta": 500000.0,
     },
 }
+SHAPES = LLAMA_SHAPES | {
+    "gemma-4-e2b": gemma4(4, 7, num_kv_shared_layers=20, **E2B),
+    "gemma-4-e4b": gemma4(5, 7, num_kv_shared_layers=18, **E4B),
+    "gemma-4-e4b-6-layers": gemma4(5, 1, num_kv_shared_layers=0, **E4B),
+}
 
 VALUES_AT_A_TIME = 1 << 22
 
 
+def gemma4_layer_shapes(config: Mapping[str, Any], index: int) -> dict[str, tuple[int, ...]]:
+    width, ple = config["hidden_size"], config["hidden_size_per_layer_input"]
+    head = config["head_dim" if config["layer_types"][index] == "sliding_attention" else "global_head_dim"]
+    queries, keys = head * config["num_attention_heads"], head * config["num_key_value_heads"]
+    shares_kv = index >= config["num_hidden_layers"] - config["num_kv_shared_layers"]
+    inner = config["intermediate_size"] * (2 if shares_kv and config["use_double_wide_mlp"] else 1)
+    layer: dict[str, tuple[int, ...]] = {
+        "input_layernorm": (width,),
+        "self_attn.q_proj": (queries, width),
+        "self_attn.q_norm": (head,),
+        "self_attn.o_proj": (width, queries),
+        "post_attention_layernorm": (width,),
+        "pre_feedforward_layernorm": (width,),
+        "mlp.gate_proj": (inner, width),
+        "mlp.up_proj": (inner, width),
+        "mlp.down_proj": (width, inner),
+        "post_feedforward_layernorm": (width,),
+        "per_layer_input_gate": (ple, width),
+        "per_layer_projection": (width, ple),
+        "post_per_layer_input_norm": (width,),
+    }
+    if not shares_kv:
+        layer |= {"self_attn.k_proj": (keys, width), "self_attn.k_norm": (head,), "self_attn.v_proj": (keys, width)}
+    return {f"{name}.weight": shape for name, shape in layer.items()} | {"layer_scalar": (1,)}
+
+
+def gemma4_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    width, ple, layers = config["hidden_size"], config["hidden_size_per_layer_input"], config["num_hidden_layers"]
+    shapes = {
+        "model.embed_tokens.weight": (config["vocab_size"], width),
+        "model.embed_tokens_per_layer.weight": (config["vocab_size"], layers * ple),
+        "model.per_layer_model_projection.weight": (layers * ple, width),
+        "model.per_layer_projection_norm.weight": (ple,),
+        "model.norm.weight": (width,),
+    }
+    for index in range(layers):
+        shapes |= {f"model.layers.{index}.{name}": shape for name, shape in gemma4_layer_shapes(config, index).items()}
+    return shapes
+
+
 def tensor_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    if config["model_type"] == "gemma4_text":
+        return gemma4_shapes(config)
     width, inner = config["hidden_size"], config["intermediate_size"]
     kv_width = width // config["num_attention_heads"] * config["num_key_value_heads"]
     layer = {
@@ -76,14 +150,21 @@ def write_weights(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> None:
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
     random = np.random.default_rng(0)
+
+    # Drawing billions of values would take minutes, so each piece is a random stretch of one pool.
+    @functools.cache
+    def pool(mean: float, deviation: float) -> NDArray[np.uint16]:
+        values = random.standard_normal(2 * VALUES_AT_A_TIME, dtype=np.float32) * deviation + mean
+        return (values.view(np.uint32) >> 16).astype("<u2")
+
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for shape in shapes.values():
             # These keep activations near 1, far from overflow and from slow subnormals.
             mean, deviation = (1.0, 0.1) if len(shape) == 1 else (0.0, shape[1] ** -0.5)
             for left in range(math.prod(shape), 0, -VALUES_AT_A_TIME):
-                values = random.standard_normal(min(left, VALUES_AT_A_TIME), dtype=np.float32) * deviation + mean
-                file.write((values.view(np.uint32) >> 16).astype("<u2").tobytes())
+                start = random.integers(VALUES_AT_A_TIME)
+                file.write(pool(mean, deviation)[start : start + min(left, VALUES_AT_A_TIME)].data)
 
 
 def random_checkpoint(shape: str, work: Path) -> Path:
@@ -95,3 +176,11 @@ def random_checkpoint(shape: str, work: Path) -> Path:
             (folder / "config.json").write_text(json.dumps(SHAPES[shape], indent=1))
             write_weights(partial, tensor_shapes(SHAPES[shape]))
     return folder
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shape", choices=SHAPES)
+    parser.add_argument("work", type=Path, help="the checkpoint goes into a folder of the shape's name under this one")
+    arguments = parser.parse_args()
+    print(random_checkpoint(arguments.shape, arguments.work))

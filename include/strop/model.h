@@ -14,7 +14,7 @@
 namespace strop {
 
 struct LoadOptions {
-  std::string weights = "exact";  ///< exact, q8, q6 or q4
+  std::string weights = "exact";  ///< exact, a format such as q4, or a policy: see docs/policies.md
   std::string kv;                 ///< f32 or f16; empty: f32 with exact weights, else f16
   std::string device = "auto";    ///< auto or cpu
   int threads = 0;                ///< 0: see set_threads
@@ -22,6 +22,9 @@ struct LoadOptions {
   /// for. The files must not be overwritten until then. Results are the same.
   bool quick_start = false;
   std::string tuning;  ///< a replayed tuning.json, or "none"; empty: the installed one, if any
+  /// Rows of Gemma 4's per-layer embeddings that stay in memory; none: what 64 MB hold.
+  std::optional<int> ple_hot;
+  std::string ple_text;  ///< a text file whose most frequent tokens get those rows; empty: they are learned in use
 };
 
 struct TokenScore {

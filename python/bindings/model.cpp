@@ -71,11 +71,17 @@ void bind_model(nb::module_& module) {
           },
           WithoutGil());
 
-  module.def("load_model", [](const nb::bytes& path_or_name, const std::string& weights, const std::string& kv,
-                              const std::string& device, int threads, const nb::bytes& tuning) {
+  module.def("load_model", [](const nb::bytes& path_or_name, const nb::bytes& weights, const std::string& kv,
+                              const std::string& device, int threads, const nb::bytes& tuning,
+                              std::optional<int> ple_hot, const nb::bytes& ple_text) {
     const std::string name = string_of(path_or_name);
-    const LoadOptions options{
-        .weights = weights, .kv = kv, .device = device, .threads = threads, .tuning = string_of(tuning)};
+    const LoadOptions options{.weights = string_of(weights),
+                              .kv = kv,
+                              .device = device,
+                              .threads = threads,
+                              .tuning = string_of(tuning),
+                              .ple_hot = ple_hot,
+                              .ple_text = string_of(ple_text)};
     const GilReleased released;
     return Model(name, options, signal_poll());
   });

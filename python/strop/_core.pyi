@@ -50,7 +50,17 @@ class Model:
     def generate(self, ids: NDArray[np.int32], options: GenerateOptions, /) -> Generation: ...
     def stream(self, ids: NDArray[np.int32], options: GenerateOptions, /) -> Stream: ...
 
-def load_model(path_or_name: bytes, weights: str, kv: str, device: str, threads: int, tuning: bytes, /) -> Model: ...
+def load_model(
+    path_or_name: bytes,
+    weights: bytes,
+    kv: str,
+    device: str,
+    threads: int,
+    tuning: bytes,
+    ple_hot: int | None,
+    ple_text: bytes,
+    /,
+) -> Model: ...
 
 class Translation:
     text: str

@@ -1,3 +1,4 @@
+import os
 import threading
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -152,24 +153,30 @@ class Model:
 
 def load(
     path_or_name: _arguments.Path,
-    weights: str = "exact",
+    weights: str | os.PathLike[str] = "exact",
     kv: str | None = None,
     device: str = "auto",
     threads: int | None = None,
     tuning: _arguments.Path | None = None,
+    ple_hot: int | None = None,
+    ple_text: _arguments.Path | None = None,
 ) -> Model:
     """Loads a checkpoint folder or a hub name, downloading what the Hugging Face cache lacks.
 
-    `weights` other than "exact" are quantised while loading. `kv` is the cache's type: by default "f32" with exact
-    weights, else "f16". `threads` defaults to what `set_threads` chose. `tuning` is a tuning.json that
-    `strop tune replay` wrote, or "none"; by default the installed one is used.
+    `weights` other than "exact" are quantised while loading: a format such as "q4", a list such as
+    "q4,attention=q8", or a policy file. `kv` is the cache's type: by default "f32" with exact weights, else "f16".
+    `threads` defaults to what `set_threads` chose. `tuning` is a tuning.json that `strop tune replay` wrote, or
+    "none"; by default the installed one is used. `ple_hot` rows of Gemma 4's per-layer embeddings stay in memory:
+    those of the most frequent tokens in the file `ple_text`, or else those most used.
     """
     native = _core.load_model(
         _arguments.path(path_or_name),
-        _arguments.text("weights", weights),
+        _arguments.path(weights) if isinstance(weights, os.PathLike) else _arguments.text("weights", weights).encode(),
         "" if kv is None else _arguments.text("kv", kv),
         _arguments.text("device", device),
         0 if threads is None else _arguments.integer("threads", threads),
         b"" if tuning is None else _arguments.path(tuning),
+        None if ple_hot is None else _arguments.integer("ple_hot", ple_hot),
+        b"" if ple_text is None else _arguments.path(ple_text),
     )
     return Model(native)

@@ -13,6 +13,7 @@ void add_tune(Command& parent);
 void add_bench_machine(Command& parent);
 void add_bench_decode(Command& parent);
 void add_bench_latency(Command& parent);
+void add_bench_ple(Command& parent);
 void add_bench_sparse(Command& parent);
 void add_bench_store(Command& parent);
 void add_store(Command& parent);

@@ -21,6 +21,7 @@ void declare_commands(Command& root) {
   add_bench_machine(bench);
   add_bench_decode(bench);
   add_bench_latency(bench);
+  add_bench_ple(bench);
   add_bench_sparse(bench);
   add_bench_store(bench);
 }

@@ -1,5 +1,7 @@
 #include "cli/shared_options.h"
 
+#include <limits>
+
 #include "base/thread_pool.h"
 #include "weights/policy.h"
 
@@ -13,7 +15,11 @@ void add_model_arguments(Command& command, ModelArguments& model) {
               "KV cache: f32, f16, q8, q4, q2, q1, or settings such as keys=q8,values=q4 (default: f32 with exact "
               "weights, else f16)")
       .option("--device", model.options.device, "auto or cpu")
-      .option("--tuning", model.options.tuning, "A replayed tuning.json, or none (default: the installed one)");
+      .option("--tuning", model.options.tuning, "A replayed tuning.json, or none (default: the installed one)")
+      .option("--ple-hot", model.options.ple_hot, 0, std::numeric_limits<int>::max(),
+              "Gemma 4: rows of per-layer embeddings kept in memory (default: 64 MB of them)")
+      .option("--ple-text", model.options.ple_text,
+              "A text whose most frequent tokens get those rows (default: learned in use)");
   add_threads_option(command, model.options.threads);
 }
 

@@ -92,12 +92,16 @@ Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder) {
 }
 
 std::vector<Json> Checkpoint::token_settings(std::string_view key) const {
-  if (config_.contains(key) || generation_config_.contains(key)) return {config_[key], generation_config_[key]};
+  // A multimodal model may leave them to its text model's config.
+  const Json own = config_.contains(key) || config_["text_config"].is_null() ? config_ : config_["text_config"];
+  if (own.contains(key) || generation_config_.contains(key)) return {own[key], generation_config_[key]};
   static const Json defaults = Json::parse(R"({"gpt2": {"bos_token_id": 50256, "eos_token_id": 50256},
+                                               "gemma": {"bos_token_id": 2, "eos_token_id": 1},
                                                "llama": {"bos_token_id": 1, "eos_token_id": 2},
                                                "mistral": {"bos_token_id": 1, "eos_token_id": 2}})",
                                            "transformers' defaults");
-  return {defaults[config_["model_type"].string_or("")][key]};
+  const std::string type = config_["model_type"].string_or("");
+  return {defaults[type.starts_with("gemma") ? "gemma" : type][key]};
 }
 
 Json Checkpoint::bos_id() const {

@@ -24,6 +24,7 @@ bool all_finite(std::span<const float> values) { return cpu::kernels().all_finit
 
 Decoder::Decoder(const Checkpoint& checkpoint, const LoadOptions& options, const Poll& poll)
     : model_(describe_model(checkpoint, options)),
+      inputs_(model_, checkpoint.folder(), options, poll),
       backend_(load_backend(model_, options, poll)),
       step_{{1, {model_.logits}}},
       inner_chunk_{{kChunk, {}}},
@@ -47,6 +48,11 @@ void Decoder::check_from(std::span<const TokenId> sequence, std::size_t first) c
     fail("token id {} at position {} is outside the model's vocabulary of {}. Use the model's own tokenizer",
          sequence[i], i, d.vocab_size);
   }
+}
+
+std::unique_ptr<Executable> Decoder::prepare(ProgramRequest request) {
+  request.inputs = inputs_.values();
+  return backend_->prepare(compile(model_.graph, request));
 }
 
 void Decoder::settle(const Poll& poll) {
@@ -89,11 +95,11 @@ void Decoder::rewind(std::size_t length) {
 }
 
 void Decoder::append(LazyProgram& program, std::span<const TokenId> tokens, float* logits, const Poll& poll) {
-  if (!program.executable) program.executable = backend_->prepare(compile(model_.graph, program.request));
+  if (!program.executable) program.executable = prepare(program.request);
   // Counted first: an interrupted run may have written these positions in some layers.
   furthest_ = std::max(furthest_, cached_.size() + tokens.size());
   const Segment rows = segment(cached_.size(), tokens.size());
-  program.executable->run({tokens, rows.position, {&logits, 1}, profile_, &poll, {&rows, 1}});
+  program.executable->run({tokens, rows.position, {&logits, 1}, profile_, &poll, {&rows, 1}, inputs_.fetch(tokens)});
   cached_.insert(cached_.end(), tokens.begin(), tokens.end());
 }
 
@@ -103,6 +109,7 @@ std::span<float> Decoder::next_logits(std::span<const TokenId> sequence, const P
   begin_request(poll);
   rewind(std::min(shared, sequence.size() - 1));
   reused_ = cached_.size();
+  if (sequence.size() - reused_ > kChunk) inputs_.prefetch(sequence.subspan(reused_));
   while (sequence.size() - cached_.size() > kChunk) {
     append(inner_chunk_, sequence.subspan(cached_.size(), kChunk), nullptr, poll);
   }
@@ -150,13 +157,14 @@ void Decoder::visit_logits(std::span<const TokenId> sequence, const LogitVisitor
 void Decoder::require_finite(std::span<const float> logits, std::span<const TokenId> sequence, const Poll& poll) {
   if (all_finite(logits)) return;
   reset();
-  const auto unfused = backend_->prepare(compile(model_.graph, {kChunk, {model_.logits}, Rows::kLast, false}));
+  const auto unfused = prepare({kChunk, {model_.logits}, Rows::kLast, false});
   float* output = logits_.data();
   ValueId culprit = kAbsent;
   for (std::size_t first = 0; first < sequence.size() && culprit == kAbsent; first += kChunk) {
     const auto tokens = sequence.subspan(first, std::min(kChunk, sequence.size() - first));
     const Segment rows = segment(first, tokens.size());
-    culprit = unfused->find_non_finite({tokens, rows.position, {&output, 1}, nullptr, &poll, {&rows, 1}});
+    culprit = unfused->find_non_finite(
+        {tokens, rows.position, {&output, 1}, nullptr, &poll, {&rows, 1}, inputs_.fetch(tokens)});
   }
   blame(culprit == kAbsent ? model_.logits : culprit);
 }

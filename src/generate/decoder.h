@@ -6,6 +6,7 @@
 
 #include "formats/checkpoint.h"
 #include "models/model_graph.h"
+#include "models/token_inputs.h"
 #include "program/backend.h"
 #include "strop/model.h"
 
@@ -17,7 +18,7 @@ class NonFiniteLogits : public Error {
 };
 
 /// A model on a back end, and its decoder with the KV cache of one sequence. Not thread-safe.
-/// The checkpoint is not needed once the constructor returns.
+/// The checkpoint is not needed once the constructor returns, but the file of per-layer embeddings stays open.
 class Decoder {
  public:
   Decoder(const Checkpoint& checkpoint, const LoadOptions& options, const Poll& poll = {});
@@ -25,6 +26,7 @@ class Decoder {
   Decoder& operator=(const Decoder&) = delete;
 
   const ModelGraph& model() const { return model_; }
+  TokenInputs& inputs() { return inputs_; }
   int threads() const { return backend_->threads(); }
 
   /// Throws Error for an empty sequence, an id outside the vocabulary or a sequence past the context.
@@ -60,6 +62,7 @@ class Decoder {
     std::unique_ptr<Executable> executable;
   };
 
+  std::unique_ptr<Executable> prepare(ProgramRequest request);
   void settle(const Poll& poll);
   void begin_request(const Poll& poll);
   void check_from(std::span<const TokenId> sequence, std::size_t first) const;
@@ -69,6 +72,7 @@ class Decoder {
   void require_finite(std::span<const float> logits, std::span<const TokenId> sequence, const Poll& poll);
 
   ModelGraph model_;
+  TokenInputs inputs_;
   std::unique_ptr<Backend> backend_;
   LazyProgram step_;
   LazyProgram inner_chunk_;

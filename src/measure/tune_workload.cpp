@@ -227,7 +227,8 @@ std::vector<Matmul> matmuls_of_model(const std::string& path_or_name, const Load
   const ModelGraph model = describe_model(checkpoint, options);
   std::vector<Matmul> found;
   for (const int rows : {Backend::kMaxRows, 1}) {
-    for (const Node& node : compile(model.graph, {rows, {model.logits}}).nodes) {
+    const ProgramRequest request{.max_rows = rows, .outputs = {model.logits}, .inputs = model.inputs()};
+    for (const Node& node : compile(model.graph, request).nodes) {
       const auto* linear = std::get_if<Linear>(&node.op);
       if (linear == nullptr) continue;
       for (const Projection& projection : linear->projections) {

@@ -6,6 +6,7 @@
 namespace strop {
 
 // Each fills in a model whose `architecture` is set already.
+void describe_gemma(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);
 void describe_gpt2(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);
 void describe_llama(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);
 void describe_t5(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);

@@ -6,24 +6,29 @@
 namespace strop {
 
 Footprint footprint(const ModelGraph& model) {
-  const Graph& graph = model.graph;
-  Footprint total;
-  for (const CacheLayout& cache : graph.caches) {
+  Footprint total{.parameters = model.vector_parameters};
+  for (const CacheLayout& cache : model.graph.caches) {
     if (cache.kind == CacheKind::kCausal) total.kv_bytes_per_token += bytes_per_position(cache);
   }
-  for (const MatrixLayout& matrix : graph.matrices) {
-    total.parameters += static_cast<std::size_t>(matrix.columns) * matrix.depth;
-    total.packed_bytes += matrix.bytes();
+  for (const TensorFootprint& tensor : tensor_footprints(model)) {
+    total.parameters += tensor.parameters;
+    if (tensor.role.kind != TensorClass::kPleTable) total.packed_bytes += tensor.packed_bytes;
   }
-  for (const std::vector<float>& vector : graph.vectors) {
-    total.parameters += vector.size();
-    total.packed_bytes += vector.size() * sizeof(float);
-  }
-  // RoPE's frequencies come from the config and are not parameters.
-  for (const Node& node : graph.nodes) {
-    if (const auto* op = std::get_if<RotaryAngles>(&node.op)) total.parameters -= graph.vectors[op->frequencies].size();
-  }
+  for (const std::vector<float>& vector : model.graph.vectors) total.packed_bytes += vector.size() * sizeof(float);
   return total;
+}
+
+std::vector<TensorFootprint> tensor_footprints(const ModelGraph& model) {
+  std::vector<TensorFootprint> tensors;
+  const auto add = [&](const MatrixRole& role, WeightFormat format, std::size_t rows, int width, std::size_t bytes) {
+    tensors.push_back({role, format, rows * width, rows * width * info(role.original).element_bytes(), bytes});
+  };
+  for (std::size_t id = 0; id < model.roles.size(); ++id) {
+    const MatrixLayout& matrix = model.graph.matrices[id];
+    add(model.roles[id], matrix.format, matrix.columns, matrix.depth, matrix.bytes());
+  }
+  if (const auto& table = model.ple_table) add(table->role, table->format, table->rows, table->width, table->bytes());
+  return tensors;
 }
 
 std::size_t kv_bytes(const ModelGraph& model, int positions) {
@@ -36,9 +41,8 @@ std::size_t kv_bytes(const ModelGraph& model, int positions) {
 
 Cost pass_cost(const ModelGraph& model, int position, int rows) {
   Cost total;
-  for (const Node& node : compile(model.graph, {rows, {model.logits}}).nodes) {
-    total += cost_of(model.graph, node, position, rows);
-  }
+  const ProgramRequest request{.max_rows = rows, .outputs = {model.logits}, .inputs = model.inputs()};
+  for (const Node& node : compile(model.graph, request).nodes) total += cost_of(model.graph, node, position, rows);
   return total;
 }
 

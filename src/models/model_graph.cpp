@@ -17,8 +17,19 @@ struct Architecture {
 };
 
 constexpr Architecture kArchitectures[] = {
-    {"gpt2", describe_gpt2},   {"llama", describe_llama}, {"mistral", describe_llama}, {"qwen2", describe_llama},
-    {"qwen3", describe_llama}, {"t5", describe_t5, true}, {"mt5", describe_t5, true},
+    {"gpt2", describe_gpt2},
+    {"llama", describe_llama},
+    {"mistral", describe_llama},
+    {"qwen2", describe_llama},
+    {"qwen3", describe_llama},
+    {"gemma3", describe_gemma},
+    {"gemma3_text", describe_gemma},
+    {"gemma4", describe_gemma},
+    {"gemma4_text", describe_gemma},
+    {"gemma4_unified", describe_gemma},
+    {"gemma4_unified_text", describe_gemma},
+    {"t5", describe_t5, true},
+    {"mt5", describe_t5, true},
 };
 
 // A classifier or reward model shares its model_type with the language model, and its head would be ignored.

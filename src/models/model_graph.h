@@ -53,6 +53,12 @@ struct ModelGraph {
   /// Gemma 4's per-layer embeddings. They are no matrix of the graph: each token's row is supplied as `ple_rows`.
   std::optional<RowTable> ple_table;
   ValueId ple_rows = kAbsent;
+  /// Of the gains, biases and scalars that came from the checkpoint.
+  std::size_t vector_parameters = 0;
+  std::size_t vector_file_bytes = 0;
+
+  /// What every program of this model needs among its inputs. TokenInputs supplies them.
+  std::vector<ValueId> inputs() const { return ple_table ? std::vector{ple_rows} : std::vector<ValueId>{}; }
 };
 
 /// Whether config.json names an encoder-decoder architecture.

@@ -63,28 +63,27 @@ void scale_yarn(const Json& settings, double theta, int trained_length, Rope& ro
   rope.context_length = std::max(rope.context_length, stretched);
 }
 
-}  // namespace
+Json rope_type(const Json& settings) { return first_given(settings["rope_type"], settings["type"]); }
 
-Rope read_rope(const Json& config, int head_size, int max_positions) {
-  const Json scaling = config["rope_scaling"];
-  const Json settings = scaling.is_null() || scaling.dump() == "{}" ? config["rope_parameters"] : scaling;
-  if (settings.contains("full_attention") || settings.contains("sliding_attention")) {
-    settings.reject("differs by layer type, which this architecture does not support");
-  }
-  const Json partial = first_given(settings["partial_rotary_factor"], config["partial_rotary_factor"]);
-  if (partial.number_or(1) != 1) partial.reject("must be 1: this architecture rotates whole heads");
-
-  const double theta = positive_number(first_given(settings["rope_theta"], config["rope_theta"]), 10000);
+Rope unscaled_rope(double theta, int head_size, int max_positions) {
   Rope rope{.context_length = max_positions};
   // In fp32 steps, as the models were trained: an error here is multiplied by the position.
   for (int i = 0; i < head_size; i += 2) {
     rope.frequencies.push_back(
         1 / std::pow(static_cast<float>(theta), static_cast<float>(i) / static_cast<float>(head_size)));
   }
+  return rope;
+}
 
+// `config` may hold two keys that `settings` lack.
+Rope whole_head_rope(const Json& config, const Json& settings, double theta, int head_size, int max_positions) {
+  const Json partial = first_given(settings["partial_rotary_factor"], config["partial_rotary_factor"]);
+  if (partial.number_or(1) != 1) partial.reject("must be 1: this architecture and RoPE type rotate whole heads");
+
+  Rope rope = unscaled_rope(theta, head_size, max_positions);
   const char* trained_key = "original_max_position_embeddings";
   const int trained_length = dimension(first_given(config[trained_key], settings[trained_key]), max_positions);
-  const Json type = first_given(settings["rope_type"], settings["type"]);
+  const Json type = rope_type(settings);
   const std::string name = type.string_or("default");
   if (name == "linear") {
     const double factor = required(settings["factor"]);
@@ -94,7 +93,37 @@ Rope read_rope(const Json& config, int head_size, int max_positions) {
   } else if (name == "yarn") {
     scale_yarn(settings, theta, trained_length, rope);
   } else if (name != "default") {
-    type.reject(fmt::format("is \"{}\"; the RoPE types that Strop runs are default, linear, llama3 and yarn", name));
+    type.reject(fmt::format(
+        "is \"{}\"; the RoPE types that Strop runs are default, linear, llama3 and yarn, and in Gemma proportional",
+        name));
+  }
+  return rope;
+}
+
+}  // namespace
+
+Rope read_rope(const Json& config, int head_size, int max_positions) {
+  const Json scaling = config["rope_scaling"];
+  const Json settings = scaling.is_null() || scaling.dump() == "{}" ? config["rope_parameters"] : scaling;
+  if (settings.contains("full_attention") || settings.contains("sliding_attention")) {
+    settings.reject("differs by layer type, which this architecture does not support");
+  }
+  const double theta = positive_number(first_given(settings["rope_theta"], config["rope_theta"]), 10000);
+  return whole_head_rope(config, settings, theta, head_size, max_positions);
+}
+
+Rope read_layer_rope(const Json& settings, double theta, int head_size, int max_positions) {
+  if (rope_type(settings).string_or("") != "proportional") {
+    return whole_head_rope({}, settings, theta, head_size, max_positions);
+  }
+  const Json partial = settings["partial_rotary_factor"];
+  const double share = partial.number_or(1);
+  if (share < 0 || share > 1) partial.reject(fmt::format("must be from 0 to 1, found {}", share));
+  const double factor = positive_number(settings["factor"], 1);
+  const auto turning = static_cast<std::size_t>(share * head_size / 2);
+  Rope rope = unscaled_rope(theta, head_size, max_positions);
+  for (std::size_t i = 0; i < rope.frequencies.size(); ++i) {
+    rope.frequencies[i] = i < turning ? stretch(rope.frequencies[i], factor, 1) : 0;
   }
   return rope;
 }

@@ -59,8 +59,10 @@ WeightReader::WeightReader(const Checkpoint& checkpoint, const Policy& policy, M
     : checkpoint_(checkpoint), policy_(policy), model_(model), builder_(model.graph), prefix_(std::move(prefix)) {}
 
 const Tensor* WeightReader::find(const std::string& name) const {
-  const Tensor* tensor = checkpoint_.find(prefix_ + name);
-  return tensor != nullptr ? tensor : checkpoint_.find(name);
+  for (std::string prefix = prefix_; !prefix.empty(); prefix.resize(prefix.rfind('.', prefix.size() - 2) + 1)) {
+    if (const Tensor* tensor = checkpoint_.find(prefix + name)) return tensor;
+  }
+  return checkpoint_.find(name);
 }
 
 const Tensor& WeightReader::require(const std::string& name, const std::vector<std::int64_t>& shape) const {
@@ -78,9 +80,10 @@ const Tensor& WeightReader::require(const std::string& name, const std::vector<s
 
 std::vector<float> WeightReader::floats(const std::string& name, const std::vector<std::int64_t>& shape) const {
   const Tensor& tensor = require(name, shape);
-  const std::size_t size = tensor.bytes.size() / info(format_of(tensor)).element_bytes();
-  std::vector<float> values(size);
-  widen(format_of(tensor), tensor.bytes.data(), size, values.data());
+  std::vector<float> values(tensor.bytes.size() / info(format_of(tensor)).element_bytes());
+  widen(format_of(tensor), tensor.bytes.data(), values.size(), values.data());
+  model_.vector_parameters += values.size();
+  model_.vector_file_bytes += tensor.bytes.size();
   MappedFile::release(tensor.bytes);
   return values;
 }
@@ -88,6 +91,7 @@ std::vector<float> WeightReader::floats(const std::string& name, const std::vect
 MatrixId WeightReader::add(MatrixSource source, MatrixRole role, int columns, int depth) {
   const MatrixLayout layout{policy_.format(role, source.format), columns, depth};
   source.owner = checkpoint_.mappings();
+  role.original = source.format;
   model_.sources.push_back(std::move(source));
   model_.roles.push_back(std::move(role));
   return builder_.matrix(layout);
@@ -120,8 +124,9 @@ std::vector<Affine> WeightReader::transposed_linear(const std::string& module, T
 
 RowTable WeightReader::table(const std::string& name, TensorClass kind, int rows, int width) const {
   const Tensor& tensor = require(name, {rows, width});
-  const MatrixRole role = role_of(name, kind);
   const WeightFormat stored = format_of(tensor);
+  MatrixRole role = role_of(name, kind);
+  role.original = stored;
   return {role, rows, width, policy_.format(role, stored), stored, tensor.file, tensor.offset};
 }
 

@@ -10,7 +10,7 @@
 namespace strop {
 
 /// Finds a checkpoint's tensors, checks them against the shapes that the config implies and adds them to a model.
-/// Names are given without the base model's prefix, which a checkpoint may or may not use.
+/// Names are given without the base model's prefix, which a checkpoint may use whole, in part or not at all.
 class WeightReader {
  public:
   WeightReader(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model, std::string prefix);

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/json_quote.h"
-#include "weights/matrix.h"
 
 namespace strop {
 namespace {
@@ -41,9 +40,8 @@ std::string class_keys() {
 // False for an unknown name. "exact" gives no format.
 bool parse_format_name(std::string_view name, std::optional<WeightFormat>& out) {
   out.reset();
-  for (int index = 0; index < kWeightFormats; ++index) {
-    const auto format = static_cast<WeightFormat>(index);
-    if (!info(format).is_float() && name == info(format).name) out = format;
+  for (const WeightFormat format : kIntegerFormats) {
+    if (name == info(format).name) out = format;
   }
   return out || name == "exact";
 }
@@ -58,21 +56,13 @@ bool pattern_matches(const std::string& pattern, const MatrixRole& matrix) {
   return matches(matrix.name) || (!matrix.tied_name.empty() && matches(matrix.tied_name));
 }
 
-WeightFormat wider_format(WeightFormat a, WeightFormat b) {
-  const auto bytes = [](WeightFormat format) { return MatrixLayout{format, kPanelWidth, 1024}.bytes(); };
-  return bytes(a) >= bytes(b) ? a : b;
-}
-
 }  // namespace
 
 const char* to_string(TensorClass kind) { return kClassNames[static_cast<int>(kind)]; }
 
 std::string weight_format_names() {
   std::string names = "exact";
-  for (int index = 0; index < kWeightFormats; ++index) {
-    const FormatInfo& format = info(static_cast<WeightFormat>(index));
-    if (!format.is_float()) names += fmt::format(", {}", format.name);
-  }
+  for (const WeightFormat format : kIntegerFormats) names += fmt::format(", {}", info(format).name);
   return names;
 }
 
@@ -176,11 +166,12 @@ Policy::Choice Policy::choose(const MatrixRole& matrix) const {
   if (embedding && !matrix.tied_name.empty()) return *embedding;
   if (!default_.format) return {};
   switch (matrix.kind) {
-    // The head's error reaches the logits undamped, and a table's row is all that the model knows of a token.
+    // At least q6: the head's error reaches the logits undamped, and a table's row is all that the model knows of a
+    // token.
     case TensorClass::kHead:
     case TensorClass::kEmbedding:
     case TensorClass::kPleTable:
-      return {wider_format(*default_.format, WeightFormat::kQ6)};
+      return {std::min(*default_.format, WeightFormat::kQ6)};
     // They are small and thought to be fragile; Google's own quantised models keep them at 8 bits.
     case TensorClass::kPleProjections:
       return {WeightFormat::kQ8};
@@ -197,10 +188,6 @@ bool Policy::is_exact() const {
   return !default_.format && std::ranges::none_of(classes_, [](const auto& own) { return own && own->format; }) &&
          std::ranges::none_of(overrides_, [](const Override& entry) { return entry.choice.format.has_value(); });
 }
-
-std::string Policy::kv_setting() const { return !kv_.empty() ? kv_ : is_exact() ? "f32" : "f16"; }
-
-KvPolicy Policy::kv() const { return {kv_, is_exact() ? KvFormat::kF32 : KvFormat::kF16}; }
 
 void Policy::add_override(std::string pattern, WeightFormat format) {
   overrides_.push_back({std::move(pattern), info(format).is_float() ? Choice{} : Choice{format}});

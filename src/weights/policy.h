@@ -26,9 +26,8 @@ class Policy {
 
   /// `stored` is the checkpoint's format, which "exact" keeps.
   WeightFormat format(const MatrixRole& matrix, WeightFormat stored) const;
-  /// As `--kv` spells it. By default f32 if every weight is exact, else f16.
-  std::string kv_setting() const;
-  KvPolicy kv() const;
+  /// By default f32 if every weight is exact, else f16.
+  KvPolicy kv() const { return {kv_, is_exact() ? KvFormat::kF32 : KvFormat::kF16}; }
   bool is_exact() const;
 
   /// Adds an override, which beats the classes and all earlier overrides. `pattern` is a name or a glob.

@@ -3,48 +3,29 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
 #include <cstring>
 #include <vector>
 
 #include "base/error.h"
 #include "weights/matrix.h"
+#include "weights/row.h"
 
 namespace strop {
 namespace {
 
-constexpr int kRowBlockValues = kPanelWidth * kBlockDepth;
-
-// `values` is padded to whole blocks.
-bool quantize_row(const FormatInfo& format, const std::vector<float>& values, std::byte* out) {
-  for (std::size_t first = 0; first < values.size(); first += kRowBlockValues, out += format.block_bytes) {
-    const float* run = &values[first];
-    DenseBlock<float> block;
-    for (int k = 0; k < kBlockDepth; ++k) {
-      for (int c = 0; c < kPanelWidth; ++c) block.values[k][c] = run[c * kBlockDepth + k];
-    }
-    if (!format.quantize(block, out)) return false;
-  }
-  return true;
+void unpack_row(const RowLayout& layout, const std::byte* row, float* out) {
+  if (info(layout.format).is_float()) return widen(layout.format, row, layout.width, out);
+  read_row(layout, row, out);
 }
 
 }  // namespace
 
 std::size_t row_bytes(WeightFormat format, int width) {
-  const FormatInfo& row = info(format);
-  return row.is_float() ? row.element_bytes() * width : row.block_bytes * ceil_div(width, kRowBlockValues);
+  return info(format).is_float() ? info(format).element_bytes() * width : RowLayout{format, width}.bytes();
 }
 
-void unpack_row(WeightFormat format, int width, const std::byte* row, float* out) {
-  const FormatInfo& packed = info(format);
-  if (packed.is_float()) return widen(format, row, width, out);
-  for (int first = 0; first < width; first += kBlockDepth) {
-    float values[kBlockDepth];
-    packed.read_column(row + first / kRowBlockValues * packed.block_bytes, first / kBlockDepth % kPanelWidth, values);
-    std::copy_n(values, std::min(kBlockDepth, width - first), out + first);
-  }
-}
+void RowTable::unpack(const std::byte* row, float* out) const { unpack_row({format, width}, row, out); }
 
 RowFile::RowFile(RowTable table)
     : table_(std::move(table)),
@@ -74,11 +55,11 @@ void RowFile::read_stored(int first, int count, std::byte* out) const {
 void RowFile::read(int first, int count, std::byte* out) const {
   if (table_.format == table_.stored) return read_stored(first, count, out);
   std::vector<std::byte> stored(stride_ * count);
-  std::vector<float> values(round_up(table_.width, kRowBlockValues));
+  std::vector<float> values(table_.width);
   read_stored(first, count, stored.data());
   for (int row = 0; row < count; ++row) {
-    unpack_row(table_.stored, table_.width, &stored[stride_ * row], values.data());
-    if (quantize_row(info(table_.format), values, out + table_.row_bytes() * row)) continue;
+    unpack_row({table_.stored, table_.width}, &stored[stride_ * row], values.data());
+    if (pack_row({table_.format, table_.width}, values.data(), out + table_.row_bytes() * row)) continue;
     fail(
         "{}: row {} of {} holds NaN, infinity or a value too large for {}. The checkpoint is probably damaged; "
         "download it again",

@@ -8,10 +8,8 @@
 
 namespace strop {
 
-/// A float row is its plain values. A quantised row is a run of blocks, each holding the next 512 values, 32 to a
-/// column, and the last padded with zeros. So a row can be read without its neighbours.
+/// A float row is its plain values, and a quantised one is as RowLayout describes.
 std::size_t row_bytes(WeightFormat format, int width);
-void unpack_row(WeightFormat format, int width, const std::byte* row, float* out);
 
 /// A table with a row for each token, too large to load, which stays in its file.
 struct RowTable {
@@ -25,6 +23,8 @@ struct RowTable {
 
   std::size_t row_bytes() const { return strop::row_bytes(format, width); }
   std::size_t bytes() const { return row_bytes() * rows; }
+  /// Widens a row that is in `format`.
+  void unpack(const std::byte* row, float* out) const;
 };
 
 /// Reads a table's rows without mapping them, so that they do not become resident. Thread-safe.

@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "weights/format.h"
+
 namespace strop {
 
 /// kAttention and kMlp are those of global layers, which is every layer of a model without windows.
@@ -34,6 +36,7 @@ struct MatrixRole {
   int layer = -1;  ///< the first number in the name; -1 outside the layers
   /// Of a head that is the embedding too: the embedding's name.
   std::string tied_name = {};
+  WeightFormat original = WeightFormat::kF32;  ///< the float type of the unquantised checkpoint
 };
 
 }  // namespace strop

@@ -20,13 +20,15 @@ def randomize(model: torch.nn.Module, seed: int) -> torch.Generator:
             if name == "bias":
                 values *= 0.1
             elif parameter.ndim == 1:
-                values = 1 + 0.3 * values
+                values = 0.3 * values + (0 if type(module).__name__ == "Gemma3RMSNorm" else 1)  # it adds 1 itself
             elif isinstance(module, torch.nn.Embedding):
                 values *= 0.05  # small enough for the first norm's epsilon to matter
             else:
                 inputs = parameter.shape[1 if isinstance(module, torch.nn.Linear) else 0]
                 values *= 1.4 / inputs**0.5
             parameter.data.copy_(values)
+        if hasattr(module, "layer_scalar"):  # Gemma 4 saves this buffer; the value is exact in every type
+            module.layer_scalar.copy_(torch.randint(32, 96, (1,), generator=generator) / 64)
     return generator
 
 

@@ -51,7 +51,58 @@ def rope(kind: str, context: int = 256, **parameters) -> dict:
     return llama(head_dim=20, max_position_embeddings=context, rope_parameters=parameters)
 
 
+def gemma(pattern: str, **settings) -> dict:
+    layer_types = ["sliding_attention" if letter == "s" else "full_attention" for letter in pattern]
+    return llama(num_hidden_layers=len(pattern), layer_types=layer_types, head_dim=10, hidden_size=20) | settings
+
+
 RECIPES = {
+    "gemma3": Recipe(
+        "gemma3_text",
+        gemma(
+            "ssfs",
+            sliding_window=9,
+            query_pre_attn_scalar=14,
+            final_logit_softcapping=7.0,
+            tie_word_embeddings=False,
+            rope_parameters={
+                "sliding_attention": {"rope_type": "default", "rope_theta": 300.0},
+                "full_attention": {"rope_type": "linear", "factor": 8.0, "rope_theta": 9000.0},
+            },
+        ),
+        length=LONG,
+    ),
+    "gemma4-dense": Recipe(
+        "gemma4_text",
+        gemma(
+            "sfsf",
+            sliding_window=5,
+            num_attention_heads=4,
+            num_key_value_heads=2,
+            global_head_dim=16,
+            num_global_key_value_heads=1,
+            attention_k_eq_v=True,
+            tie_word_embeddings=False,
+            hidden_size_per_layer_input=0,
+        ),
+        length=LONG,
+    ),
+    "gemma4-ple": Recipe(
+        "gemma4_text",
+        gemma(
+            "ssfssf",
+            vocab_size=283,
+            sliding_window=20,
+            global_head_dim=24,
+            vocab_size_per_layer_input=283,
+            hidden_size_per_layer_input=7,
+            num_kv_shared_layers=3,
+            use_double_wide_mlp=True,
+            final_logit_softcapping=9.0,
+        ),
+        length=LONG,
+        tokenizer=True,
+    ),
     "gpt2": Recipe("gpt2", gpt2(), torch.float32),
     "gpt2-options": Recipe(
         "gpt2",

@@ -170,7 +170,9 @@ def test_a_prompt_past_the_context(assert_refused, recorded, folder):
     assert_refused(recorded.write(folder), "40", "57", commands=[["run", "#" * 57]])
 
 
-@pytest.mark.parametrize("name", ["gpt2", "llama-rope-llama3", "llama-rope-yarn-options", "mistral", "qwen2-window"])
+@pytest.mark.parametrize(
+    "name", ["gemma3", "gemma4-ple", "gpt2", "llama-rope-llama3", "llama-rope-yarn-options", "mistral", "qwen2-window"]
+)
 def test_no_config_value_crashes(tmp_path, name):
     """Any one setting replaced by nonsense gives finite logits or an Error."""
     recorded = Recorded.read(name)

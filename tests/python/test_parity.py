@@ -35,7 +35,7 @@ def test_steps_agree_with_prefill_at_every_position(run, name):
     assert (logits.max(axis=1) - chosen <= TOLERANCE * np.abs(logits).max(axis=1)).all()
 
 
-@pytest.mark.parametrize("name", ["gpt2-options", "llama-tied", "qwen2-window", "qwen3"])
+@pytest.mark.parametrize("name", ["gemma4-ple", "gpt2-options", "llama-tied", "qwen2-window", "qwen3"])
 def test_the_thread_count_changes_no_bit(run, name):
     ids = Recorded.read(name).ids
     one, three = (run(parity.logits, MODELS / name, ids, threads=threads) for threads in (1, 3))

@@ -43,10 +43,10 @@ TEST(Policy, ATiedHeadAnswersToBothNames) {
 }
 
 TEST(Policy, TheCacheFollowsTheWeightsUnlessTold) {
-  EXPECT_EQ(Policy("exact,head=exact", "").kv_setting(), "f32");
-  EXPECT_EQ(Policy("head=q8", "").kv_setting(), "f16");
-  EXPECT_EQ(Policy("q4,kv=f32", "").kv_setting(), "f32");
-  EXPECT_EQ(Policy(R"({"kv": "f32"})", "f16").kv_setting(), "f16");
+  EXPECT_EQ(Policy("exact,head=exact", "").kv().name(), "f32");
+  EXPECT_EQ(Policy("head=q8", "").kv().name(), "f16");
+  EXPECT_EQ(Policy("q4,kv=f32", "").kv().name(), "f32");
+  EXPECT_EQ(Policy(R"({"kv": "f32"})", "f16").kv().name(), "f16");
 }
 
 TEST(Policy, ReadsTheFileThatItWrites) {

@@ -1,0 +1,58 @@
+#include "models/token_inputs.h"
+
+#include "base/error.h"
+#include "text/text_file.h"
+#include "weights/row_cache.h"
+
+namespace strop {
+
+void require_ple_options_apply(const ModelGraph& model, const LoadOptions& options) {
+  if (model.ple_table || (!options.ple_hot && options.ple_text.empty())) return;
+  fail("this {} model has no per-layer embeddings, so it has no hot set. Leave out the PLE options",
+       model.architecture);
+}
+
+std::vector<TokenId> tokens_in_file(const Tokenizer& tokenizer, const std::string& path, const Poll& poll) {
+  // Pieces of whole lines bound the tokenizer's memory and the time between polls.
+  constexpr std::size_t kPieceBytes = 1U << 16;
+  std::vector<TokenId> tokens;
+  for (const std::string& document : read_documents(path)) {
+    for (std::string_view rest = document; !rest.empty();) {
+      if (poll) poll();
+      const std::string_view piece = rest.substr(0, rest.find('\n', kPieceBytes));
+      const std::vector<TokenId> ids = tokenizer.encode(piece, false);
+      tokens.insert(tokens.end(), ids.begin(), ids.end());
+      rest.remove_prefix(piece.size());
+    }
+  }
+  if (tokens.empty()) fail("{}: it holds no text. Give a sample of what the model will read", path);
+  return tokens;
+}
+
+TokenInputs::TokenInputs(const ModelGraph& model) : TokenInputs(model, {}, {}) {}
+
+TokenInputs::TokenInputs(const ModelGraph& model, const std::filesystem::path& folder, const LoadOptions& options,
+                         const Poll& poll)
+    : values_(model.inputs()) {
+  require_ple_options_apply(model, options);
+  if (!model.ple_table) return;
+  cache_ = std::make_unique<RowCache>(*model.ple_table, RowCache::capacity_for(*model.ple_table, options.ple_hot));
+  if (options.ple_text.empty()) return;
+  cache_->pin_frequent(tokens_in_file(Tokenizer(folder.string()), options.ple_text, poll), poll);
+}
+
+TokenInputs::~TokenInputs() = default;
+
+std::span<const float* const> TokenInputs::fetch(std::span<const TokenId> tokens) {
+  if (!cache_) return {};
+  rows_.resize(std::max(rows_.size(), tokens.size() * cache_->file().table().width));
+  cache_->look_up(tokens, rows_.data());
+  address_ = rows_.data();
+  return {&address_, 1};
+}
+
+void TokenInputs::prefetch(std::span<const TokenId> tokens) const {
+  if (cache_) cache_->prefetch(tokens);
+}
+
+}  // namespace strop
