@@ -10,17 +10,16 @@ from side_by_side import BenchError
 Logits = NDArray[np.float32]
 
 
-def log_softmax(logits: Logits) -> NDArray[np.float64]:
-    shifted = logits.astype(np.float64) - logits.max(axis=-1, keepdims=True)
-    result: NDArray[np.float64] = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+def log_softmax(logits: Logits) -> Logits:
+    shifted = logits - logits.max(axis=-1, keepdims=True)
+    result: Logits = shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
     return result
 
 
 def kl_divergence(reference: Logits, other: Logits) -> NDArray[np.float64]:
-    """KL(reference || other) of each row, in nats."""
-    p, q = log_softmax(reference), log_softmax(other)
-    result: NDArray[np.float64] = (np.exp(p) * (p - q)).sum(axis=-1)
-    return result
+    """KL(reference || other) of each row, in nats. A row at a time stays in cache, and fp32 is good to about 1e-6."""
+    rows = zip(map(log_softmax, reference), map(log_softmax, other), strict=True)
+    return np.array([(np.exp(p) * (p - q)).sum() for p, q in rows], np.float64)
 
 
 def compare_with_reference(reference: str, logits_of: Callable[[list[int]], Logits]) -> dict[str, float]:
@@ -34,15 +33,31 @@ def compare_with_reference(reference: str, logits_of: Callable[[list[int]], Logi
     return {"mean_kl": float(np.mean(divergences)), "same_top_token": float(np.mean(agreements))}
 
 
+def spread_windows(ids: list[int], windows: int, length: int) -> list[list[int]]:
+    if len(ids) < windows * length:
+        raise BenchError(f"the text has {len(ids)} tokens; {windows} windows of {length} need {windows * length}")
+    stride = len(ids) // windows
+    return [ids[index * stride : index * stride + length] for index in range(windows)]
+
+
+def excerpt(model: str, text: str, windows: int, length: int, target: str) -> list[list[int]]:
+    """Writes windows spread evenly over a text to one file, and returns that file's tokens, cut into windows again."""
+    import strop
+
+    tokenizer = strop.Tokenizer(model)
+    chosen = spread_windows(tokenizer.encode(text, add_special_tokens=False), windows, length)
+    joined = "".join(tokenizer.decode(window) for window in chosen)
+    Path(target).write_text(joined, encoding="utf-8")
+    ids = tokenizer.encode(joined, add_special_tokens=False)
+    return [ids[first : first + length] for first in range(0, len(ids), length)]
+
+
 def record_reference(model: str, text: str, windows: int, length: int, reference: str, threads: int) -> None:
     """Saves `exact` logits for windows spread evenly over a text file."""
     import strop
 
     ids = strop.Tokenizer(model).encode(Path(text).read_text(encoding="utf-8-sig"), add_special_tokens=False)
-    if len(ids) < windows * length:
-        raise BenchError(f"{text} has {len(ids)} tokens; {windows} windows of {length} need {windows * length}")
-    stride = len(ids) // windows
-    chosen = [ids[index * stride : index * stride + length] for index in range(windows)]
+    chosen = spread_windows(ids, windows, length)
     np.save(Path(reference) / "ids.npy", chosen)
     exact = strop.load(model, weights="exact", device="cpu", threads=threads)
     for index, window in enumerate(chosen):

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Installs llama.cpp, compiled for this machine, and this checkout of Strop, then runs llama_cpp_compare.py.
+# STROP_BENCH_SCRIPT names another script of this folder to run.
 # STROP_BENCH_ENV names an environment to use as it is, with nothing installed.
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
@@ -9,8 +10,8 @@ if [[ -z ${STROP_BENCH_ENV:-} ]]; then
   [[ -x $environment/bin/pip ]] || python3 -m venv "$environment"
   # A cached wheel may have been compiled for another CPU.
   CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF" "$environment/bin/pip" install --no-cache-dir \
-    --no-binary llama-cpp-python llama-cpp-python==0.3.38 gguf==0.19.0 >&2
+    --no-binary llama-cpp-python llama-cpp-python==0.3.38 gguf==0.19.0 safetensors==0.8.0 >&2
   "$environment/bin/pip" install "$root" >&2
 fi
 
-PATH=$environment/bin:$PATH exec "$environment/bin/python" "$root/bench/llama_cpp_compare.py" "$@"
+PATH=$environment/bin:$PATH exec "$environment/bin/python" "$root/bench/${STROP_BENCH_SCRIPT:-llama_cpp_compare.py}" "$@"

@@ -21,7 +21,7 @@ llama_cpp.llama_backend_init()
 class Session:
     """A model and one sequence, with repacked weights and llama.cpp's default f16 KV cache."""
 
-    def __init__(self, path: str, length: int, threads: int, flash_attention: bool) -> None:
+    def __init__(self, path: str, length: int, threads: int, flash_attention: bool, watch: object = None) -> None:
         loading = llama_cpp.llama_model_default_params()
         loading.n_gpu_layers = 0
         loading.use_extra_bufts = True
@@ -32,6 +32,8 @@ class Session:
         settings.n_ctx = settings.n_batch = length
         settings.n_threads = settings.n_threads_batch = threads
         settings.no_perf = True
+        if watch:
+            settings.cb_eval = watch
         settings.flash_attn_type = (
             llama_cpp.LLAMA_FLASH_ATTN_TYPE_ENABLED if flash_attention else llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
         )
@@ -87,11 +89,17 @@ def convert(folder: str, target: str, as_f32: bool) -> None:
         gguf_conversion.convert(Path(folder), partial, as_f32)
 
 
-def quantize(source: str, target: str, file_type: str, threads: int) -> None:
+def quantize(source: str, target: str, file_type: str, threads: int, importance: str | None = None) -> None:
     """The quantiser's defaults, which give the vocabulary head more bits than Q4_0."""
     settings = llama_cpp.llama_model_quantize_default_params()
     settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{file_type}")
     settings.nthread = threads
+    if importance:
+        means = dict(np.load(importance))
+        # A null entry ends the list.
+        settings.imatrix = entries = (llama_cpp.llama_model_imatrix_data * (len(means) + 1))()
+        for index, (name, values) in enumerate(means.items()):
+            entries[index] = (name.encode(), values.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), values.size)
     with atomically(Path(target)) as partial:
         if llama_cpp.llama_model_quantize(os.fsencode(source), os.fsencode(partial), ctypes.byref(settings)) != 0:
             raise BenchError(f"llama.cpp cannot quantise {source} to {file_type}")
