@@ -9,6 +9,7 @@ void add_run(Command& parent);
 void add_translate(Command& parent);
 void add_tokenize(Command& parent);
 void add_inspect(Command& parent);
+void add_quantize(Command& parent);
 void add_tune(Command& parent);
 void add_bench_machine(Command& parent);
 void add_bench_decode(Command& parent);

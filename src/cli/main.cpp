@@ -16,6 +16,7 @@ void declare_commands(Command& root) {
   add_tokenize(root);
   add_inspect(root);
   add_store(root);
+  add_quantize(root);
   add_tune(root);
   Command bench = root.group("bench", "Measure the machine or a model", "strop bench machine");
   add_bench_machine(bench);

@@ -4,15 +4,17 @@
 #include <map>
 
 #include "cpu/active_tuning.h"
+#include "cpu/panels.h"
 #include "cpu/replay.h"
 
 namespace strop::cpu {
 namespace {
 
-Panels in_place(const MatrixSource& source, Storage storage) {
+Panels in_place(const MatrixSource& source, const MatrixLayout& layout) {
+  if (source.packed) return packed_panels(layout, source.data);
   const std::size_t element = info(source.format).element_bytes();
   return {source.data, kPanelWidth * source.column_stride * element, source.depth_stride * element,
-          storage == Storage::kColumns};
+          layout.storage == Storage::kColumns};
 }
 
 class CpuBackend final : public Backend {
@@ -21,31 +23,24 @@ class CpuBackend final : public Backend {
              const Poll& poll, const std::string& tuning)
       : device_(graph, kernels, threads) {
     device_.schedules = load_schedules(tuning, device_.pool.size());
-    // One allocation, so that small matrices lie in huge pages too.
-    std::size_t total = 0;
-    for (const MatrixLayout& layout : graph.matrices) {
-      offsets_.push_back(total);
-      total += round_up(layout.bytes(), kCacheLine);
-    }
-    weights_ = Buffer(total);
     device_.matrices.resize(sources.size());
+    Sources urgent;
     for (std::size_t id = 0; id < sources.size(); ++id) {
       MatrixLayout layout = graph.matrices[id];
-      layout.storage = storage_in_place(sources[id], layout);
-      if (layout.storage == Storage::kPanels) {
-        pack(id, sources[id], poll);
-      } else {
-        device_.matrices[id] = {layout, in_place(sources[id], layout.storage)};
-        unpacked_.emplace(id, sources[id]);
-      }
+      const std::optional<Storage> storage = storage_in_place(sources[id], layout);
+      (!storage ? urgent : sources[id].packed ? mapped_ : unpacked_).emplace(id, sources[id]);
+      if (!storage) continue;
+      layout.storage = *storage;
+      device_.matrices[id] = {layout, in_place(sources[id], layout)};
     }
+    pack_all(urgent, poll);
   }
 
   int threads() const override { return device_.pool.size(); }
 
   void settle(const Poll& poll) override {
-    for (auto next = unpacked_.begin(); next != unpacked_.end(); next = unpacked_.erase(next))
-      pack(next->first, next->second, poll);
+    if (std::getenv("QUANT_COPY")) unpacked_.merge(mapped_);
+    pack_all(unpacked_, poll);
   }
 
   std::unique_ptr<Executable> prepare(Program program) override { return make_replay(device_, std::move(program)); }
@@ -60,18 +55,28 @@ class CpuBackend final : public Backend {
   }
 
  private:
-  void pack(std::size_t id, const MatrixSource& source, const Poll& poll) {
-    if (poll) poll();
-    const MatrixLayout& layout = device_.graph.matrices[id];
-    std::byte* target = weights_.data() + offsets_[id];
-    pack_matrix(source, layout, target, device_.pool);
-    device_.matrices[id] = {layout, {target, layout.panel_bytes(), info(layout.format).block_bytes / kBlockDepth}};
+  using Sources = std::map<std::size_t, MatrixSource>;
+
+  // Empties `sources`. They get one allocation, so that small matrices lie in huge pages too.
+  void pack_all(Sources& sources, const Poll& poll) {
+    const auto room = [&](std::size_t id) { return round_up(device_.graph.matrices[id].bytes(), kCacheLine); };
+    std::size_t total = 0;
+    for (const auto& entry : sources) total += room(entry.first);
+    if (total == 0) return;
+    std::byte* target = weights_.emplace_back(total).data();
+    for (auto next = sources.begin(); next != sources.end(); next = sources.erase(next)) {
+      if (poll) poll();
+      const MatrixLayout& layout = device_.graph.matrices[next->first];
+      pack_matrix(next->second, layout, target, device_.pool);
+      device_.matrices[next->first] = {layout, packed_panels(layout, target)};
+      target += room(next->first);
+    }
   }
 
   Device device_;
-  Buffer weights_;
-  std::vector<std::size_t> offsets_;
-  std::map<std::size_t, MatrixSource> unpacked_;
+  std::vector<Buffer> weights_;
+  Sources unpacked_;  ///< read in place until settle()
+  Sources mapped_;    ///< packed in their file, and read there for good
 };
 
 }  // namespace

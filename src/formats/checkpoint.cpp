@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "formats/other_formats.h"
+#include "formats/packed_names.h"
 #include "formats/safetensors.h"
 #include "formats/weight_files.h"
 
@@ -63,12 +64,30 @@ Json read_config(const fs::path& folder) {
        kWeightIndexFile);
 }
 
+bool is_strops_own(const Json& quantization) {
+  if (!quantization.is_object() || quantization["quant_method"].string_or("") != kQuantizationMethod) return false;
+  const Json version = quantization["version"];
+  if (version.integer() != kQuantizedFolderVersion) {
+    version.reject(fmt::format("is {}, but this Strop reads version {}. Update Strop, or quantise the model again",
+                               version.dump(), kQuantizedFolderVersion));
+  }
+  return true;
+}
+
+// A tensor that was packed leaves an empty one behind, with a zero before its shape.
+Tensor with_original_shape(Tensor tensor) {
+  tensor.placeholder = tensor.shape.size() > 1 && tensor.shape.front() == 0;
+  if (tensor.placeholder) tensor.shape.erase(tensor.shape.begin());
+  return tensor;
+}
+
 }  // namespace
 
 Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder) {
   expect_folder(folder);
   config_ = read_config(folder);
-  refuse_quantized(config_);
+  is_quantized_ = is_strops_own(config_[kQuantizationKey]);
+  if (!is_quantized_) refuse_quantized(config_);
   if (has_entry(folder / "generation_config.json")) generation_config_ = read_object(folder / "generation_config.json");
 
   for (const auto& [name, wanted] : weight_files(folder)) {
@@ -79,7 +98,7 @@ Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder) {
     }
     decltype(tensors_) found;
     for (const Tensor& tensor : parse_safetensors(files_->emplace_back(path).bytes(), path.string())) {
-      found.emplace(tensor.name, tensor);
+      found.emplace(tensor.name, is_quantized_ ? with_original_shape(tensor) : tensor);
     }
     if (wanted.empty()) tensors_.merge(found);
     for (const std::string& tensor : wanted) {

@@ -27,6 +27,8 @@ class Checkpoint {
   /// The `bos_token_id` of generation_config.json, else of config.json; null if there is none.
   Json bos_id() const;
 
+  /// Whether `strop quantize` wrote this folder.
+  bool is_quantized() const { return is_quantized_; }
   const std::map<std::string, Tensor, std::less<>>& tensors() const { return tensors_; }
   /// Null if there is no tensor of that name.
   const Tensor* find(std::string_view name) const;
@@ -40,6 +42,7 @@ class Checkpoint {
   std::filesystem::path folder_;
   Json config_;
   Json generation_config_;
+  bool is_quantized_ = false;
   std::shared_ptr<std::vector<MappedFile>> files_ = std::make_shared<std::vector<MappedFile>>();
   std::map<std::string, Tensor, std::less<>> tensors_;
 };

@@ -16,6 +16,8 @@ struct Tensor {
   std::vector<std::int64_t> shape;
   std::span<const std::byte> bytes;
   std::size_t offset = 0;  ///< of `bytes` in the file
+  /// A quantised folder holds its values packed, under other names, so `bytes` is empty.
+  bool placeholder = false;
 };
 
 }  // namespace strop

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/packed_names.h"
 #include "models/architectures.h"
 #include "models/generation_config.h"
 #include "program/builder.h"
@@ -51,7 +52,9 @@ bool has_encoder(const Json& config) {
 }
 
 ModelGraph describe_model(const Checkpoint& checkpoint, const LoadOptions& options) {
-  return describe_model(checkpoint, Policy(options.weights, options.kv));
+  const bool follows_folder = checkpoint.is_quantized() && options.kv.empty() && options.weights == "exact";
+  const std::string kv = follows_folder ? checkpoint.config()[kQuantizationKey]["kv"].string_or("f16") : options.kv;
+  return describe_model(checkpoint, Policy(options.weights, kv));
 }
 
 ModelGraph describe_model(const Checkpoint& checkpoint, const Policy& policy) {

@@ -53,6 +53,7 @@ struct ModelGraph {
   /// Gemma 4's per-layer embeddings. They are no matrix of the graph: each token's row is supplied as `ple_rows`.
   std::optional<RowTable> ple_table;
   ValueId ple_rows = kAbsent;
+  std::vector<std::string> tensors_read;  ///< as the checkpoint names them; it may hold others
   /// Of the gains, biases and scalars that came from the checkpoint.
   std::size_t vector_parameters = 0;
   std::size_t vector_file_bytes = 0;

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "models/packed_tensors.h"
 
 namespace strop {
 namespace {
@@ -27,7 +28,9 @@ WeightFormat format_of(const Tensor& tensor) {
 
 MatrixSource source_of(const Tensor& tensor, std::size_t column_stride, std::size_t depth_stride) {
   const std::string name = fmt::format("{}: tensor {}", tensor.file, tensor.name);
-  return {name, tensor.bytes.data(), format_of(tensor), column_stride, depth_stride, true};
+  MatrixSource source{name, tensor.bytes.data(), format_of(tensor), column_stride, depth_stride, true};
+  source.has_values = !tensor.placeholder;
+  return source;
 }
 
 MatrixRole role_of(std::string name, TensorClass kind) {
@@ -42,7 +45,8 @@ MatrixRole role_of(std::string name, TensorClass kind) {
 
 bool same_contents(const Tensor& a, const Tensor& b) {
   constexpr std::size_t kSlice = 8U << 20;
-  if (a.dtype != b.dtype || a.shape != b.shape) return false;
+  // Of two equal tensors, a quantised folder names only one.
+  if (a.placeholder || b.placeholder || a.dtype != b.dtype || a.shape != b.shape) return false;
   for (std::size_t offset = 0; offset < a.bytes.size(); offset += kSlice) {
     const std::size_t size = std::min(kSlice, a.bytes.size() - offset);
     const bool equal = std::memcmp(&a.bytes[offset], &b.bytes[offset], size) == 0;
@@ -75,11 +79,13 @@ const Tensor& WeightReader::require(const std::string& name, const std::vector<s
     fail("{}: tensor {} has shape {}, but config.json implies {}. Check that both belong to the same model",
          tensor->file, tensor->name, describe(tensor->shape), describe(shape));
   }
+  model_.tensors_read.push_back(tensor->name);
   return *tensor;
 }
 
 std::vector<float> WeightReader::floats(const std::string& name, const std::vector<std::int64_t>& shape) const {
   const Tensor& tensor = require(name, shape);
+  require_values(tensor);
   std::vector<float> values(tensor.bytes.size() / info(format_of(tensor)).element_bytes());
   widen(format_of(tensor), tensor.bytes.data(), values.size(), values.data());
   model_.vector_parameters += values.size();
@@ -89,9 +95,10 @@ std::vector<float> WeightReader::floats(const std::string& name, const std::vect
 }
 
 MatrixId WeightReader::add(MatrixSource source, MatrixRole role, int columns, int depth) {
-  const MatrixLayout layout{policy_.format(role, source.format), columns, depth};
+  MatrixLayout layout{policy_.format(role, source.format), columns, depth};
   source.owner = checkpoint_.mappings();
   role.original = source.format;
+  use_packed(checkpoint_, policy_, role, layout, source);
   model_.sources.push_back(std::move(source));
   model_.roles.push_back(std::move(role));
   return builder_.matrix(layout);
@@ -127,7 +134,9 @@ RowTable WeightReader::table(const std::string& name, TensorClass kind, int rows
   const WeightFormat stored = format_of(tensor);
   MatrixRole role = role_of(name, kind);
   role.original = stored;
-  return {role, rows, width, policy_.format(role, stored), stored, tensor.file, tensor.offset};
+  RowTable table{role, rows, width, policy_.format(role, stored), stored, tensor.file, tensor.offset};
+  use_packed(checkpoint_, policy_, tensor, table);
+  return table;
 }
 
 void WeightReader::require_no_more_layers(const std::string& list, int expected) const {

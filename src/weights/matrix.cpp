@@ -59,9 +59,17 @@ void pack_block(const MatrixSource& source, const MatrixLayout& layout, int colu
   DenseBlock<float> values;
   gather(source, layout, column, k, raw);
   widen(source.format, raw, sizeof values / sizeof(float), reinterpret_cast<float*>(&values));
-  if (!format.quantize(values, out)) {
-    fail("{} holds NaN, infinity or a value too large for {}. The checkpoint is probably damaged; download it again",
-         source.name, format.name);
+  if (!format.quantize(values, out)) refuse_weights(source, layout.format);
+}
+
+// A slice of a file is released before the next is read, so the model is never resident twice.
+constexpr std::size_t kSliceBytes = 32U << 20;
+
+void copy_packed(const MatrixSource& source, std::size_t bytes, std::byte* out) {
+  for (std::size_t done = 0; done < bytes; done += kSliceBytes) {
+    const std::span slice(source.data + done, std::min(kSliceBytes, bytes - done));
+    std::memcpy(out + done, slice.data(), slice.size());
+    if (source.mapped) MappedFile::release(slice);
   }
 }
 
@@ -73,15 +81,34 @@ void widen(WeightFormat format, const std::byte* values, std::size_t count, floa
   widen_as<float>(values, count, out);
 }
 
-Storage storage_in_place(const MatrixSource& source, const MatrixLayout& layout) {
-  if (!source.owner || layout.format != source.format) return Storage::kPanels;
+std::optional<Storage> storage_in_place(const MatrixSource& source, const MatrixLayout& layout) {
+  if (!source.owner) return std::nullopt;
+  if (source.packed) {
+    // Another program may have saved the file again, with less care for alignment.
+    constexpr std::size_t kVectorBytes = 32;
+    const bool aligned = reinterpret_cast<std::uintptr_t>(source.data) % kVectorBytes == 0;
+    return aligned ? std::optional(Storage::kPanels) : std::nullopt;
+  }
+  if (layout.format != source.format) return std::nullopt;
   if (source.depth_stride == 1 && source.column_stride == static_cast<std::size_t>(layout.depth))
     return Storage::kColumns;
-  return source.column_stride == 1 && layout.columns % kPanelWidth == 0 ? Storage::kRows : Storage::kPanels;
+  return source.column_stride == 1 && layout.columns % kPanelWidth == 0 ? std::optional(Storage::kRows) : std::nullopt;
+}
+
+void release_source(const MatrixSource& source, const MatrixLayout& layout) {
+  const std::size_t elements =
+      source.column_stride * (layout.columns - 1) + source.depth_stride * (layout.depth - 1) + 1;
+  const std::size_t bytes = source.packed ? layout.bytes() : elements * info(source.format).element_bytes();
+  if (source.mapped) MappedFile::release({source.data, bytes});
+}
+
+void refuse_weights(const MatrixSource& source, WeightFormat format) {
+  fail("{} holds NaN, infinity or a value too large for {}. The checkpoint is probably damaged; download it again",
+       source.name, info(format).name);
 }
 
 void pack_matrix(const MatrixSource& source, const MatrixLayout& layout, std::byte* out, ThreadPool& pool) {
-  constexpr std::size_t kSliceBytes = 32U << 20;
+  if (source.packed) return copy_packed(source, layout.bytes(), out);
   const std::size_t element_bytes = info(source.format).element_bytes();
   const std::size_t block_bytes = info(layout.format).block_bytes;
   const std::size_t panel_bytes = layout.panel_bytes();
@@ -99,7 +126,6 @@ void pack_matrix(const MatrixSource& source, const MatrixLayout& layout, std::by
     }
   };
 
-  // A slice of the file is released before the next is read, so the model is never resident twice.
   const std::size_t fitting = kSliceBytes / (element_bytes * kPanelWidth * layout.depth) + 1;
   const int slice = by_columns ? static_cast<int>(fitting) : layout.panels();
   for (int first = 0; first < layout.panels(); first += slice) {

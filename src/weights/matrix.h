@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/arithmetic.h"
@@ -27,7 +28,7 @@ struct MatrixLayout {
   std::size_t bytes() const { return panels() * panel_bytes(); }
 };
 
-/// Float weights as a file or a caller holds them, possibly unaligned.
+/// Weights as a file or a caller holds them, possibly unaligned.
 struct MatrixSource {
   std::string name;  ///< for errors
   const std::byte* data;
@@ -36,10 +37,19 @@ struct MatrixSource {
   std::size_t depth_stride;
   bool mapped = false;                ///< lies in a MappedFile, whose pages are released as they are packed
   std::shared_ptr<const void> owner;  ///< keeps `data` alive; without one, a source is packed at once
+  /// `data` holds the layout's panels already. The format and the strides are then only those of the original.
+  bool packed = false;
+  bool has_values = true;  ///< false for a placeholder, until its packed tensor is found
 };
 
-/// How the kernels can read a source where it lies; kPanels if it has to be packed first.
-Storage storage_in_place(const MatrixSource& source, const MatrixLayout& layout);
+/// How the kernels can read a source where it lies; nothing if it has to be packed first.
+std::optional<Storage> storage_in_place(const MatrixSource& source, const MatrixLayout& layout);
+
+/// Takes a mapped source out of resident memory. It stays readable.
+void release_source(const MatrixSource& source, const MatrixLayout& layout);
+
+/// Throws the Error for weights that `format` cannot hold.
+[[noreturn]] void refuse_weights(const MatrixSource& source, WeightFormat format);
 
 /// Fills `layout.bytes()` bytes. A float layout must have the source's format.
 void pack_matrix(const MatrixSource& source, const MatrixLayout& layout, std::byte* out, ThreadPool& pool);

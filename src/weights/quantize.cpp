@@ -1,29 +1,7 @@
 #include "weights/quantize.h"
 
-#include <array>
-
 namespace strop {
 namespace {
-
-// Every loop over columns is innermost and branch-free, so that it vectorises on any baseline ISA.
-using Lanes = std::array<float, kPanelWidth>;
-
-// Each column's value of largest magnitude; NaN if the column holds NaN or infinity.
-Lanes extremes(const DenseBlock<float>& block) {
-  Lanes low{};
-  Lanes high{};
-  Lanes poison{};
-  for (const auto& row : block.values) {
-#pragma GCC unroll 1
-    for (int c = 0; c < kPanelWidth; ++c) {
-      low[c] = low[c] < row[c] ? low[c] : row[c];
-      high[c] = high[c] > row[c] ? high[c] : row[c];
-      poison[c] += row[c] * 0.0F;
-    }
-  }
-  for (int c = 0; c < kPanelWidth; ++c) high[c] = (high[c] > -low[c] ? high[c] : low[c]) + poison[c];
-  return high;
-}
 
 constexpr float kShifts[] = {0.0F, -0.35F, 0.35F, -0.7F, 0.7F, 1.05F};
 // With three levels the extreme is best clipped hard, or most of a block would round to zero.
@@ -57,6 +35,22 @@ Lanes search_scales(const DenseBlock<float>& block, const Lanes& extreme, LevelR
 }
 
 }  // namespace
+
+Lanes extremes(const DenseBlock<float>& block) {
+  Lanes low{};
+  Lanes high{};
+  Lanes poison{};
+  for (const auto& row : block.values) {
+#pragma GCC unroll 1
+    for (int c = 0; c < kPanelWidth; ++c) {
+      low[c] = low[c] < row[c] ? low[c] : row[c];
+      high[c] = high[c] > row[c] ? high[c] : row[c];
+      poison[c] += row[c] * 0.0F;
+    }
+  }
+  for (int c = 0; c < kPanelWidth; ++c) high[c] = (high[c] > -low[c] ? high[c] : low[c]) + poison[c];
+  return high;
+}
 
 bool quantize_block(const DenseBlock<float>& block, LevelRange range, Levels& out) {
   const Lanes extreme = extremes(block);

@@ -1,12 +1,17 @@
 #pragma once
 
+#include <array>
 #include <cmath>
 
 #include "weights/format.h"
 
 namespace strop {
 
-/// The signed levels of an integer format. Branch-free, so that loops over it vectorise on any baseline ISA.
+/// A value for each column of a panel. Loops over columns are innermost and branch-free, so that they vectorise on any
+/// baseline ISA.
+using Lanes = std::array<float, kPanelWidth>;
+
+/// The signed levels of an integer format.
 struct LevelRange {
   float low;
   float high;
@@ -21,6 +26,9 @@ struct LevelRange {
 
 /// Values too small to invert lie far below the smallest f16 scale, so they may as well be zero.
 inline float inverse_or_zero(float value) { return std::fabs(value) > 0x1p-100F ? 1.0F / value : 0.0F; }
+
+/// Each column's value of largest magnitude; NaN if the column holds NaN or infinity.
+Lanes extremes(const DenseBlock<float>& block);
 
 /// Rounds to the nearest levels. Below 8 bits each scale is searched for the least squared error.
 /// False if a value is not finite or a scale does not fit f16.

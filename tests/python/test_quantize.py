@@ -1,0 +1,264 @@
+"""`strop quantize`, and the folders that it writes."""
+
+import json
+import os
+import random
+import resource
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from comparison import assert_close
+from recorded import MODELS, NAMES, Recorded, read_safetensors, restate, write_safetensors
+from safetensors import safe_open
+
+import strop
+
+LLAMA = MODELS / "llama"
+SAMPLE = MODELS.parent / "quantized" / "v1"
+IDS = [3, 14, 15, 9, 26, 5, 35, 8, 9, 7, 9, 32]
+QUICK = ["--no-calibrate", "-w", "q4"]
+
+
+@pytest.fixture
+def quantize(strop_cli, tmp_path):
+    """Returns the report, whose "folder" is the result."""
+    numbers = iter(range(100))
+
+    def run(model, *arguments):
+        folder = tmp_path / f"quantised-{next(numbers)}"
+        done = strop_cli("quantize", model, "-t", 1, *arguments, "-o", folder, "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout) | {"folder": folder, "stderr": done.stderr}
+
+    return run
+
+
+def refusal(done, status=1):
+    """The error, which follows any lines of progress."""
+    assert (done.returncode, done.stdout) == (status, ""), done.stderr
+    assert done.stderr.splitlines()[-1].startswith("strop: ")
+    return done.stderr.splitlines()[-1]
+
+
+def logits_of(folder, **options):
+    config = json.loads((Path(folder) / "config.json").read_text())
+    model = strop.load(folder, threads=1, **options)
+    translates = config.get("is_encoder_decoder") or "decoder_start_token_id" in config or "translat" in str(config)
+    return model.logits(IDS, decoder_ids=IDS[:5]) if translates else model.logits(IDS)
+
+
+def mean_kl(reference, other):
+    p, q = (x - np.logaddexp.reduce(x, axis=-1, keepdims=True) for x in (reference, other))
+    return (np.exp(p) * (p - q)).sum(axis=-1).mean()
+
+
+def weight_file(report):
+    return (report["folder"] / "model.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_without_calibration_the_folder_equals_quantising_while_loading(quantize, name):
+    policy = "q3,attention=q5"
+    folder = quantize(MODELS / name, "--no-calibrate", "-w", policy)["folder"]
+    assert np.array_equal(logits_of(folder), logits_of(MODELS / name, weights=policy))
+    with safe_open(folder / "model.safetensors", "np") as file:
+        names = file.keys()
+        assert {file.get_tensor(key).dtype.name for key in names if key.startswith("packed.")} == {"uint8"}
+
+
+@pytest.mark.parametrize("name", ["gpt2", "llama-tied", "qwen2-window", "gemma4-ple"])
+def test_calibration_beats_rounding_and_a_budget_is_kept(quantize, name):
+    exact = strop.load(MODELS / name, threads=1)
+    texts = [exact.generate([7 + seed], max_tokens=30, temperature=1, seed=seed).ids for seed in range(12)]
+
+    def divergence(report):
+        model = strop.load(report["folder"], threads=1)
+        return np.mean([mean_kl(exact.logits(ids), model.logits(ids)) for ids in texts if ids])
+
+    rounded = quantize(MODELS / name, "-w", "q4", "--no-calibrate")
+    calibrated = quantize(MODELS / name, "-w", "q4", "--calibration-tokens", 2048)
+    bits = rounded["sizes"]["bits_per_weight"]
+    budgeted = quantize(MODELS / name, "--bits", bits, "--calibration-tokens", 2048)
+    assert calibrated["calibration"] == "generated" and calibrated["sizes"]["bits_per_weight"] == bits
+    assert 0.95 * bits < budgeted["sizes"]["bits_per_weight"] <= bits
+    assert max(divergence(calibrated), divergence(budgeted)) < 0.9 * divergence(rounded)
+
+
+def test_an_encoder_decoder_is_rounded_with_a_warning(quantize):
+    report = quantize(MODELS / "t5", "--bits", 12)
+    assert report["calibration"] == "none" and "cannot be calibrated" in report["stderr"]
+    assert_close(logits_of(report["folder"]), logits_of(MODELS / "t5"), 0.5)
+
+
+def test_size_covers_the_whole_folder_and_the_least_size_is_told(quantize, strop_cli, tmp_path):
+    message = refusal(strop_cli("quantize", LLAMA, "--size", "1kB", "-o", tmp_path / "small"))
+    least = int(message.split("needs ")[1].split()[0])
+    for size in (least, least + 5000, least + 11111):
+        report = quantize(LLAMA, "--size", size, "--no-calibrate")
+        written = sum(file.stat().st_size for file in report["folder"].iterdir())
+        assert size - 1000 < written == report["sizes"]["folder_bytes"] <= size
+
+
+def test_the_result_depends_on_the_text_but_not_on_its_encoding(quantize, tmp_path):
+    words = random.Random(0).choices(["the", "café", "strop", "of", "razor", "12", "sharp\n"], k=600)
+    text = " ".join(words)
+    (tmp_path / "plain.txt").write_text(text, encoding="utf-8")
+    (tmp_path / "windows.txt").write_text(text, encoding="utf-16", newline="\r\n")
+    (tmp_path / "other.txt").write_text("Short.")
+    plain = quantize(LLAMA, "--bits", 7, "--calibrate", tmp_path / "plain.txt")
+    assert "warning" not in plain["stderr"] and all(matrix["kl_at_q4"] > 0 for matrix in plain["matrices"])
+    assert weight_file(quantize(LLAMA, "--bits", 7, "--calibrate", tmp_path / "windows.txt")) == weight_file(plain)
+    other = quantize(LLAMA, "--bits", 7, "--calibrate", tmp_path / "other.txt")
+    assert "has only" in other["stderr"] and weight_file(other) != weight_file(plain)
+
+
+def test_the_folder_is_self_contained(quantize, strop_cli, tmp_path):
+    source = shutil.copytree(LLAMA, tmp_path / "source")
+    companions = {"generation_config.json": "{}", "tokenizer_config.json": "{}", "chat_template.jinja": "{{ 1 }}"}
+    for name, content in (companions | {"notes.txt": "mine"}).items():
+        (source / name).write_text(content)
+    folder = quantize(source, "-w", "q4,kv=f32", "--no-calibrate")["folder"]
+    shutil.rmtree(source)
+    assert {file.name for file in folder.iterdir()} == {
+        "config.json",
+        "model.safetensors",
+        "tokenizer.json",
+        *companions,
+    }
+    assert np.array_equal(logits_of(folder), logits_of(LLAMA, weights="q4", kv="f32"))
+    for isa in ("scalar", ""):
+        found = strop_cli("run", folder, "Hello", "--raw", "-n", 6, env={"STROP_ISA": isa})
+        expected = strop_cli("run", LLAMA, "Hello", "--raw", "-n", 6, "-w", "q4,kv=f32", env={"STROP_ISA": isa})
+        assert (found.returncode, found.stdout) == (0, expected.stdout)
+    assert "quantised already" in refusal(strop_cli("quantize", folder, *QUICK, "-o", tmp_path / "twice"))
+    with pytest.raises(strop.Error, match=r"already quantised to q6.*q8"):
+        strop.load(folder, weights="q8")
+
+
+def decode_as_documented(blocks, name, shape):
+    """The weights of a packed tensor, by docs/quantize.md alone."""
+    scales = blocks[..., :32].copy().view("<f2").astype(np.float32)
+    planes = np.moveaxis(blocks[..., 32:].reshape(*blocks.shape[:2], -1, 16, 4), 2, 0).astype(np.int32)
+
+    def level(g):
+        if name == "q8":
+            return planes[g].astype(np.int8)
+        if name == "ternary":
+            return (planes[g // 4] >> g % 4 * 2 & 3) - 1
+        if name == "q3":
+            return (planes[g // 2] >> g % 2 * 3 & 7 if g < 6 else planes[g - 6] >> 6 | (planes[2] >> g & 1) << 2) - 4
+        nibble = planes[g % 4] >> g // 4 * 4 & 15
+        if name == "q4":
+            return nibble - 8
+        if name == "q5":
+            return (nibble | (planes[4] >> g & 1) << 4) - 16
+        return (nibble | (planes[4 + g // 4] >> g % 4 * 2 & 3) << 4) - 32
+
+    weights = np.concatenate([level(g) for g in range(8)], axis=-1) * scales[..., None]
+    return weights.swapaxes(1, 2).reshape(len(blocks) * 16, -1)[: shape[0], : shape[1]].astype(np.float32)
+
+
+def test_the_version_1_sample_means_what_the_docs_say(tmp_path):
+    stored, recorded = read_safetensors(SAMPLE / "model.safetensors"), Recorded.read("llama-tied")
+    errors = {"q8": 0.01, "q6": 0.03, "q5": 0.06, "q4": 0.12, "q3": 0.25, "ternary": 0.5}
+    seen = set()
+    for key in (key for key in stored if key.startswith("packed.")):
+        matrix, name = key.removeprefix("packed.").rsplit(".", 1)
+        tensor = "model.embed_tokens.weight" if matrix == "lm_head" else f"model.{matrix}.weight"
+        original = restate(recorded.tensors[tensor], "F32")
+        assert stored[tensor].shape == (0, *original.shape)
+        recorded.tensors[tensor] = decode_as_documented(stored[key], name, original.shape)
+        assert np.linalg.norm(recorded.tensors[tensor] - original) < errors[name] * np.linalg.norm(original)
+        seen.add(name)
+    assert seen == set(errors)
+    # What is left is the rounding of activations to int8.
+    assert_close(logits_of(SAMPLE), logits_of(recorded.write(tmp_path)), 0.06)
+
+
+def test_a_file_saved_again_without_alignment_gives_the_same_logits(tmp_path):
+    folder = shutil.copytree(SAMPLE, tmp_path / "copy")
+    write_safetensors(folder / "model.safetensors", read_safetensors(SAMPLE / "model.safetensors"), misalignment=1)
+    assert np.array_equal(logits_of(folder), logits_of(SAMPLE))
+
+
+HEAD = "packed.lm_head.q8"
+DAMAGES = {
+    "version 1": lambda config, _: config["quantization_config"].update(version=2),
+    "no packed tensor": lambda _, tensors: tensors.pop(HEAD),
+    "must be U8 of shape": lambda _, tensors: tensors.update({HEAD: tensors[HEAD][1:]}),
+    "q4 must be U8": lambda _, tensors: tensors.update({"packed.lm_head.q4": tensors.pop(HEAD)}),
+    "implies": lambda config, _: config.update(vocab_size=config["vocab_size"] + 1),
+    "has shape": lambda config, _: config.pop("quantization_config"),
+    "norm.weight has no values": lambda config, tensors: tensors.update(
+        {"model.norm.weight": np.zeros((0, config["hidden_size"]), np.float32)}
+    ),
+}
+
+
+@pytest.mark.parametrize("message", DAMAGES)
+def test_a_damaged_folder_is_refused(tmp_path, message):
+    config, tensors = json.loads((SAMPLE / "config.json").read_text()), read_safetensors(SAMPLE / "model.safetensors")
+    DAMAGES[message](config, tensors)
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    write_safetensors(tmp_path / "model.safetensors", tensors)
+    with pytest.raises(strop.Error, match=message):
+        strop.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        ([], 2, "exactly one"),
+        (["-w", "q4", "--bits", 4], 2, "exactly one"),
+        (["--bits", "nan"], 2, "--bits must"),
+        (["--size", "9 lives"], 2, "--size must"),
+        ([*QUICK, "--calibrate", os.devnull], 2, "not both"),
+        (["--bits", 1], 1, "even in ternary"),
+        (["-w", "exact"], 1, "quantise nothing"),
+        (["-w", "q4,mlp=q7"], 1, "q5, q4, q3, ternary"),
+        (["-w", "q4", "--calibrate", "absent.txt"], 1, "absent.txt"),
+        (["-w", "q4", "--calibrate", "-"], 1, "no text"),
+    ],
+)
+def test_bad_arguments_leave_nothing_behind(strop_cli, tmp_path, arguments, status, message):
+    assert message in refusal(strop_cli("quantize", LLAMA, *arguments, "-o", tmp_path / "out"), status)
+    assert not list(tmp_path.iterdir())
+
+
+def test_only_a_new_or_empty_folder_is_written(strop_cli, tmp_path):
+    assert strop_cli("quantize", LLAMA, *QUICK, "-o", ".", cwd=tmp_path).returncode == 0
+    before = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
+    assert set(before) == {"config.json", "model.safetensors", "tokenizer.json"}
+    assert "not empty" in refusal(strop_cli("quantize", LLAMA, "-w", "q8", "-o", tmp_path))
+    assert "as a folder" in refusal(strop_cli("quantize", LLAMA, "-w", "q8", "-o", tmp_path / "config.json"))
+    assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_full_disk_leaves_nothing_behind(strop_cli, tmp_path):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (4096, 4096))
+
+    done = strop_cli("quantize", MODELS / "gpt2", *QUICK, "-o", tmp_path / "out", preexec_fn=limit)
+    assert "Free some space" in refusal(done) and not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_run_leaves_no_folder_and_can_be_repeated(strop_executable, strop_cli, tmp_path, number):
+    slow = [strop_executable, "quantize", LLAMA, "-w", "q4", "--calibration-tokens", "131072", "-o", tmp_path / "out"]
+    with subprocess.Popen(
+        slow, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
+        assert process.stderr.readline().startswith(b"Generating")
+        process.send_signal(signal.SIGSTOP)
+        rival = strop_cli("quantize", LLAMA, *QUICK, "-o", tmp_path / "out")
+        process.send_signal(number)
+        process.send_signal(signal.SIGCONT)
+    assert "another process" in refusal(rival) and process.returncode == -number
+    assert [entry.name for entry in tmp_path.iterdir()] == ([] if number == signal.SIGINT else [".out.strop-partial"])
+    assert not list(tmp_path.rglob("config.json"))
+    assert strop_cli("quantize", LLAMA, *QUICK, "-o", tmp_path / "out").returncode == 0
+    assert [entry.name for entry in tmp_path.iterdir()] == ["out"]
