@@ -74,7 +74,7 @@ def convert(folder: Path, target: Path, as_f32: bool) -> None:
         values = interleave_halves(stored, heads) if heads else stored
         if name.endswith(CONV1D_SUFFIXES):
             values = values.T.copy()
-        gguf_name = names.get_name(name, try_suffixes=(".weight",))
+        gguf_name = names.get_name(name, try_suffixes=(".weight", ".bias"))
         if gguf_name is None:
             raise BenchError(f"{folder}: GGUF has no name for {name}")
         if as_f32 or values.ndim == 1:
