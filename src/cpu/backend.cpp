@@ -38,10 +38,7 @@ class CpuBackend final : public Backend {
 
   int threads() const override { return device_.pool.size(); }
 
-  void settle(const Poll& poll) override {
-    if (std::getenv("QUANT_COPY")) unpacked_.merge(mapped_);
-    pack_all(unpacked_, poll);
-  }
+  void settle(const Poll& poll) override { pack_all(unpacked_, poll); }
 
   std::unique_ptr<Executable> prepare(Program program) override { return make_replay(device_, std::move(program)); }
 

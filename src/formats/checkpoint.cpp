@@ -87,7 +87,7 @@ Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder) {
   expect_folder(folder);
   config_ = read_config(folder);
   is_quantized_ = is_strops_own(config_[kQuantizationKey]);
-  if (!is_quantized_) refuse_quantized(config_);
+  refuse_quantized(config_);
   if (has_entry(folder / "generation_config.json")) generation_config_ = read_object(folder / "generation_config.json");
 
   for (const auto& [name, wanted] : weight_files(folder)) {

@@ -5,6 +5,7 @@
 #include <initializer_list>
 
 #include "base/error.h"
+#include "formats/packed_names.h"
 
 namespace strop {
 namespace {
@@ -59,6 +60,7 @@ void refuse_quantized(const Json& config) {
     const Json quantization = config[key];
     if (!quantization.is_object()) continue;
     const std::string method = quantization["quant_method"].string_or("");
+    if (key == kQuantizationKey && method == kQuantizationMethod) continue;
     std::string title = method;
     std::transform(title.begin(), title.end(), title.begin(), [](unsigned char c) { return std::toupper(c); });
     quantization.reject(fmt::format("says that the weights are already quantised{}, which Strop does not read. {}",

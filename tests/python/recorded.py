@@ -15,7 +15,17 @@ NAMES = sorted(folder.name for folder in MODELS.iterdir() if folder.is_dir())
 INDEX = "model.safetensors.index.json"
 
 # NumPy has no bf16, so here uint16 stands for it.
-DTYPES = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "F64": "<f8", "I32": "<i4", "I64": "<i8", "I8": "i1", "BOOL": "?"}
+DTYPES = {
+    "F32": "<f4",
+    "F16": "<f2",
+    "BF16": "<u2",
+    "F64": "<f8",
+    "I32": "<i4",
+    "I64": "<i8",
+    "I8": "i1",
+    "U8": "u1",
+    "BOOL": "?",
+}
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:

@@ -89,9 +89,9 @@ def test_calibration_beats_rounding_and_a_budget_is_kept(quantize, name):
 
 
 def test_an_encoder_decoder_is_rounded_with_a_warning(quantize):
-    report = quantize(MODELS / "t5", "--bits", 12)
+    report = quantize(MODELS.parent / "translators" / "t5", "--bits", 12)
     assert report["calibration"] == "none" and "cannot be calibrated" in report["stderr"]
-    assert_close(logits_of(report["folder"]), logits_of(MODELS / "t5"), 0.5)
+    assert_close(logits_of(report["folder"]), logits_of(MODELS.parent / "translators" / "t5"), 0.5)
 
 
 def test_size_covers_the_whole_folder_and_the_least_size_is_told(quantize, strop_cli, tmp_path):
