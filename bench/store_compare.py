@@ -23,10 +23,9 @@ WARM = {
     "numpy.memmap, threads and a reused output": ("memmap take", "raw"),
     "safetensors, row slices": ("safetensors slices", "safetensors"),
     "safetensors, torch and a reused output": ("safetensors torch", "safetensors"),
-    "zarr, sharded 1-row chunks": ("zarr", "zarr-plain-1"),
+    "zarr, sharded 8-row chunks": ("zarr", "zarr-plain-8"),
     "zarr, 4,096-row chunks": ("zarr", "zarr-plain-4096"),
-    "zarr zstd, sharded 1-row chunks": ("zarr", "zarr-zstd-1"),
-    "zarr zstd, 4,096-row chunks": ("zarr", "zarr-zstd-4096"),
+    "zarr zstd, sharded 8-row chunks": ("zarr", "zarr-zstd-8"),
 }
 COLD = {name: WARM[name] for name in ("Strop", "numpy.memmap")}
 WRITERS = {"Strop": "strop", "Strop, from float32": "strop from f32", "plain writes and fsync": "plain"}
@@ -71,16 +70,17 @@ def measure_memory(arguments: argparse.Namespace, scratch: Path) -> list[dict[st
     return results
 
 
-def rate_table(rounds: Rounds) -> str:
-    rows = [
-        {
-            "contender": name,
-            "stored GB/s": show(rounds.spread(name, "rate"), 3, 1e-9),
-            "Strop's speed-up": show(rounds.ratio("Strop", name, "rate")),
-        }
-        | ({"CPU seconds": show(rounds.spread(name, "cpu"))} if list(rounds.turns) == list(WRITERS) else {})
-        for name in rounds.turns
-    ]
+def rate_table(rounds: Rounds, part: str) -> str:
+    rows = []
+    for name in rounds.turns:
+        row = {"contender": name, "stored GB/s": show(rounds.spread(name, "rate"), 3, 1e-9)}
+        row["Strop's speed-up"] = show(rounds.ratio("Strop", name, "rate"))
+        if part == "warm":
+            row["third pass, GB/s"] = show(rounds.spread(name, "third"), 3, 1e-9)
+            row["third pass, speed-up"] = show(rounds.ratio("Strop", name, "third"))
+        if part == "write":
+            row["CPU seconds"] = show(rounds.spread(name, "cpu"))
+        rows.append(row)
     return side_by_side.table(rows)
 
 
@@ -117,7 +117,8 @@ def main() -> int:
             rounds = compare_writes(arguments, scratch) if part == "write" else compare_reads(arguments, part == "warm")
             results[part] = vars(rounds)
             errors += rounds.errors()
-            markdown += f"\n{'Writing' if part == 'write' else f'Random batches, {part}'}:\n\n{rate_table(rounds)}"
+            title = "Writing" if part == "write" else f"Random batches, {part}"
+            markdown += f"\n{title}:\n\n{rate_table(rounds, part)}"
     finally:
         shutil.rmtree(scratch)
     markdown += "".join(f"\n- {side_by_side.escape(error)}" for error in errors)

@@ -122,35 +122,36 @@ def set_cache(path: Path, warm: bool) -> None:
                 pass
 
 
+def holds_rows(values: NDArray[Any], source: NDArray[Any], numbers: NDArray[np.int64]) -> bool:
+    """Row by row, since a whole expected batch takes longer to build than any reader needs."""
+    pairs = zip(values, (numbers % PERIOD).tolist(), strict=True)
+    return all(row.tobytes() == source[number].tobytes() for row, number in pairs)
+
+
 def time_reads(
     how: str, path: str, rows: int, width: int, batches: int, batch_size: int, threads: int, warm: bool, seconds: float
 ) -> dict[str, float]:
-    """Stops early after `seconds`. Warm, a reader that is quick enough first makes the same pass untimed."""
-    source = block(width).view(np.uint16)
+    """Times a fresh reader's first pass, which stops early after `seconds`, and if it is warm and quick, its third."""
+    expected = block(width).astype(np.float32) if how == "strop f32" else block(width)
     order = np.random.default_rng(1).permutation(rows)[: batches * batch_size].reshape(batches, batch_size)
     set_cache(Path(path), warm)
     read = open_reader(how, Path(path), rows, width, batch_size, threads)
 
-    def one_pass(check: bool) -> tuple[int, float]:
+    def one_pass(check: bool) -> float:
         done, spent = 0, 0.0
         while done < batches and spent < seconds:
             start = time.perf_counter()
             values = read(order[done])
             spent += time.perf_counter() - start
-            if check:
-                expected = source[order[done] % PERIOD]
-                if values.dtype == np.float32:
-                    expected = widened[order[done] % PERIOD]
-                if not np.array_equal(values.view(expected.dtype), expected):
-                    raise ValueError(f"{how} read batch {done} wrongly")
+            if check and not holds_rows(values, expected, order[done]):
+                raise ValueError(f"{how} read batch {done} wrongly")
             done += 1
-        return done, spent
+        return done * batch_size * width * 2 / spent
 
-    widened = source.view(np.float16).astype(np.float32) if how == "strop f32" else source
-    done, spent = one_pass(check=True)
-    if warm and done > 2:
-        done, spent = one_pass(check=False)
-    return {"rate": done * batch_size * width * 2 / spent, "batches": done}
+    rates = [one_pass(check=True)]
+    if warm and rates[0] * seconds > 4 * batch_size * width * 2:
+        rates += [one_pass(check=how.startswith("strop")), one_pass(check=False)]  # Strop reads again by another route
+    return {"rate": rates[0], "third": rates[-1]}
 
 
 def time_write(how: str, path: str, rows: int, width: int) -> dict[str, float]:

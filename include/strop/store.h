@@ -13,12 +13,11 @@
 #include <vector>
 
 #include "strop/error.h"
+#include "strop/poll.h"
 
 /// The activation store: a folder of rows that is written once, in order, and read in any order.
 namespace strop::store {
 
-/// As in strop/model.h.
-using Poll = std::function<void()>;
 /// A Poll that is told what share of the work is done.
 using Progress = std::function<void(double done)>;
 

@@ -98,9 +98,9 @@ class StoreTrial {
     }
   }
 
-  /// A scan reads every row, and a shuffled pass the workload's batches.
-  void read(const store::Reader& reader, store::Dtype dtype, bool shuffled) {
-    store::Batches batches(reader, {0}, dtype, options(shuffled));
+  /// A scan reads every row, and a shuffled pass the workload's batches. Each is a fresh reader's first.
+  void read(store::Dtype dtype, bool shuffled) {
+    store::Batches batches(store::Reader(path("store")), {0}, dtype, options(shuffled));
     for (int i = 0; (!shuffled || i < workload_.batches) && batches.next(); ++i) {
     }
   }
@@ -170,16 +170,13 @@ BenchResult bench_store(const StoreWorkload& workload, const TimingPlan& plan) {
     const std::string state = cold ? "cold" : "warm";
     const auto plain = [&] { trial.read_plain("plain"); };
     const auto prepare_plain = [&, cold, plain] { cold ? drop_from_page_cache(trial.path("plain")) : plain(); };
-    const auto prepare = [&, cold] {
-      cold ? drop_from_page_cache(reader.folder()) : trial.read(reader, trial.dtype(), false);
-    };
+    const auto prepare = [&, cold] { cold ? drop_from_page_cache(reader.folder()) : trial.read(trial.dtype(), false); };
     const std::size_t baseline = contenders.size();
     add({"plain read, " + state, plain, prepare_plain}, all, baseline);
-    add({"scan, " + state, [&] { trial.read(reader, trial.dtype(), false); }, prepare}, all, baseline);
-    add({"random batches, " + state, [&] { trial.read(reader, trial.dtype(), true); }, prepare}, sampled, baseline);
+    add({"scan, " + state, [&] { trial.read(trial.dtype(), false); }, prepare}, all, baseline);
+    add({"random batches, " + state, [&] { trial.read(trial.dtype(), true); }, prepare}, sampled, baseline);
     if (cold) continue;
-    add({"random batches as f32, warm", [&] { trial.read(reader, store::Dtype::kF32, true); }, prepare}, sampled,
-        baseline);
+    add({"random batches as f32, warm", [&] { trial.read(store::Dtype::kF32, true); }, prepare}, sampled, baseline);
   }
 
   const Timings timings = time_contenders(contenders, plan);

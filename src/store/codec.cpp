@@ -106,6 +106,29 @@ const Codec& codec(Dtype dtype) {
   return portable_codec(dtype);
 }
 
+void stream_copy(std::byte* out, const std::byte* in, std::size_t bytes) {
+  std::size_t done = 0;
+#ifdef __x86_64__
+  constexpr std::size_t kLine = 64;
+  done = std::min(bytes, -reinterpret_cast<std::uintptr_t>(out) % kLine);
+  std::memcpy(out, in, done);
+  for (; done + kLine <= bytes; done += kLine) {
+#pragma GCC unroll 4
+    for (std::size_t i = 0; i < kLine; i += sizeof(__m128i)) {
+      _mm_stream_si128(reinterpret_cast<__m128i*>(out + done + i),
+                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + done + i)));
+    }
+  }
+#endif
+  std::memcpy(out + done, in + done, bytes - done);
+}
+
+void finish_streaming() {
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
+}
+
 bool can_hold(Dtype dtype, float value) {
   if (dtype == Dtype::kQ8) return std::fabs(value) < Q8Row::kLimit;
   if (dtype == Dtype::kF32 || !std::isfinite(value)) return true;

@@ -17,6 +17,10 @@ struct Codec {
 const Codec& codec(Dtype dtype);
 const Codec& portable_codec(Dtype dtype);
 
+/// memcpy, but past the caches, which spares reading `out` first. Call finish_streaming before another thread looks.
+void stream_copy(std::byte* out, const std::byte* in, std::size_t bytes);
+void finish_streaming();
+
 /// The floating types keep NaN and infinity, but do not make them out of finite values.
 bool can_hold(Dtype dtype, float value);
 

@@ -1,5 +1,5 @@
 #include <algorithm>
-#include <optional>
+#include <cstring>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
@@ -15,6 +15,8 @@ constexpr std::size_t kRunBytes = 128U << 10;
 // The reads of a slice are in flight together, and Ctrl-C is answered between slices.
 constexpr std::size_t kSliceRuns = 8192;
 constexpr std::size_t kSliceBytes = 64U << 20;
+// A larger output would not stay in the caches anyway.
+constexpr std::size_t kStreamedBytes = 16U << 20;
 
 /// Rows that touch both in a shard and in the output.
 struct RowRun {
@@ -25,13 +27,17 @@ struct RowRun {
 
 class Gatherer {
  public:
-  Gatherer(const Reader::State& store, std::size_t column, bool widen, std::byte* out)
+  Gatherer(const Reader::State& store, std::size_t column, std::size_t rows, bool widen, std::byte* out)
       : store_(store),
         column_(column),
         shard_rows_(store.manifest.layout.shard_rows),
         stored_bytes_(store.format.columns()[column].row_bytes),
         width_(widen ? store.manifest.layout.taps[column].width : 0),
         run_rows_(std::max<std::size_t>(kRunBytes / stored_bytes_, 1)),
+        out_bytes_(widen ? width_ * sizeof(float) : stored_bytes_),
+        streaming_(out_bytes_ >= 512 && rows * out_bytes_ >= kStreamedBytes),
+        use_maps_(store.maps.worthwhile(column, rows)),
+        codec_(codec(store.manifest.layout.dtype)),
         out_(out) {}
 
   /// Reads rows from `first` on, and returns where it stopped.
@@ -46,6 +52,11 @@ class Gatherer {
   }
 
  private:
+  struct Scratch {
+    Buffer stored;
+    Buffer widened;
+  };
+
   std::size_t plan(std::span<const std::int64_t> rows, std::size_t first) {
     runs_.clear();
     const std::size_t limit = std::min(rows.size(), first + ceil_div(kSliceBytes, stored_bytes_));
@@ -81,31 +92,75 @@ class Gatherer {
 
   // Empties each run that it has read.
   void read_runs(std::span<RowRun> runs, bool wait) const {
-    const Codec& widening = codec(store_.manifest.layout.dtype);
-    Buffer copy;
-    std::optional<InputFile> file;
-    std::size_t open_shard = 0;
-    for (RowRun& run : runs) {
-      const std::size_t shard = run.row / shard_rows_;
-      if (!file || shard != open_shard) {
-        file.emplace(store_.folder / shard_name(shard));
-        file->disable_read_ahead();
-        store_.check_shard(shard, *file);
-        open_shard = shard;
-      }
-      const std::uint64_t offset = store_.offsets(shard)[column_] + run.row % shard_rows_ * stored_bytes_;
-      if (width_ != 0) copy.reserve(run_rows_ * stored_bytes_);
-      const std::span target(width_ != 0 ? copy.data() : out_ + run.slot * stored_bytes_, run.count * stored_bytes_);
-      if (wait) {
-        file->read(offset, target);
-      } else if (!file->read_or_request(offset, target)) {
+    Scratch scratch;
+    while (!runs.empty()) {
+      const std::size_t shard = runs.front().row / shard_rows_;
+      const std::uint64_t end = (shard + 1) * shard_rows_;
+      const std::size_t count =
+          std::partition_point(runs.begin(), runs.end(), [&](const RowRun& run) { return run.row < end; }) -
+          runs.begin();
+      read_shard(shard, runs.first(count), wait, scratch);
+      runs = runs.subspan(count);
+    }
+    finish_streaming();
+  }
+
+  void read_shard(std::size_t shard, std::span<RowRun> runs, bool wait, Scratch& scratch) const {
+    // A map cannot tell what is cached, so it takes over only after some runs have been found there.
+    constexpr std::size_t kProbes = 2;
+    const InputFile file(store_.folder / shard_name(shard));
+    file.disable_read_ahead();
+    store_.check_shard(shard, file);
+    const std::vector<std::uint64_t>& offsets = store_.offsets(shard);
+    const std::byte* mapped = nullptr;
+    bool all_cached = !wait;
+    for (std::size_t i = 0; i < runs.size(); ++i) {
+      if (use_maps_ && all_cached && i == kProbes) mapped = store_.maps.map(shard, file, offsets.back());
+      RowRun& run = runs[i];
+      const std::uint64_t offset = offsets[column_] + run.row % shard_rows_ * stored_bytes_;
+      if (mapped != nullptr) {
+        if (i + 1 < runs.size()) prefetch_row(mapped + offset + (runs[i + 1].row - run.row) * stored_bytes_);
+        deliver(mapped + offset, run, scratch);
+      } else if (!read_run(file, offset, run, wait, scratch)) {
+        all_cached = false;
         continue;
       }
-      for (std::size_t i = 0; width_ != 0 && i < run.count; ++i) {
-        widening.decode(copy.data() + i * stored_bytes_, width_,
-                        reinterpret_cast<float*>(out_) + (run.slot + i) * width_);
-      }
       run.count = 0;
+    }
+  }
+
+  // The hardware's prefetch starts afresh in each page.
+  void prefetch_row(const std::byte* row) const {
+    for (std::size_t page = 0; page < std::min(stored_bytes_, 4 * kPage); page += kPage) {
+      for (std::size_t line = 0; line < 4; ++line) __builtin_prefetch(row + page + line * kCacheLine);
+    }
+  }
+
+  bool read_run(const InputFile& file, std::uint64_t offset, const RowRun& run, bool wait, Scratch& scratch) const {
+    const bool in_place = width_ == 0 && !streaming_;
+    if (!in_place) scratch.stored.reserve(run_rows_ * stored_bytes_);
+    const std::span target(in_place ? out_ + run.slot * stored_bytes_ : scratch.stored.data(),
+                           run.count * stored_bytes_);
+    if (wait) {
+      file.read(offset, target);
+    } else if (!file.read_or_request(offset, target)) {
+      return false;
+    }
+    if (!in_place) deliver(target.data(), run, scratch);
+    return true;
+  }
+
+  void deliver(const std::byte* stored, const RowRun& run, Scratch& scratch) const {
+    std::byte* out = out_ + run.slot * out_bytes_;
+    if (width_ == 0) {
+      if (streaming_) return stream_copy(out, stored, run.count * stored_bytes_);
+      std::memcpy(out, stored, run.count * stored_bytes_);
+      return;
+    }
+    if (streaming_) scratch.widened.reserve(out_bytes_);
+    for (std::size_t i = 0; i < run.count; ++i, out += out_bytes_, stored += stored_bytes_) {
+      codec_.decode(stored, width_, reinterpret_cast<float*>(streaming_ ? scratch.widened.data() : out));
+      if (streaming_) stream_copy(out, scratch.widened.data(), out_bytes_);
     }
   }
 
@@ -115,6 +170,10 @@ class Gatherer {
   std::size_t stored_bytes_;
   std::size_t width_;  // 0 unless rows are widened
   std::size_t run_rows_;
+  std::size_t out_bytes_;
+  bool streaming_;
+  bool use_maps_;
+  const Codec& codec_;
   std::byte* out_;
   std::vector<RowRun> runs_;
 };
@@ -123,7 +182,7 @@ class Gatherer {
 
 void Reader::State::gather(std::size_t column, std::span<const std::int64_t> rows, bool widen, std::byte* out,
                            const Poll& poll) const {
-  Gatherer gatherer(*this, column, widen, out);
+  Gatherer gatherer(*this, column, rows.size(), widen, out);
   for (std::size_t done = 0; done < rows.size();) {
     if (poll) poll();
     done = gatherer.read_slice(rows, done);

@@ -47,7 +47,8 @@ Reader::State::State(const std::filesystem::path& path)
       format(manifest.layout),
       full_offsets(format.offsets(manifest.layout.shard_rows)),
       last_offsets(format.offsets(manifest.rows == 0 ? 0 : manifest.rows_in(manifest.checksums.size() - 1))),
-      checked(manifest.checksums.size()) {}
+      checked(manifest.checksums.size()),
+      maps(checked.size(), format.total_bytes(manifest.rows), manifest.rows, format.columns().size()) {}
 
 void Reader::State::check_size(std::size_t shard, const InputFile& file) const {
   if (file.size() == offsets(shard).back()) return;

@@ -9,10 +9,11 @@
 #include "store/file.h"
 #include "store/manifest.h"
 #include "store/shard.h"
+#include "store/shard_maps.h"
 
 namespace strop::store {
 
-/// No file stays open between calls, so the number of shards meets no limit on descriptors or maps.
+/// No file stays open between calls, so the number of shards meets no limit on descriptors.
 struct Reader::State {
   explicit State(const std::filesystem::path& path);
 
@@ -41,6 +42,7 @@ struct Reader::State {
   std::vector<std::uint64_t> full_offsets;
   std::vector<std::uint64_t> last_offsets;
   mutable std::vector<std::atomic<bool>> checked;
+  mutable ShardMaps maps;
   std::shared_ptr<BlockPool> blocks = std::make_shared<BlockPool>();
 };
 

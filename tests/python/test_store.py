@@ -193,6 +193,20 @@ def test_cold_reads_and_threads_give_the_same_rows(tmp_path):
     np.testing.assert_array_equal(np.concatenate(parts), values(5000, 203)[order])
 
 
+@pytest.mark.parametrize("dtype", ["f32", "bf16"])
+def test_large_reads_are_the_same_on_every_pass(tmp_path, dtype):
+    """Outputs of 16 MiB bypass the caches, and later passes copy from maps."""
+    store = make(tmp_path, 600, dtype, shard_rows=256)
+    order = np.random.default_rng(0).integers(0, 600, 42_000)
+    for wanted in ("stored", None):
+        expected = strop.Store(tmp_path).read("wide", slice(None), wanted)
+        for rows in (order, order, order[:50]):
+            assert np.array_equal(store.read("wide", rows, wanted), expected[rows])
+    os.truncate(tmp_path / "shard-0000001.safetensors", 100_000)
+    with pytest.raises(strop.Error, match="shard-0000001.safetensors: cannot read"):
+        store.read("wide", order)
+
+
 def test_many_more_shards_than_descriptors(tmp_path):
     make(tmp_path, 150, shard_rows=1)
     script = """import resource, sys, strop

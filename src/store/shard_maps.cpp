@@ -1,0 +1,47 @@
+#include "store/shard_maps.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <memory>
+
+#include "strop/error.h"
+
+namespace strop::store {
+namespace {
+
+bool small_enough_to_map(std::size_t shards, std::uint64_t bytes) {
+  constexpr std::size_t kMostMaps = 2048;  // of the 65,530 that Linux allows a process
+  return shards <= kMostMaps && bytes <= static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::getpagesize() / 4;
+}
+
+}  // namespace
+
+ShardMaps::ShardMaps(std::size_t shards, std::uint64_t store_bytes, std::uint64_t rows, std::size_t columns)
+    : rows_(rows), rows_read_(columns), maps_(small_enough_to_map(shards, store_bytes) ? shards : 0) {}
+
+ShardMaps::~ShardMaps() {
+  for (const auto& slot : maps_) delete slot.load();
+}
+
+bool ShardMaps::worthwhile(std::size_t column, std::size_t rows) {
+  return !maps_.empty() && rows_read_[column].fetch_add(rows) >= rows_;
+}
+
+const std::byte* ShardMaps::map(std::size_t shard, const InputFile& file, std::uint64_t size) {
+  if (file.size() != size) return nullptr;
+  const MappedFile* existing = maps_[shard];
+  if (existing != nullptr) return existing->bytes().data();
+  std::unique_ptr<MappedFile> fresh;
+  try {
+    fresh = std::make_unique<MappedFile>(file.path());
+  } catch (const Error&) {
+    return nullptr;
+  }
+  if (fresh->bytes().size() != size) return nullptr;
+  // A page that has left the cache is then fetched alone.
+  ::madvise(const_cast<std::byte*>(fresh->bytes().data()), size, MADV_RANDOM);
+  return (maps_[shard].compare_exchange_strong(existing, fresh.get()) ? fresh.release() : existing)->bytes().data();
+}
+
+}  // namespace strop::store
