@@ -15,10 +15,12 @@ void TextInput::declare(Command& command, const std::string& name, const std::st
       .option("--input", file_, fmt::format("Read {} from a text file, or one from each line of a .jsonl file", name));
 }
 
+bool TextInput::is_terminal() const { return !text_ && !file_ && ::isatty(STDIN_FILENO) != 0; }
+
 std::vector<std::string> TextInput::read() const {
   if (text_ && file_) throw UsageError(fmt::format("give {} or --input, not both", name_));
   if (text_) return {*text_};
-  if (!file_ && ::isatty(STDIN_FILENO) != 0) {
+  if (is_terminal()) {
     throw UsageError(fmt::format("give {}, --input FILE, or text through a pipe", name_));
   }
   const std::string path = file_.value_or("-");

@@ -15,6 +15,8 @@ class TextInput {
  public:
   /// `name` is the positional's, such as "PROMPT".
   void declare(Command& command, const std::string& name, const std::string& help);
+  /// Whether the text would have to be typed.
+  bool is_terminal() const;
   /// One document, or one for each line of a JSON Lines file.
   std::vector<std::string> read() const;
 

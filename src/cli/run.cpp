@@ -1,12 +1,16 @@
+#include <algorithm>
 #include <limits>
 #include <memory>
 
 #include "base/error.h"
 #include "base/thread_pool.h"
+#include "chat/conversation.h"
 #include "cli/commands.h"
 #include "cli/input.h"
 #include "cli/output.h"
 #include "cli/shared_options.h"
+#include "cli/signals.h"
+#include "cli/terminal.h"
 #include "generate/model_state.h"
 #include "generate/sampler.h"
 #include "strop/runtime.h"
@@ -14,10 +18,15 @@
 namespace strop::cli {
 namespace {
 
+constexpr int kContinuationTokens = 64;
+constexpr int kAnswerTokens = 1024;
+
 struct Arguments {
   ModelArguments model;
   TextInput input;
   GenerateOptions generate;
+  std::optional<int> max_tokens;
+  std::optional<std::string> system;
   bool raw = false;
   bool ids = false;
 };
@@ -34,7 +43,7 @@ void drain(Stream& stream, bool as_ids, bool quiet, Statistics& statistics) {
   std::size_t written = 0;
   for (int step = 0;; ++step) {
     const double start = now_seconds();
-    const std::optional<std::string> piece = stream.next();
+    const std::optional<std::string> piece = stream.next(CaughtSignals::poll);
     if (!piece) return;
     (step == 0 ? statistics.first_token_seconds : statistics.step_seconds.emplace_back()) = now_seconds() - start;
     if (quiet) continue;
@@ -62,6 +71,7 @@ void report(const Arguments& arguments, const Generation& result, const Statisti
                      .add("finish_reason", to_string(result.finish_reason))
                      .add("seed", seed)
                      .add("prompt_tokens", statistics.prompt_tokens)
+                     .add("cached_tokens", result.cached_tokens)
                      .add("load_seconds", statistics.load_seconds)
                      .add("first_token_seconds", statistics.first_token_seconds)
                      .add("decode_tokens_per_second", rate)
@@ -71,31 +81,98 @@ void report(const Arguments& arguments, const Generation& result, const Statisti
   } else {
     write_output("\n");
   }
-  write_note(
-      fmt::format("{}, {} thread{}, {} weights | load {:.2f} s | prompt {} tokens, {:.2f} s | output {} tokens{}"
-                  " | finish: {}{}",
-                  isa(), threads, threads == 1 ? "" : "s", arguments.model.options.weights, statistics.load_seconds,
-                  statistics.prompt_tokens, statistics.first_token_seconds, result.ids.size(),
-                  rate ? fmt::format(", {:.1f} tokens/s", *rate) : "", to_string(result.finish_reason),
-                  seed ? " | seed " + *seed : ""));
+  write_note(fmt::format(
+      "{}, {} thread{}, {} weights | load {:.2f} s | prompt {} tokens{}, {:.2f} s | output {} tokens{}"
+      " | finish: {}{}",
+      isa(), threads, threads == 1 ? "" : "s", arguments.model.options.weights, statistics.load_seconds,
+      statistics.prompt_tokens, result.cached_tokens > 0 ? fmt::format(" ({} cached)", result.cached_tokens) : "",
+      statistics.first_token_seconds, result.ids.size(), rate ? fmt::format(", {:.1f} tokens/s", *rate) : "",
+      to_string(result.finish_reason), seed ? " | seed " + *seed : ""));
 }
 
-void execute(Arguments& arguments, bool json) {
+void take_chat_turn(const Arguments& arguments, const Model& model, Conversation& conversation,
+                    const std::string& message, Statistics statistics, bool json) {
+  const std::vector<TokenId> ids = conversation.prompt_for(message);
+  if (std::ssize(ids) > model.context_length()) {
+    fail("the chat has {} tokens, but the model's context holds {}. Type /clear to start again", ids.size(),
+         model.context_length());
+  }
+  statistics.prompt_tokens = ids.size();
+  Stream stream = model.stream(ids, arguments.generate);
   try {
-    check_options(arguments.generate);
+    drain(stream, false, json, statistics);
+    report(arguments, stream.result(), statistics, json);
+  } catch (const Interrupted&) {
+    write_note("");
+    if (stream.result().text.empty()) return;
+  }
+  conversation.add_turn(message, stream.result().text);
+}
+
+void chat(const Arguments& arguments, const Model& model, Conversation& conversation, double load_seconds, bool json) {
+  const CaughtSignals signals{SIGINT};
+  write_note("Ctrl-C stops an answer, /clear forgets the chat, and Ctrl-D ends it.");
+  for (;;) {
+    try {
+      const std::optional<std::string> message = read_message();
+      if (!message) return write_note("");
+      if (*message == "/clear") {
+        conversation.clear();
+      } else if (!message->empty()) {
+        take_chat_turn(arguments, model, conversation, *message, {.load_seconds = load_seconds}, json);
+      }
+    } catch (const Interrupted&) {
+      write_note(" (Ctrl-D ends the chat)");
+    } catch (const Error& error) {
+      write_note(std::string("strop: ") + error.what());
+    }
+  }
+}
+
+// Nothing if prompts go to the model as they are.
+std::optional<Conversation> begin_conversation(const Arguments& arguments, const Model& model) {
+  if (arguments.system) return Conversation(model.tokenizer(), ChatTemplate(model.tokenizer()), arguments.system);
+  if (arguments.raw || arguments.ids || model.is_encoder_decoder()) return std::nullopt;
+  const std::optional<ChatTemplate> found = ChatTemplate::find(model.tokenizer());
+  if (!found) return std::nullopt;
+  return Conversation(model.tokenizer(), *found, std::nullopt);
+}
+
+void settle_options(Arguments& arguments) {
+  GenerateOptions& generate = arguments.generate;
+  if (arguments.system && (arguments.raw || arguments.ids))
+    throw UsageError("--system needs the chat template, which --raw and --ids turn off");
+  generate.max_tokens = arguments.max_tokens.value_or(std::max(kContinuationTokens, generate.min_tokens));
+  try {
+    check_options(generate);
   } catch (const Error& error) {
     throw UsageError(error.what());
   }
   // Chosen here, so that it can be shown and the run repeated.
-  if (!arguments.generate.seed) arguments.generate.seed = fresh_seed();
-  const std::vector<std::string> prompts = arguments.input.read();
-  arguments.model.options.quick_start = true;
+  if (!generate.seed) generate.seed = fresh_seed();
+}
+
+void execute(Arguments& arguments, bool json) {
+  settle_options(arguments);
+  const bool chats = arguments.input.is_terminal() && !arguments.raw && !arguments.ids;
+  const std::vector<std::string> prompts = chats ? std::vector<std::string>() : arguments.input.read();
+  arguments.model.options.quick_start = !chats;
   const double start = now_seconds();
   const Model model(arguments.model.path_or_name, arguments.model.options);
+  std::optional<Conversation> conversation = begin_conversation(arguments, model);
   const double load_seconds = now_seconds() - start;
+  if (conversation && !arguments.max_tokens)
+    arguments.generate.max_tokens = std::max(kAnswerTokens, arguments.generate.min_tokens);
+  if (chats) {
+    if (!conversation)
+      throw UsageError("the model has no chat template, so give PROMPT, --input FILE, or text through a pipe");
+    return chat(arguments, model, *conversation, load_seconds, json);
+  }
   for (std::size_t i = 0; i < prompts.size(); ++i) {
     try {
-      const std::vector<TokenId> ids = arguments.ids ? parse_ids(prompts[i]) : encode_prompt(model, prompts[i]);
+      const std::vector<TokenId> ids = arguments.ids  ? parse_ids(prompts[i])
+                                       : conversation ? conversation->prompt_for(prompts[i])
+                                                      : encode_prompt(model, prompts[i]);
       Stream stream = model.stream(ids, arguments.generate);
       Statistics statistics{.load_seconds = load_seconds, .prompt_tokens = ids.size()};
       drain(stream, arguments.ids, json, statistics);
@@ -113,12 +190,15 @@ void add_run(Command& parent) {
   constexpr int kMost = std::numeric_limits<int>::max();
   const auto arguments = std::make_shared<Arguments>();
   GenerateOptions& generate = arguments->generate;
-  Command command = parent.command("run", "Generate text that continues a prompt",
-                                   "strop run openai-community/gpt2 \"Once upon a time\" -n 40 --temperature 0.8",
-                                   [arguments](bool json) { execute(*arguments, json); });
+  Command command =
+      parent.command("run", "Answer or continue a prompt; on a terminal without one, chat",
+                     "strop run HuggingFaceTB/SmolLM2-135M-Instruct \"What is a razor?\" --temperature 0.3",
+                     [arguments](bool json) { execute(*arguments, json); });
   add_model_arguments(command, arguments->model);
-  arguments->input.declare(command, "PROMPT", "The text to continue");
-  command.option("-n,--max-tokens", generate.max_tokens, 0, kMost, "Most tokens to generate")
+  arguments->input.declare(command, "PROMPT", "The message to answer, or the text to continue");
+  command
+      .option("-n,--max-tokens", arguments->max_tokens, 0, kMost,
+              "Most tokens to generate (default: 1024 with a chat template, else 64)")
       .option("--min-tokens", generate.min_tokens, 0, kMost, "Ban stop tokens until this many are out")
       .option("--temperature", generate.temperature, "0 always takes the likeliest token")
       .option("--top-k", generate.top_k, 0, kMost, "Sample from the N likeliest tokens; 0 is off")
@@ -127,7 +207,8 @@ void add_run(Command& parent) {
       .option("--repetition-penalty", generate.repetition_penalty, "Above 1, discourage tokens already seen")
       .option("--seed", generate.seed, "Makes sampling repeatable (default: a fresh one)")
       .option("--stop", generate.stop, "End the output before this text; may be repeated")
-      .flag("--raw", arguments->raw, "Send the prompt as it is")
+      .option("--system", arguments->system, "A system message for the chat template")
+      .flag("--raw", arguments->raw, "Send the prompt as it is, without the chat template")
       .flag("--ids", arguments->ids, "The prompt and the output are token ids; needs no tokenizer");
 }
 
