@@ -23,6 +23,8 @@ target_include_directories(strop PUBLIC include PRIVATE src)
 target_compile_features(strop PUBLIC cxx_std_20)
 target_link_libraries(strop PRIVATE strop_internal)
 set_source_files_properties(src/base/version.cpp PROPERTIES COMPILE_DEFINITIONS STROP_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(src/serve/http.cpp PROPERTIES COMPILE_OPTIONS "${httplib_CFLAGS}")
+target_link_libraries(strop PRIVATE ${httplib_LINK_LIBRARIES})
 include(cmake/Kernels.cmake)
 strop_unite_folders(strop)
 

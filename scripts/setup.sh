@@ -7,7 +7,7 @@ test_build=$root/build/test
 export CCACHE_BASEDIR=$root
 
 build_packages=(g++ cmake ninja-build ccache pkg-config nlohmann-json3-dev libcli11-dev libfmt-dev libonig-dev
-  libutf8proc-dev libsentencepiece-dev libxxhash-dev python3-venv ca-certificates)
+  libutf8proc-dev libcpp-httplib-dev libsentencepiece-dev libxxhash-dev python3-venv ca-certificates)
 test_packages=(libgtest-dev libopenblas-dev python3-dev)
 lint_packages=(clang-format-14 clang-tidy-14)
 

@@ -11,6 +11,7 @@ void add_tokenize(Command& parent);
 void add_inspect(Command& parent);
 void add_quantize(Command& parent);
 void add_tune(Command& parent);
+void add_serve(Command& parent);
 void add_bench_machine(Command& parent);
 void add_bench_decode(Command& parent);
 void add_bench_latency(Command& parent);

@@ -18,6 +18,7 @@ void declare_commands(Command& root) {
   add_store(root);
   add_quantize(root);
   add_tune(root);
+  add_serve(root);
   Command bench = root.group("bench", "Measure the machine or a model", "strop bench machine");
   add_bench_machine(bench);
   add_bench_decode(bench);

@@ -16,7 +16,7 @@ from safetensors.numpy import load_file
 MODELS = Path(__file__).parents[1] / "data" / "models"
 LLAMA = MODELS / "llama"  # has a tokenizer
 GPT2 = MODELS / "gpt2"  # has none
-COMMANDS = ["", "run", "tokenize", "inspect", "bench", "bench machine", "bench decode", "bench ple"]
+COMMANDS = ["", "run", "serve", "tokenize", "inspect", "bench", "bench machine", "bench decode", "bench ple"]
 QUICK = ["--rounds", 1, "--sample-ms", 0, "--warmup-ms", 0]
 
 

@@ -1,0 +1,82 @@
+#include "serve/choices.h"
+
+#include <algorithm>
+
+#include "generate/stop_filter.h"
+
+namespace strop::serve {
+namespace {
+
+using Receiver = std::function<void(const Piece&)>;
+
+Outcome generate_choice(const Model& model, std::span<const TokenId> prompt, const GenerateOptions& options,
+                        const Poll& poll, const Receiver& receive) {
+  Stream stream = model.stream(prompt, options);
+  const Generation& result = stream.result();
+  std::size_t steps_sent = 0;
+  while (std::optional<std::string> text = stream.next(poll)) {
+    Piece piece{std::move(*text)};
+    for (; steps_sent < result.logprobs.size(); ++steps_sent) {
+      piece.ids.push_back(result.ids[steps_sent]);
+      piece.steps.push_back(result.logprobs[steps_sent]);
+    }
+    if (!piece.text.empty() || !piece.steps.empty()) receive(piece);
+  }
+  return {result.finish_reason, static_cast<int>(prompt.size()), result.cached_tokens,
+          static_cast<int>(result.ids.size())};
+}
+
+// Line by line, so that a streaming client has each line as soon as it is done.
+Outcome translate_choice(const Engine& engine, std::string_view source, const GenerateOptions& options,
+                         const Poll& poll, const Receiver& receive) {
+  StopFilter stops(options.stop);
+  const auto send = [&](std::string text) {
+    if (!text.empty()) receive({std::move(text)});
+  };
+  Outcome outcome;
+  bool is_cut = false;
+  while (!source.empty() && !stops.stopped() && !is_cut) {
+    poll();
+    const std::string line(source.substr(0, std::min(source.find('\n'), source.size() - 1) + 1));
+    source.remove_prefix(line.size());
+    TranslateOptions settings = engine.translate_options();
+    Translation translation = translate(engine.model, {&line, 1}, settings, poll).front();
+    // A client's generous limit must not replace the cap that ends a repeating sentence, so it applies only if passed.
+    const int tokens_left = options.max_tokens - outcome.completion_tokens;
+    is_cut = translation.output_tokens > tokens_left;
+    if (is_cut) {
+      settings.max_tokens = tokens_left;
+      settings.split_sentences = false;
+      translation = tokens_left == 0 ? Translation() : translate(engine.model, {&line, 1}, settings, poll).front();
+    }
+    if (is_cut || translation.finish_reason != FinishReason::kStop) outcome.finish_reason = FinishReason::kLength;
+    outcome.prompt_tokens += translation.source_tokens;
+    outcome.completion_tokens += translation.output_tokens;
+    send(stops.push(translation.text));
+  }
+  send(stops.finish());
+  if (stops.stopped()) outcome.finish_reason = FinishReason::kStop;
+  return outcome;
+}
+
+}  // namespace
+
+std::size_t count_choices(const Completion& completion) {
+  return (completion.prompts.size() + completion.sources.size()) * completion.choices_per_prompt;
+}
+
+Outcome produce_choice(const Engine& engine, const Completion& completion, std::size_t index, const Poll& poll,
+                       const Receiver& receive) {
+  if (!completion.sources.empty())
+    return translate_choice(engine, completion.sources[index], completion.options, poll, receive);
+  const std::size_t repeat = index % completion.choices_per_prompt;
+  GenerateOptions options = completion.options;
+  if (options.seed) options.seed = *options.seed + repeat;
+  Outcome outcome =
+      generate_choice(engine.model, completion.prompts[index / completion.choices_per_prompt], options, poll, receive);
+  // A prompt counts once.
+  if (repeat > 0) outcome.prompt_tokens = outcome.cached_tokens = 0;
+  return outcome;
+}
+
+}  // namespace strop::serve

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <functional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "measure/report.h"
+#include "strop/model.h"
+
+// What the routes see of HTTP.
+namespace strop::serve {
+
+/// Names and values, in order. A name may repeat.
+using Fields = std::vector<std::pair<std::string, std::string>>;
+
+struct Request {
+  std::string method;
+  std::string path;
+  std::string origin;
+  std::string authorization;
+  std::string body;
+  Fields fields;  ///< of the query, and of a body that is a form
+  Poll poll;      ///< throws once the client has gone or the server is stopping
+};
+
+/// Sends one server-sent event.
+using SendEvent = std::function<void(std::string_view data)>;
+
+struct Reply {
+  int status = 200;
+  std::string json;
+  std::function<void(const SendEvent&)> events;  ///< in place of `json`, once the head has been sent
+};
+
+inline Reply reply_with(const Report& body) { return {.json = to_json(body)}; }
+
+/// A request that is turned down. A plain Error is one with status 400.
+class Refusal : public std::runtime_error {
+ public:
+  Refusal(int http_status, const char* error_code, const std::string& message)
+      : std::runtime_error(message), status(http_status), code(error_code) {}
+
+  int status;
+  const char* code;
+};
+
+inline Refusal stopping() { return {503, "server_stopping", "the server is stopping. Send the request again later"}; }
+
+}  // namespace strop::serve

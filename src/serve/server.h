@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "strop/translate.h"
+
+namespace strop::serve {
+
+struct Options {
+  std::string name;  ///< what replies call the model
+  std::string host = "127.0.0.1";
+  int port = 8080;  ///< 0: any that is free
+  std::optional<std::string> api_key;
+  std::vector<std::string> origins;  ///< of web pages that may call; "*" is every one
+  int max_body_bytes = 1 << 20;
+  int max_queue = 64;  ///< requests that wait for the model, besides the one that has it
+  int max_connections = 512;
+  double idle_seconds = 30;      ///< for a request to start, for it to arrive whole, and for a blocked write
+  TranslateOptions translation;  ///< what a request does not choose
+};
+
+/// Throws Error for an option outside its range.
+void check_options(const Options& options);
+
+/// What to tell the user before serving on `address`, which is numeric. Nothing if it is safe.
+std::optional<std::string> exposure_warning(const std::string& address, const Options& options);
+
+/// Serves one model over HTTP. Each connection has a thread, and their requests take turns at the model.
+class Server {
+ public:
+  /// Takes the port, so that a busy one is reported before the model is loaded. Clients wait until run().
+  explicit Server(Options options);
+  Server(const Server&) = delete;
+  Server& operator=(const Server&) = delete;
+  ~Server();
+
+  /// The numeric address that the host name stood for.
+  const std::string& address() const;
+  int port() const;
+  std::string url() const;
+
+  /// Calls `ready`, then serves until `poll` throws. Requests in progress then get status 503, and the exception is
+  /// passed on once every thread has ended.
+  void run(const Model& model, const Poll& poll, const std::function<void()>& ready = {});
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace strop::serve

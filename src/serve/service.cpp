@@ -1,0 +1,130 @@
+#include "serve/service.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "serve/connection.h"
+
+namespace strop::serve {
+namespace {
+
+Reply health(Engine& engine, const Request& /*request*/) {
+  return reply_with(Report::record().add("status", "ok").add("requests", engine.turns.size()));
+}
+
+enum class Key {
+  kNotNeeded,
+  kInHeader,
+  kInHeaderOrField  ///< checked by the route, which has the body
+};
+
+struct Route {
+  std::string_view method;
+  std::string_view path;  ///< a final * stands for anything
+  Reply (*answer)(Engine&, const Request&);
+  Key key;
+  bool translates = false;
+
+  bool matches(std::string_view wanted) const {
+    if (path.ends_with('*')) return wanted.starts_with(path.substr(0, path.size() - 1));
+    return wanted == path || (wanted.ends_with('/') && wanted.substr(0, wanted.size() - 1) == path);
+  }
+};
+
+constexpr Route kRoutes[] = {
+    {"GET", "/health", health, Key::kNotNeeded},
+    {"GET", "/v1/models", list_models, Key::kInHeader},
+    {"GET", "/v1/models/*", describe_served_model, Key::kInHeader},
+    {"POST", "/v1/chat/completions", chat_completions, Key::kInHeader},
+    {"POST", "/v1/completions", completions, Key::kInHeader},
+    {"POST", "/translate", libre_translate, Key::kInHeaderOrField, true},
+    {"GET", "/languages", libre_languages, Key::kNotNeeded, true},
+    {"POST", "/languages", libre_languages, Key::kNotNeeded, true},
+    {"POST", "/", sugoi, Key::kInHeaderOrField, true},
+};
+
+const Route* route_at(std::string_view path) {
+  const Route* route = std::ranges::find_if(kRoutes, [&](const Route& known) { return known.matches(path); });
+  return route == std::end(kRoutes) ? nullptr : route;
+}
+
+const Route& route_for(const Request& request) {
+  const std::string_view method = request.method == "HEAD" ? "GET" : std::string_view(request.method);
+  for (const Route& route : kRoutes) {
+    if (route.matches(request.path) && route.method == method) return route;
+  }
+  if (const Route* other = route_at(request.path)) {
+    throw Refusal(405, "method_not_allowed", fmt::format("{} takes {}, not {}", other->path, other->method, method));
+  }
+  throw Refusal(404, "unknown_url", "there is no such route. An OpenAI client's base URL ends in /v1");
+}
+
+Refusal refusal_for(const std::exception_ptr& failure) {
+  try {
+    std::rethrow_exception(failure);
+  } catch (const Refusal& refusal) {
+    return refusal;
+  } catch (const Error& error) {
+    return {400, "invalid_request", error.what()};
+  } catch (const ClientGone&) {
+    return {400, "connection_closed", "the client closed its side of the connection. Keep it open until the reply"};
+  } catch (const std::bad_alloc&) {
+    return {503, "out_of_memory", "the server is out of memory. Send a shorter request"};
+  } catch (const std::exception& error) {
+    return {500, "internal_error", error.what()};
+  }
+}
+
+}  // namespace
+
+bool Service::allows_origin(const std::string& origin) const {
+  return std::ranges::any_of(engine_.options.origins,
+                             [&](const std::string& known) { return known == "*" || known == origin; });
+}
+
+void Service::screen(const Request& request) const {
+  // Leaving out the CORS headers would only hide the reply: a page could still make the model work with a plain POST.
+  // Browsers name the origin of every POST, so this also stops a page whose own name resolves to this machine.
+  if (!request.origin.empty() && !allows_origin(request.origin)) {
+    throw Refusal(
+        403, "origin_not_allowed",
+        fmt::format("requests from web pages are off. To allow this one, start the server with --cors {:.200}",
+                    printable(request.origin)));
+  }
+  if (request.method == "OPTIONS") return;
+  const Route& route = route_for(request);
+  if (route.key == Key::kInHeader) engine_.authorize(request);
+  if (route.translates && !engine_.model.is_encoder_decoder()) {
+    throw Refusal(404, "unknown_url",
+                  "this route needs a translation model. Use /v1/chat/completions or /v1/completions");
+  }
+}
+
+Reply Service::answer(const Request& request) {
+  if (request.method == "OPTIONS") return {.status = 204};
+  return route_for(request).answer(engine_, request);
+}
+
+Reply Service::explain(std::string_view path, const std::exception_ptr& failure) const {
+  const Refusal refusal = refusal_for(failure);
+  std::string message = refusal.what();
+  // Clients have no use for the server's own paths.
+  if (engine_.model.has_tokenizer()) {
+    const std::string& folder = engine_.model.tokenizer().folder();
+    if (const std::size_t at = message.find(folder); at != std::string::npos)
+      message.replace(at, folder.size(), engine_.options.name);
+  }
+  const Route* route = route_at(path);
+  if (route != nullptr && route->translates) {
+    // LibreTranslate has no status 401.
+    return {refusal.status == 401 ? 403 : refusal.status, to_json(Report::record().add("error", message))};
+  }
+  const char* type = refusal.status == 429   ? "rate_limit_error"
+                     : refusal.status >= 500 ? "server_error"
+                                             : "invalid_request_error";
+  const Report error =
+      Report::record().add("message", message).add("type", type).add("param", {}).add("code", refusal.code);
+  return {refusal.status, to_json(Report::record().add("error", error))};
+}
+
+}  // namespace strop::serve

@@ -1,0 +1,95 @@
+"""A `strop serve` process on loopback, and plain ways to talk to it."""
+
+import contextlib
+import http.client
+import json
+import os
+import socket
+import subprocess
+import time
+from dataclasses import dataclass
+
+import openai
+
+PATIENCE = 120  # seconds; only a hang takes this long
+
+
+@dataclass
+class Answer:
+    status: int
+    headers: http.client.HTTPMessage
+    body: bytes
+
+    @property
+    def json(self):
+        return json.loads(self.body)
+
+
+def read_answer(connection, method="POST"):
+    response = http.client.HTTPResponse(connection, method=method)
+    response.begin()
+    return Answer(response.status, response.headers, response.read())
+
+
+def wire(path, body=b"", method="POST", **headers):
+    """A request's bytes. A body that is not bytes is sent as JSON."""
+    body = body if isinstance(body, bytes) else json.dumps(body).encode()
+    headers = {"Host": "127.0.0.1", "Content_Type": "application/json", "Content_Length": len(body)} | headers
+    lines = [f"{name.replace('_', '-')}: {value}\r\n" for name, value in headers.items() if value is not None]
+    return f"{method} {path} HTTP/1.1\r\n{''.join(lines)}\r\n".encode() + body
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen
+    url: str
+    port: int
+
+    def client(self, api_key="none"):
+        direct = openai.DefaultHttpxClient(trust_env=False)  # never through a proxy
+        return openai.OpenAI(base_url=self.url + "/v1", api_key=api_key, max_retries=0, http_client=direct)
+
+    def open(self, data=b""):
+        connection = socket.create_connection(("127.0.0.1", self.port), PATIENCE)
+        connection.sendall(data)
+        return connection
+
+    def send(self, data):
+        with self.open(data) as connection:
+            return read_answer(connection)
+
+    def post(self, path, body, **headers):
+        return self.send(wire(path, body, **headers))
+
+    def get(self, path, **headers):
+        return self.send(wire(path, method="GET", **headers))
+
+    def await_requests(self, count):
+        """Until this many have the model or wait for it."""
+        wait_until(lambda: self.get("/health").json["requests"] == count)
+
+
+def wait_until(holds):
+    deadline = time.monotonic() + PATIENCE
+    while not holds():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+@contextlib.contextmanager
+def serving(executable, *arguments, env=None):
+    """Leaving it sends SIGTERM, which must end the server with status 0."""
+    command = [executable, "serve", "--port", "0", "-t", "1", "--json", *map(str, arguments)]
+    inherited = {name: value for name, value in os.environ.items() if name != "STROP_API_KEY"}
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=inherited | (env or {})
+    ) as process:
+        try:
+            line = process.stdout.readline()
+            assert line, process.stderr.read()
+            yield Server(process, json.loads(line)["url"], json.loads(line)["port"])
+            process.terminate()
+            notes = process.communicate(timeout=PATIENCE)[1].decode()
+            assert process.returncode == 0 and "strop:" not in notes, notes
+        finally:
+            process.kill()
