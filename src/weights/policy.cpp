@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/json_quote.h"
+#include "text/text_file.h"
 
 namespace strop {
 namespace {
@@ -69,8 +70,9 @@ std::string weight_format_names() {
 Policy::Policy(std::string_view weights, std::string_view kv) {
   if (without_spaces(weights).starts_with('{')) {
     read_document(Json::parse(weights, "the weights policy"));
-  } else if (weights.ends_with(".json")) {
-    read_document(Json::read(weights));
+  } else if (weights.ends_with(".json") || weights.ends_with(".JSON")) {
+    const std::string path(weights);
+    read_document(Json::parse(read_text(path), path));
   } else {
     read_list(weights);
   }

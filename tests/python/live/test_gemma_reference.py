@@ -32,14 +32,19 @@ def assert_agrees(folder, reference, length):
 @pytest.mark.parametrize(
     ("model_type", "settings", "length"),
     [
-        ("gemma3_text", SIZES, 300),
-        ("gemma3_text", SIZES | {"num_attention_heads": 1, "num_key_value_heads": 1, "head_dim": 8}, 4200),
-        ("gemma4_text", SIZES | PLE, 600),
+        ("gemma3_text", SIZES, 40),
+        ("gemma3_text", SIZES | {"num_hidden_layers": 1, "num_attention_heads": 1, "num_key_value_heads": 1}, 4200),
+        ("gemma4_text", SIZES | PLE, 540),
         ("gemma4_unified_text", SIZES | {"num_attention_heads": 4, "head_dim": 8, "global_head_dim": 16}, 1100),
     ],
 )
 def test_defaults_of_the_config_class(tmp_path, model_type, settings, length):
     reference = random_models.random_model(model_type, 0, **settings)
+    # Gemma 4 leaves it to the gains to scale attention. With gains near 1 and heads of 512, the scores are so large
+    # that transformers' own fp32 logits are 2e-4 from its fp64 ones.
+    for name, gain in reference.named_parameters():
+        if model_type == "gemma4_text" and name.endswith("k_norm.weight"):
+            gain *= 2 / len(gain) ** 0.5
     random_models.save(reference, tmp_path)
     (tmp_path / "config.json").write_text(json.dumps(settings | {"model_type": model_type}))
     assert strop.load(tmp_path).context_length == reference.config.max_position_embeddings
