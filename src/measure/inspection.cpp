@@ -158,7 +158,7 @@ Report describe_ple(const RowTable& table, const LoadOptions& options) {
 Report inspect_model(const std::string& path_or_name, const LoadOptions& options) {
   const Policy policy(options.weights, options.kv);
   const Checkpoint checkpoint(resolve_model(path_or_name, ModelFiles::kAll));
-  const ModelGraph model = describe_model(checkpoint, policy);
+  const ModelGraph model = describe_model(checkpoint, options);
   require_ple_options_apply(model, options);
   const std::optional<Tokenizer> tokenizer = tokenizer_in(checkpoint.folder());
   std::set<std::string> types;
