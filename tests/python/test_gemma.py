@@ -209,3 +209,20 @@ def test_inspect_by_class(ask):  # noqa: F811
     caches = {row["attention"]: (row["layers"], row["window"], row["bytes_per_token"]) for row in report["caches"]}
     assert caches == {"sliding": (2, 20, 2 * 2 * 10 * 2), "global": (1, None, 2 * 24 * 2)}
     assert (report["sizes"]["kv_compression"], ask("inspect", PLE)["sizes"]["kv_compression"]) == (1, 0.5)
+
+
+def test_the_table_of_a_quantised_folder(ask, tmp_path):  # noqa: F811
+    ask("quantize", PLE, "-w", "q4", "--no-calibrate", "-o", tmp_path / "q4")
+    ids = Recorded.read("gemma4-ple").ids
+    assert strop.load(tmp_path / "q4", ple_hot=3).logits(ids).tobytes() == strop.load(PLE, "q4").logits(ids).tobytes()
+    folder, original = ask("inspect", tmp_path / "q4"), ask("inspect", PLE, "-w", "q4")
+    assert (folder["classes"], folder["caches"]) == (original["classes"], original["caches"])
+    assert folder["ple"]["file_bytes"] == 283 * folder["ple"]["row_bytes"]
+
+
+def test_inspect_an_encoder_decoder(ask):  # noqa: F811
+    folder = MODELS.parent / "translators" / "t5"
+    report = ask("inspect", folder, "-w", "q8")
+    assert report["classes"][-1]["original_bytes"] == report["sizes"]["file_bytes"]
+    assert [row["attention"] for row in report["caches"]] == ["cross", "global"]
+    assert report["encoder"]["layers"] == json.loads((folder / "config.json").read_text())["num_layers"]
