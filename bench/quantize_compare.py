@@ -9,6 +9,7 @@ Start it with llama_cpp_compare.sh, which installs both. Example:
 import argparse
 import hashlib
 import json
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable
@@ -44,6 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--models", nargs="+", default=["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
     add("--baselines", nargs="+", choices=TARGETS, default=list(TARGETS))
     add("--baselines-only", action="store_true", help="only fill the cache of the baselines' scores")
+    add("--every-size", action="store_true", help="quantise again even if a smaller folder meets the target")
     add("--windows", type=positive, default=8, help=f"pieces of {WINDOW_TOKENS} tokens to score")
     add("--threads", type=positive, default=2)
     add("--work", type=Path, default=Path(__file__).parents[1] / "build/bench", help="the cache (1.5 GB a model)")
@@ -111,6 +113,11 @@ class Comparison:
     def baseline(self, name: str) -> Any:
         return self.cached(name, self.score_plain if name == PLAIN else lambda: self.score_peer(name))
 
+    def strop_beside(self, name: str) -> Any:
+        """Cached for this very executable."""
+        build = hashlib.sha256(Path(shutil.which(self.options.strop) or "").read_bytes()).hexdigest()[:12]
+        return self.cached(f"strop-{build}-{name}", lambda: self.score_strop(self.baseline(name)))
+
     def quantize(self, folder: Path, *arguments: object) -> Any:
         command = [self.options.strop, "quantize", self.checkpoint, "-t", self.options.threads, "-o", folder, "--json"]
         return run_json([*command, *arguments])
@@ -120,7 +127,7 @@ class Comparison:
         with tempfile.TemporaryDirectory(dir=self.work) as scratch:
             budget: list[object] = ["--bits", 4.5]
             if "weight_bytes" in baseline:
-                # --size covers the whole folder, but the peer's count leaves out its tokenizer and headers too.
+                # --size covers the whole folder, but the peer's count is of its tensors alone.
                 sizes = self.quantize(Path(scratch) / "quick", "-w", "q8", "--no-calibrate")["sizes"]
                 budget = ["--size", baseline["weight_bytes"] + sizes["folder_bytes"] - sizes["weight_file_bytes"]]
             folder = Path(scratch) / "calibrated"
@@ -158,14 +165,15 @@ def compare(options: argparse.Namespace) -> bool:
     peer, cases, markdown = call_in_process("llama_cpp_peer.describe"), [], ""
     for model in options.models:
         comparison = Comparison(model, options)
-        for name in options.baselines:
-            baseline = comparison.baseline(name)
-            if options.baselines_only:
-                continue
-            progress(f"quantising {model} to match {name}")
-            cases.append(
-                {"model": model, "name": name, "baseline": baseline, "strop": comparison.score_strop(baseline)}
-            )
+        baselines = {name: comparison.baseline(name) for name in options.baselines}
+        if options.baselines_only:
+            continue
+        ours = None
+        for name in sorted(baselines, key=lambda name: baselines[name].get("weight_bytes", 0)):
+            case = {"model": model, "name": name, "baseline": baselines[name], "strop": ours}
+            if ours is None or options.every_size or not meets_target(case):
+                case["strop"] = ours = comparison.strop_beside(name)
+            cases.append(case)
             markdown = (
                 f"# Quantisation\n\nPairs are Strop / baseline. KL divergence from `exact` is in nats, over "
                 f"{options.windows * WINDOW_TOKENS} tokens of {escape(options.text.name)}. llama.cpp is from "

@@ -80,7 +80,7 @@ void add_search(Command& parent) {
   command.required("-o,--output", arguments->output, "The folder for the results; an interrupted search resumes there")
       .option("--shape", arguments->shapes, "An fp32 GEMM as MxNxK: rows, columns, depth. May be repeated")
       .option("--model", arguments->model, "Tune every matmul of this model's prefill and decode")
-      .option("-w,--weights", arguments->options.weights, "The model's weights: exact, q8, q6 or q4")
+      .option("-w,--weights", arguments->options.weights, "The model's weights: exact, a format or a policy")
       .option("--config", arguments->request.config, "A JSON list of candidates (default: generate them)")
       .option("--budget", arguments->request.budget_seconds, "Seconds for the whole search");
   add_threads_option(command, arguments->request.threads);

@@ -7,17 +7,17 @@ import resource
 import shutil
 import signal
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import pytest
 from comparison import assert_close
-from recorded import MODELS, NAMES, Recorded, read_safetensors, restate, write_safetensors
+from recorded import MODELS, Recorded, read_safetensors, restate, write_safetensors
 from safetensors import safe_open
 
 import strop
 
 LLAMA = MODELS / "llama"
+TRANSLATORS = MODELS.parent / "translators"
 SAMPLE = MODELS.parent / "quantized" / "v1"
 IDS = [3, 14, 15, 9, 26, 5, 35, 8, 9, 7, 9, 32]
 QUICK = ["--no-calibrate", "-w", "q4"]
@@ -44,10 +44,8 @@ def refusal(done, status=1):
     return done.stderr.splitlines()[-1]
 
 
-def logits_of(folder, **options):
-    config = json.loads((Path(folder) / "config.json").read_text())
+def logits_of(folder, translates=False, **options):
     model = strop.load(folder, threads=1, **options)
-    translates = config.get("is_encoder_decoder") or "decoder_start_token_id" in config or "translat" in str(config)
     return model.logits(IDS, decoder_ids=IDS[:5]) if translates else model.logits(IDS)
 
 
@@ -60,14 +58,24 @@ def weight_file(report):
     return (report["folder"] / "model.safetensors").read_bytes()
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_without_calibration_the_folder_equals_quantising_while_loading(quantize, name):
-    policy = "q3,attention=q5"
-    folder = quantize(MODELS / name, "--no-calibrate", "-w", policy)["folder"]
-    assert np.array_equal(logits_of(folder), logits_of(MODELS / name, weights=policy))
+@pytest.mark.parametrize("model", sorted([*MODELS.iterdir(), *TRANSLATORS.iterdir()]), ids=lambda model: model.name)
+def test_without_calibration_the_folder_equals_quantising_while_loading(quantize, model):
+    policy, translates = "q3,attention=q5", model.parent == TRANSLATORS
+    folder = quantize(model, "--no-calibrate", "-w", policy)["folder"]
+    assert np.array_equal(logits_of(folder, translates), logits_of(model, translates, weights=policy))
     with safe_open(folder / "model.safetensors", "np") as file:
         names = file.keys()
         assert {file.get_tensor(key).dtype.name for key in names if key.startswith("packed.")} == {"uint8"}
+
+
+@pytest.mark.parametrize("differs", [False, True])
+def test_a_tied_head_that_is_stored_too_stays_apart_only_if_it_differs(quantize, tmp_path, differs):
+    recorded = Recorded.read("llama-tied")
+    recorded.tensors["lm_head.weight"] = np.roll(recorded.tensors["model.embed_tokens.weight"], int(differs), axis=0)
+    source = recorded.write(tmp_path / "source")
+    report = quantize(source, *QUICK)
+    assert ("embed_tokens" in {matrix["name"] for matrix in report["matrices"]}) == differs
+    assert np.array_equal(logits_of(report["folder"]), logits_of(source, weights="q4"))
 
 
 @pytest.mark.parametrize("name", ["gpt2", "llama-tied", "qwen2-window", "gemma4-ple"])
@@ -89,9 +97,9 @@ def test_calibration_beats_rounding_and_a_budget_is_kept(quantize, name):
 
 
 def test_an_encoder_decoder_is_rounded_with_a_warning(quantize):
-    report = quantize(MODELS.parent / "translators" / "t5", "--bits", 12)
+    report = quantize(TRANSLATORS / "t5", "--bits", 40)
     assert report["calibration"] == "none" and "cannot be calibrated" in report["stderr"]
-    assert_close(logits_of(report["folder"]), logits_of(MODELS.parent / "translators" / "t5"), 0.5)
+    assert_close(logits_of(report["folder"], True), logits_of(TRANSLATORS / "t5", True), 0.2)
 
 
 def test_size_covers_the_whole_folder_and_the_least_size_is_told(quantize, strop_cli, tmp_path):
