@@ -2,6 +2,7 @@
 
 #include <sentencepiece_processor.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
@@ -15,7 +16,10 @@ namespace strop {
 namespace {
 
 constexpr std::size_t kMaxModelBytes = std::size_t{1} << 28;
+constexpr float kUnknownPieceCost = 10;  // below the lowest score
 // Field numbers in sentencepiece_model.proto.
+constexpr int kTrainerField = 2;
+constexpr int kModelTypeField = 3;
 constexpr int kNormalizerField = 3;
 constexpr int kDenormalizerField = 5;
 constexpr int kCharsmapField = 2;
@@ -31,7 +35,7 @@ std::uint64_t take_varint(std::string_view& bytes) {
   return value;
 }
 
-// A string or message inside a protocol buffer; empty if absent. The library does not give out its normalisation rules.
+// The bytes of a field of a protocol buffer; empty if absent. The library does not give out its settings.
 std::string_view proto_field(std::string_view message, std::uint64_t number) {
   enum WireType { kVarint = 0, kFixed64 = 1, kSized = 2 };
   std::string_view found;
@@ -39,10 +43,13 @@ std::string_view proto_field(std::string_view message, std::uint64_t number) {
     const std::uint64_t key = take_varint(message);
     const std::uint64_t type = key & 7;
     std::uint64_t size = type == kFixed64 ? 8 : 4;
-    if (type == kVarint || type == kSized) size = take_varint(message);
-    if (type == kVarint) continue;
+    if (type == kSized) size = take_varint(message);
+    if (std::string_view rest = message; type == kVarint) {
+      take_varint(rest);
+      size = message.size() - rest.size();
+    }
     const std::string_view value = message.substr(0, size);
-    if (type == kSized && key >> 3 == number) found = value;
+    if (key >> 3 == number) found = value;
     message.remove_prefix(value.size());
   }
   return found;
@@ -93,6 +100,64 @@ SentencePiece::SentencePiece(const std::filesystem::path& path)
   for (int id = 0; id < size(); ++id) {
     if (!is_utf8(piece(id)) || !std::isfinite(score(id))) refuse(fmt::format("piece {} is broken", id));
   }
+  const std::string_view type = proto_field(proto_field(bytes, kTrainerField), kModelTypeField);
+  if (type.empty() || type == "\x01") index_unigram();
+}
+
+void SentencePiece::index_unigram() {
+  std::vector<Trie::Entry> entries;
+  for (int id = 0; id < size(); ++id) {
+    if (!is_scored(id)) continue;
+    entries.push_back({piece(id), id});
+    unknown_score_ = std::min(unknown_score_, score(id) - kUnknownPieceCost);
+  }
+  unigram_ = std::make_shared<Trie>(std::move(entries));
+}
+
+// Every special kind of piece has the score zero.
+bool SentencePiece::is_scored(int id) const { return score(id) < 0 && !processor_->IsUnused(id); }
+
+// "0" + "00" scores the same as "00" + "0", so rounding decides. SentencePiece 0.2, which transformers runs, sums in
+// fp32, and 0.1.97 partly in fp64. This cuts each run of ordinary pieces again in fp32, whatever the library's version.
+std::vector<std::string> SentencePiece::with_ties_settled(std::vector<std::string> pieces) const {
+  struct Path {
+    float score;
+    std::size_t last_size = 0;
+  };
+  std::vector<std::string> result;
+  float total = 0;
+  std::string run;
+  const auto cut_run = [&] {
+    std::vector<Path> best(run.size() + 1, {total});
+    for (std::size_t begin = 0; begin < run.size(); ++begin) {
+      if (begin > 0 && best[begin].last_size == 0) continue;
+      unigram_->for_each_prefix(std::string_view(run).substr(begin), [&](std::size_t length, int id) {
+        const float sum = best[begin].score + score(id);
+        if (Path& path = best[begin + length]; path.last_size == 0 || sum > path.score) path = {sum, length};
+      });
+    }
+    const auto first = std::ssize(result);
+    for (std::size_t end = run.size(); end > 0; end -= best[end].last_size) {
+      result.push_back(run.substr(end - best[end].last_size, best[end].last_size));
+    }
+    std::reverse(result.begin() + first, result.end());
+    total = best.back().score;
+    run.clear();
+  };
+  for (std::string& text : pieces) {
+    const int id = processor_->PieceToId(text);
+    if (is_scored(id) && piece(id) == text) {
+      run += text;
+      continue;
+    }
+    cut_run();
+    if (processor_->IsUnknown(id)) {
+      for (const char byte : text) total += is_continuation_byte(byte) ? 0 : unknown_score_;
+    }
+    result.push_back(std::move(text));
+  }
+  cut_run();
+  return result;
 }
 
 int SentencePiece::size() const { return processor_->GetPieceSize(); }
@@ -105,7 +170,7 @@ std::vector<std::string> SentencePiece::split(std::string_view text) const {
   if (const auto status = processor_->Encode(text, &pieces); !status.ok()) {
     fail("{}: cannot encode the text ({:.200}). Download the file again", path_, repair_utf8(status.error_message()));
   }
-  return pieces;
+  return unigram_ ? with_ties_settled(std::move(pieces)) : pieces;
 }
 
 std::string SentencePiece::decode(const std::vector<int>& ids) const {

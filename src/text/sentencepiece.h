@@ -6,6 +6,8 @@
 #include <string_view>
 #include <vector>
 
+#include "text/trie.h"
+
 namespace sentencepiece {
 class SentencePieceProcessor;
 }
@@ -32,9 +34,15 @@ class SentencePiece {
   std::string decode(const std::vector<int>& ids) const;
 
  private:
+  void index_unigram();
+  bool is_scored(int id) const;
+  std::vector<std::string> with_ties_settled(std::vector<std::string> pieces) const;
+
   std::string path_;
   std::string charsmap_;
   std::shared_ptr<sentencepiece::SentencePieceProcessor> processor_;
+  std::shared_ptr<const Trie> unigram_;  // its scored pieces; null for another type of model
+  float unknown_score_ = 0;
 };
 
 }  // namespace strop

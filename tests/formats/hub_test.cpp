@@ -27,7 +27,7 @@ mkdir -p "$root/refs" "$root/snapshots/abc"
 printf abc > "$root/refs/main"
 shift 2
 for file; do
-  if [ -f "$home/remote/$file" ]; then cp "$home/remote/$file" "$root/snapshots/abc/"; fi
+  if [ -f "$home/remote/$file" ]; then install -D "$home/remote/$file" "$root/snapshots/abc/$file"; fi
 done
 )sh";
 
@@ -101,6 +101,24 @@ TEST_F(Hub, ATokenizerNeedsNoWeights) {
   put("remote", {"config.json", "tokenizer.json", "model.safetensors"});
   resolve_model("org/model", ModelFiles::kTokenizer);
   EXPECT_EQ(calls(), "download org/model tokenizer.json tokenizer_config.json chat_template.jinja\n");
+}
+
+TEST_F(Hub, FetchesOtherTokenizerFilesIfThereIsNoTokenizerJson) {
+  const auto files = {"config.json", "model.safetensors", "source.spm", "vocab.json", "tokenizer/config.json"};
+  put("remote", files);
+  resolve_model("org/model", ModelFiles::kTokenizer);
+  EXPECT_FALSE(fs::exists(snapshot / "model.safetensors"));
+  resolve();
+  for (const char* file : files) EXPECT_TRUE(fs::exists(snapshot / file)) << file;
+  calls();
+  resolve();
+  EXPECT_EQ(calls(), "");
+}
+
+TEST_F(Hub, SaysHowToConvertAPickleAndNeverFetchesIt) {
+  put("remote", {"config.json", "source.spm", "pytorch_model.bin"});
+  EXPECT_TRUE(fails_with(resolve, {"pytorch_model.bin", "save_pretrained()"}));
+  EXPECT_FALSE(fs::exists(snapshot / "pytorch_model.bin"));
 }
 
 TEST_F(Hub, DownloadsExactlyTheShardsOfTheIndex) {
