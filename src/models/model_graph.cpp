@@ -31,6 +31,10 @@ constexpr Architecture kArchitectures[] = {
     {"gemma4_unified_text", describe_gemma},
     {"t5", describe_t5, true},
     {"mt5", describe_t5, true},
+    {"bart", describe_bart, true},
+    {"marian", describe_marian, true},
+    {"m2m_100", describe_m2m100, true},
+    {"jmangatranslator-fast", describe_modernbert_translator, true},
 };
 
 // A classifier or reward model shares its model_type with the language model, and its head would be ignored.

@@ -129,6 +129,40 @@ std::vector<Affine> WeightReader::transposed_linear(const std::string& module, T
   return projections;
 }
 
+std::vector<Affine> WeightReader::stacked_linear(const std::string& module, std::initializer_list<const char*> parts,
+                                                 TensorClass kind, int columns, int depth, bool has_bias) {
+  const std::int64_t rows = columns * std::ssize(parts);
+  MatrixSource source = source_of(require(module + ".weight", {rows, depth}), depth, 1);
+  const std::vector<float> bias = has_bias ? floats(module + ".bias", {rows}) : std::vector<float>();
+  std::vector<Affine> projections;
+  for (const char* part : parts) {
+    Affine projection{add(source, role_of(module + "." + part, kind), columns, depth)};
+    if (has_bias) {
+      const auto first = bias.begin() + columns * std::ssize(projections);
+      projection.bias = builder_.vector({first, first + columns});
+    }
+    projections.push_back(projection);
+    if (source.data != nullptr) source.data += info(source.format).element_bytes() * columns * depth;
+  }
+  return projections;
+}
+
+MatrixId WeightReader::computed_positions(const std::string& name, std::vector<float> table, int width) {
+  const auto values = std::make_shared<const std::vector<float>>(std::move(table));
+  const MatrixSource source{name, reinterpret_cast<const std::byte*>(values->data()), WeightFormat::kF32,
+                            static_cast<std::size_t>(width), 1};
+  const MatrixId id =
+      add(source, role_of(name, TensorClass::kPositions), static_cast<int>(values->size() / width), width);
+  model_.sources[id].owner = values;
+  return id;
+}
+
+bool WeightReader::are_equal(const std::string& name, const std::string& other) const {
+  const Tensor* a = find(name);
+  const Tensor* b = find(other);
+  return name == other || (a != nullptr && b != nullptr && same_contents(*a, *b));
+}
+
 RowTable WeightReader::table(const std::string& name, TensorClass kind, int rows, int width) const {
   const Tensor& tensor = require(name, {rows, width});
   const WeightFormat stored = format_of(tensor);

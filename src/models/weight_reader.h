@@ -25,6 +25,15 @@ class WeightReader {
   /// A Conv1D module, whose weight is [depth, parts x columns], as `parts` separate projections. Several parts
   /// are queries, keys and values, and their names end in .q, .k and .v.
   std::vector<Affine> transposed_linear(const std::string& module, TensorClass kind, int columns, int depth, int parts);
+  /// An nn.Linear module of shape [parts x columns, depth], as separate projections whose names end in the parts'.
+  std::vector<Affine> stacked_linear(const std::string& module, std::initializer_list<const char*> parts,
+                                     TensorClass kind, int columns, int depth, bool has_bias);
+  /// A position table that is in no file, a row of `width` after another.
+  MatrixId computed_positions(const std::string& name, std::vector<float> table, int width);
+
+  bool has(const std::string& name) const { return find(name) != nullptr; }
+  /// Whether two names are one, or their tensors hold the same values.
+  bool are_equal(const std::string& name, const std::string& other) const;
 
   /// A tensor of shape [rows, width] that stays in its file.
   RowTable table(const std::string& name, TensorClass kind, int rows, int width) const;

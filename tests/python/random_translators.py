@@ -21,6 +21,8 @@ def write_random(folder: Path, model_type: str, seed: int, own_head: bool = Fals
             values *= 30
         elif name.endswith("Attention.q.weight"):  # T5 does not scale its scores
             values /= config.d_kv**0.5
+    if model_type == "marian":  # as save_pretrained() does
+        tensors = {name: values for name, values in tensors.items() if "embed_positions" not in name}
     if own_head:
         tensors["lm_head.weight"] = torch.randn(model.lm_head.weight.shape, generator=generator) * 0.5
     if hasattr(model, "final_logits_bias"):

@@ -39,6 +39,18 @@ def t5(**settings) -> dict:
     return sizes | {"decoder_start_token_id": 0} | settings
 
 
+def bart(**settings) -> dict:
+    sizes = {"vocab_size": 67, "d_model": 18, "encoder_layers": 2, "decoder_layers": 2, "max_position_embeddings": 64}
+    sizes |= {"encoder_attention_heads": 3, "decoder_attention_heads": 2, "encoder_ffn_dim": 27, "decoder_ffn_dim": 21}
+    return sizes | {"decoder_start_token_id": 2, "eos_token_id": 2} | settings
+
+
+def marian(**settings) -> dict:
+    # Its vocabulary is that of tests/data/translation_tokenizers/marian.
+    pad = {"pad_token_id": 95, "decoder_start_token_id": 95, "bad_words_ids": [[95]]}
+    return bart(vocab_size=96, activation_function="swish", scale_embedding=True, **pad) | settings
+
+
 # With many stop tokens, beams end at many lengths, and the settings that weigh them make a difference.
 STOPS = {"eos_token_id": [2, 9, 20, 31, 42, 53, 64, 75, 86]}
 SEARCHES = [
@@ -85,6 +97,21 @@ RECIPES = {
         ),
     ),
     "mt5": Recipe("mt5", t5(tie_word_embeddings=True), own_head=True),
+    "bart": Recipe("bart", bart(forced_bos_token_id=0, forced_eos_token_id=2, no_repeat_ngram_size=2)),
+    "bart-untied": Recipe("bart", bart(tie_word_embeddings=False, scale_embedding=True, encoder_layers=1)),
+    "marian": Recipe("marian", marian(eos_token_id=0, forced_eos_token_id=0, no_repeat_ngram_size=1)),
+    "marian-separate": Recipe(
+        "marian",
+        marian(
+            d_model=15,
+            decoder_attention_heads=5,
+            share_encoder_decoder_embeddings=False,
+            decoder_vocab_size=109,
+            no_repeat_ngram_size=1,
+        ),
+        own_head=True,
+    ),
+    "m2m100": Recipe("m2m_100", bart(forced_bos_token_id=60, bad_words_ids=[[1]], no_repeat_ngram_size=2)),
 }
 
 
