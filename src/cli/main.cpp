@@ -17,6 +17,7 @@ void declare_commands(Command& root) {
   add_inspect(root);
   add_store(root);
   add_quantize(root);
+  add_sweep(root);
   add_tune(root);
   add_serve(root);
   Command bench = root.group("bench", "Measure the machine or a model", "strop bench machine");
@@ -24,6 +25,7 @@ void declare_commands(Command& root) {
   add_bench_decode(bench);
   add_bench_latency(bench);
   add_bench_ple(bench);
+  add_bench_layers(bench);
   add_bench_sparse(bench);
   add_bench_store(bench);
 }

@@ -128,7 +128,8 @@ void KvCache::write_key(const Kernels& kernels, const Region& region, int head, 
     kernels.narrow(key, region.size, reinterpret_cast<F16*>(scratch));
     return scatter_to_lane<F16>(scratch, region.size, panel, lane);
   }
-  const BF16 scale = encode_kv(region.format, key, region.size, reinterpret_cast<std::uint32_t*>(scratch));
+  const BF16 scale =
+      encode_kv(region.format, KvFit::kSameLength, key, region.size, reinterpret_cast<std::uint32_t*>(scratch));
   scatter_to_lane<BF16>(&scale, 1, panel, lane);
   scatter_to_lane<std::uint32_t>(scratch, kv_words(region.format, region.size), panel + kPanelWidth * sizeof scale,
                                  lane);
@@ -145,7 +146,7 @@ void KvCache::write_value(const Kernels& kernels, int head, int position, const 
     auto* words = reinterpret_cast<std::uint32_t*>(rotated + values_.size);
     std::copy_n(value, values_.size, rotated);
     hadamard_rotate(rotated, values_.size);
-    const BF16 scale = encode_kv(values_.format, rotated, values_.size, words);
+    const BF16 scale = encode_kv(values_.format, KvFit::kUnbiased, rotated, values_.size, words);
     std::memcpy(row, &scale, sizeof scale);
     std::memcpy(row + sizeof scale, words, values_.bytes - sizeof scale);
   }

@@ -11,16 +11,16 @@ namespace {
 
 constexpr std::size_t kChunk = Backend::kMaxRows;
 
+bool all_finite(std::span<const float> values) { return cpu::kernels().all_finite(values.data(), values.size()); }
+
+}  // namespace
+
 std::unique_ptr<Backend> load_backend(const ModelGraph& model, const LoadOptions& options, const Poll& poll) {
   if (options.device == "cuda") fail("this build of Strop has no CUDA back end; use the device cpu or auto");
   if (options.device != "auto" && options.device != "cpu")
     fail("unknown device \"{}\"; use auto or cpu", options.device);
   return cpu::make_backend(model.graph, model.sources, cpu::kernels(), options.threads, poll, options.tuning);
 }
-
-bool all_finite(std::span<const float> values) { return cpu::kernels().all_finite(values.data(), values.size()); }
-
-}  // namespace
 
 Decoder::Decoder(const Checkpoint& checkpoint, const LoadOptions& options, const Poll& poll)
     : model_(describe_model(checkpoint, options)),

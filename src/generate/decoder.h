@@ -12,6 +12,9 @@
 
 namespace strop {
 
+/// Puts a model on the device that the options name. The model must outlive the back end.
+std::unique_ptr<Backend> load_backend(const ModelGraph& model, const LoadOptions& options, const Poll& poll);
+
 class NonFiniteLogits : public Error {
  public:
   using Error::Error;

@@ -2,52 +2,21 @@
 
 #include <algorithm>
 #include <array>
-#include <random>
 
 #include "base/error.h"
 #include "base/system.h"
 #include "formats/hub.h"
 #include "generate/decoder.h"
+#include "measure/decoder_contenders.h"
 #include "measure/machine.h"
 #include "measure/profile_report.h"
+#include "models/cache_layout.h"
 #include "models/footprint.h"
-#include "weights/policy.h"
 
 namespace strop {
 namespace {
 
 enum Slot : std::size_t { kPrefill, kDecode, kPeak, kBandwidth };
-
-std::vector<TokenId> random_sequence(const Dimensions& dimensions, std::int64_t length) {
-  if (length > dimensions.context_length) {
-    fail("the benchmark needs {} positions and the model's context has {}. Lower --prompt, --depth or --tokens", length,
-         dimensions.context_length);
-  }
-  std::mt19937 random(0);
-  std::vector<TokenId> sequence(length);
-  for (TokenId& id : sequence) id = static_cast<TokenId>(random() % dimensions.vocab_size);
-  return sequence;
-}
-
-Contender prefilling(Decoder& decoder, std::span<const TokenId> prompt) {
-  return {"prefill", [&decoder, prompt] { decoder.next_logits(prompt); }, [&decoder] { decoder.reset(); }};
-}
-
-Contender decoding(Decoder& decoder, std::span<const TokenId> sequence, std::size_t depth) {
-  const auto steps = [&decoder, sequence, depth] {
-    for (std::size_t length = depth + 1; length <= sequence.size(); ++length) {
-      decoder.next_logits(sequence.first(length));
-    }
-  };
-  const auto fill_cache = [&decoder, sequence, depth] {
-    if (depth == 0) {
-      decoder.reset();
-    } else {
-      decoder.next_logits(sequence.first(depth));
-    }
-  };
-  return {"decode", steps, fill_cache};
-}
 
 Report profile_of(Decoder& decoder, const Contender& contender) {
   Profile profile;
@@ -131,7 +100,7 @@ BenchResult bench_decode(const std::string& path_or_name, const LoadOptions& opt
                       .add("model", "model", path_or_name)
                       .add("architecture", "architecture", model.architecture)
                       .add("weights", "weights", options.weights)
-                      .add("kv", "KV cache", Policy(options.weights, options.kv).kv().name())
+                      .add("kv", "KV cache", kv_name(model.graph))
                       .add("load_seconds", "load", {load_seconds, Unit::kSeconds})
                       .add("rounds", "rounds", plan.rounds)
                       .add("status", "status", failure ? "INCOMPLETE" : "complete")

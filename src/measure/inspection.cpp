@@ -5,10 +5,10 @@
 
 #include "formats/hub.h"
 #include "generate/model_state.h"
+#include "models/cache_layout.h"
 #include "models/footprint.h"
 #include "models/token_inputs.h"
 #include "program/cache_size.h"
-#include "weights/policy.h"
 #include "weights/row_cache.h"
 
 namespace strop {
@@ -156,7 +156,6 @@ Report describe_ple(const RowTable& table, const LoadOptions& options) {
 }  // namespace
 
 Report inspect_model(const std::string& path_or_name, const LoadOptions& options) {
-  const Policy policy(options.weights, options.kv);
   const Checkpoint checkpoint(resolve_model(path_or_name, ModelFiles::kAll));
   const ModelGraph model = describe_model(checkpoint, options);
   require_ple_options_apply(model, options);
@@ -170,7 +169,7 @@ Report inspect_model(const std::string& path_or_name, const LoadOptions& options
           .add("tensors", "tensors", checkpoint.tensors().size())
           .add("stored_types", "stored as", Report::list(types))
           .add("weights", "weights", options.weights)
-          .add("kv", "KV cache", policy.kv().name())
+          .add("kv", "KV cache", kv_name(model.graph))
           .add("tokenizer_vocab_size", "tokenizer's vocabulary", tokenizer ? tokenizer->vocab_size() : Report())
           .add("stop_ids", "stop ids", Report::list(checkpoint.stop_ids()))
           .add("dimensions", "Dimensions", describe_dimensions(model.dimensions));

@@ -1,5 +1,7 @@
 #include "models/cache_layout.h"
 
+#include <algorithm>
+
 namespace strop {
 
 CacheLayout cache_layout(const KvPolicy& policy, const CacheShape& shape) {
@@ -8,6 +10,16 @@ CacheLayout cache_layout(const KvPolicy& policy, const CacheShape& shape) {
           .head_size = shape.head_size,
           .window = shape.window,
           .rope_pairs = shape.rope_pairs};
+}
+
+std::string kv_name(const Graph& graph) {
+  const auto formats = [&](bool sliding) {
+    const auto found = std::ranges::find_if(graph.caches, [&](const CacheLayout& cache) {
+      return cache.kind == CacheKind::kCausal && (cache.window != 0) == sliding;
+    });
+    return (found != graph.caches.end() ? *found : graph.caches.back()).formats;
+  };
+  return KvPolicy(formats(true), formats(false)).name();
 }
 
 }  // namespace strop

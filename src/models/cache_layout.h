@@ -16,4 +16,7 @@ struct CacheShape {
 /// A layer's cache, in the formats that the policy gives it. A layer with a window counts as sliding.
 CacheLayout cache_layout(const KvPolicy& policy, const CacheShape& shape);
 
+/// The setting of `--kv` that a graph's caches follow.
+std::string kv_name(const Graph& graph);
+
 }  // namespace strop

@@ -89,7 +89,7 @@ BF16 encode_bytes(const float* values, int size, std::uint32_t* words) {
 }
 
 template <int Count>
-BF16 encode_levels(const float (&magnitudes)[Count], const float* values, int size, double energy,
+BF16 encode_levels(const float (&magnitudes)[Count], KvFit fit, const float* values, int size, double energy,
                    std::uint32_t* words) {
   const auto deviation = static_cast<float>(std::sqrt(energy / size));
   constexpr int kBits = std::bit_width(unsigned{Count});
@@ -98,13 +98,12 @@ BF16 encode_levels(const float (&magnitudes)[Count], const float* values, int si
     for (int i = 1; i < Count; ++i) code += std::abs(value) > deviation * (0.5F * (magnitudes[i - 1] + magnitudes[i]));
     return code;
   });
-  double length = 0;
+  double sum = 0;
   for (int i = 0; i < size; ++i) {
     const float magnitude = magnitudes[(words[i / (32 / kBits)] >> (i % (32 / kBits) * kBits)) % Count];
-    length += magnitude * magnitude;
+    sum += magnitude * (fit == KvFit::kUnbiased ? std::abs(values[i]) : magnitude);
   }
-  // This scale keeps the vector's length. The one with the least error would shrink it, and so flatten the softmax.
-  return to_bf16(static_cast<float>(std::sqrt(energy / length)));
+  return to_bf16(static_cast<float>(fit == KvFit::kUnbiased ? energy / sum : std::sqrt(energy / sum)));
 }
 
 }  // namespace
@@ -131,7 +130,7 @@ void hadamard_rotate_back(float* values, int size) {
   change_signs(values, run);
 }
 
-BF16 encode_kv(KvFormat format, const float* values, int size, std::uint32_t* words) {
+BF16 encode_kv(KvFormat format, KvFit fit, const float* values, int size, std::uint32_t* words) {
   // Below this, a scale or its inverse might leave fp32's range.
   constexpr double kLeastEnergy = 1e-50;
   double energy = 0;
@@ -141,9 +140,9 @@ BF16 encode_kv(KvFormat format, const float* values, int size, std::uint32_t* wo
     return to_bf16(std::isfinite(energy) ? 0 : std::numeric_limits<float>::quiet_NaN());
   }
   if (format == KvFormat::kQ8) return encode_bytes(values, size, words);
-  if (format == KvFormat::kQ4) return encode_levels(kKvMagnitudes4, values, size, energy, words);
-  if (format == KvFormat::kQ2) return encode_levels(kKvMagnitudes2, values, size, energy, words);
-  return encode_levels(kKvMagnitudes1, values, size, energy, words);
+  if (format == KvFormat::kQ4) return encode_levels(kKvMagnitudes4, fit, values, size, energy, words);
+  if (format == KvFormat::kQ2) return encode_levels(kKvMagnitudes2, fit, values, size, energy, words);
+  return encode_levels(kKvMagnitudes1, fit, values, size, energy, words);
 }
 
 float kv_level(KvFormat format, std::uint32_t code) {

@@ -24,8 +24,14 @@ int kv_words(KvFormat format, int size);
 void hadamard_rotate(float* values, int size);
 void hadamard_rotate_back(float* values, int size);
 
+/// How a scale is fitted below 8 bits. The one with the least error would shrink every vector.
+enum class KvFit {
+  kSameLength,  ///< for keys, whose noise and whose shrinking both distort the softmax
+  kUnbiased,    ///< for values, whose noise averages out in the sum
+};
+
 /// Writes kv_words() words and returns the scale, which is not finite if a value is not.
-BF16 encode_kv(KvFormat format, const float* values, int size, std::uint32_t* words);
+BF16 encode_kv(KvFormat format, KvFit fit, const float* values, int size, std::uint32_t* words);
 /// What a code stands for, before its scale. Bits above the code are ignored.
 float kv_level(KvFormat format, std::uint32_t code);
 

@@ -14,6 +14,7 @@ class KvPolicy {
   /// Reads a value of `--kv`: a format, settings such as "global.keys=q8", or a format and then settings, with commas
   /// between. A later setting overrides an earlier one, and what none names is `fallback`.
   KvPolicy(std::string_view text, KvFormat fallback);
+  KvPolicy(const KvFormats& sliding, const KvFormats& global) : layers_{sliding, global} {}
 
   const KvFormats& formats(bool sliding) const { return layers_[sliding ? 0 : 1]; }
   /// A text that gives this policy whatever the fallback.

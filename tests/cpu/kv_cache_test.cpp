@@ -92,19 +92,21 @@ class FilledCache {
 class KvCaches : public OnEveryIsa {};
 STROP_ON_EVERY_ISA(KvCaches);
 
-// Max (1960) gives the least squared error of a normal variable at 16, 4 and 2 levels.
-TEST_P(KvCaches, ErrAsLittleAsTheBestQuantiserOfTheirWidth) {
+// Max (1960) gives the least squared error of a normal variable at 16, 4 and 2 levels. Removing the bias of values
+// divides it by the share of their energy that is kept.
+TEST_P(KvCaches, ErrAsTheoryPredicts) {
   for (const auto& [format, optimum] : {std::pair{"q4", 0.009497}, {"q2", 0.1175}, {"q1", 0.3634}}) {
     for (const int size : {40, 64, 130}) {
       const FilledCache cache(kernels_, format, size, 0, 140, random_);
       EXPECT_NEAR(kv_error(cache.held_keys(), cache.keys) / std::sqrt(optimum), 1, 0.1) << format << " " << size;
-      EXPECT_NEAR(kv_error(cache.held_values(), cache.values) / std::sqrt(optimum), 1, 0.1) << format << " " << size;
+      EXPECT_NEAR(kv_error(cache.held_values(), cache.values) / std::sqrt(optimum / (1 - optimum)), 1, 0.1)
+          << format << " " << size;
     }
   }
 }
 
 TEST_P(KvCaches, HoldHeadsOfAnySize) {
-  for (const auto& [format, limit] : {std::pair{"f32", 0.0}, {"f16", 3e-4}, {"q8", 8e-3}, {"q4", 0.12}, {"q1", 0.7}}) {
+  for (const auto& [format, limit] : {std::pair{"f32", 0.0}, {"f16", 3e-4}, {"q8", 8e-3}, {"q4", 0.12}, {"q1", 0.8}}) {
     for (const int size : {1, 2, 7, 12, 33, 72}) {
       const FilledCache cache(kernels_, format, size, 0, random_int(random_, 40, 140), random_);
       EXPECT_LE(kv_error(cache.held_keys(), cache.keys), limit) << format << " " << size;
@@ -150,7 +152,7 @@ TEST(KvCodes, ScalesCoverFloatsRangeAndPassOnNan) {
     const auto first_of = [&](float value) {
       const KvFloats values(8, value);
       std::uint32_t words[2] = {};
-      const float scale = to_float(encode_kv(format, values.data(), 8, words));
+      const float scale = to_float(encode_kv(format, KvFit::kUnbiased, values.data(), 8, words));
       return scale * kv_level(format, words[0]);
     };
     for (const float value : {1e-20F, -3.0F, 1e30F}) EXPECT_NEAR(first_of(value) / value, 1, 0.01);

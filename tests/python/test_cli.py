@@ -17,6 +17,7 @@ MODELS = Path(__file__).parents[1] / "data" / "models"
 LLAMA = MODELS / "llama"  # has a tokenizer
 GPT2 = MODELS / "gpt2"  # has none
 COMMANDS = ["", "run", "serve", "tokenize", "inspect", "bench", "bench machine", "bench decode", "bench ple"]
+COMMANDS += ["sweep", "bench layers"]
 QUICK = ["--rounds", 1, "--sample-ms", 0, "--warmup-ms", 0]
 
 

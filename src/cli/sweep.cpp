@@ -1,0 +1,65 @@
+#include "measure/sweep.h"
+
+#include <fmt/core.h>
+
+#include <memory>
+
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "cli/progress.h"
+#include "cli/shared_options.h"
+#include "measure/sweep_report.h"
+
+namespace strop::cli {
+namespace {
+
+struct SweepArguments {
+  SweepRequest request;
+  std::string output;
+};
+
+void execute_sweep(const SweepArguments& arguments, bool json) {
+  if (arguments.output.empty()) throw UsageError("--output must name a folder");
+  SweepRequest request = arguments.request;
+  request.folder = arguments.output;
+  ProgressBar bar;
+  request.progress = [&](double done, const std::string& policy) { bar.show(done, policy); };
+  request.on_row = [&](const SweepRow& row) {
+    bar.erase();
+    write_note(fmt::format("{}: {}: {}", row.name, to_string(row.verdict), describe_row(row)));
+  };
+  const SweepResult result = run_sweep(request);
+  write_sweep(result, request.folder);
+  write_report(sweep_report(result), json);
+  write_note("The plots are in " + (request.folder / "report.html").string());
+  for (const SweepRow& row : result.rows) {
+    if (row.verdict == Verdict::kFailed) throw Error(row.name + " could not be measured: " + row.error);
+  }
+}
+
+}  // namespace
+
+void add_sweep(Command& parent) {
+  constexpr int kMostTokens = 1 << 24;
+  const auto arguments = std::make_shared<SweepArguments>();
+  SweepRequest& request = arguments->request;
+  Command command = parent.command("sweep", "Measure what each way of quantising a model costs, on your text",
+                                   "strop sweep openai-community/gpt2 --text sample.txt -o sweep",
+                                   [arguments](bool json) { execute_sweep(*arguments, json); });
+  command.required("MODEL", request.model, "An unquantised checkpoint folder or hub name")
+      .required("--text", request.text, "A text or JSON Lines file like what the model will read")
+      .required("-o,--output", arguments->output, "The folder for results.json, results.md and report.html")
+      .option("-w,--weights", request.weights, "A format, policy or policy file to measure. May be repeated")
+      .option("--quantized", request.quantized, "A folder from strop quantize to measure. May be repeated")
+      .option("--kv", request.kv,
+              "A KV cache setting to try with each of those, or with exact weights. May be repeated")
+      .flag("--defaults", request.defaults, "Measure the default policies besides those")
+      .option("--tokens", request.tokens, 2, kMostTokens, "Tokens to score, from the start of the text")
+      .option("--context", request.context, 2, kMostTokens, "Tokens in a window, at most the model's context")
+      .option("--device", request.options.device, "auto or cpu")
+      .option("--tuning", request.options.tuning, "A replayed tuning.json, or none (default: the installed one)");
+  add_threads_option(command, request.options.threads);
+  add_timing_options(command, request.plan);
+}
+
+}  // namespace strop::cli
