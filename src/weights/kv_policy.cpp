@@ -36,11 +36,6 @@ constexpr KvKey kKvKeys[] = {
     {"global.keys.nope", 0b010'000},
 };
 
-std::string_view without_spaces(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-  return text.substr(0, text.find_last_not_of(' ') + 1);
-}
-
 KvFormat parse_kv_format(std::string_view name, std::string_view key) {
   std::string valid;
   for (int index = 0; index < kKvFormats; ++index) {
@@ -61,6 +56,11 @@ unsigned parse_kv_key(std::string_view name) {
 }
 
 }  // namespace
+
+std::string_view without_spaces(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
+  return text.substr(0, text.find_last_not_of(' ') + 1);
+}
 
 KvPolicy::KvPolicy(std::string_view text, KvFormat fallback) {
   std::array<KvFormat, kKvSlots> formats{};

@@ -8,6 +8,9 @@
 
 namespace strop {
 
+/// Trims a key or a value of a list of settings.
+std::string_view without_spaces(std::string_view text);
+
 /// The KV cache's formats in sliding and in global layers.
 class KvPolicy {
  public:

@@ -47,11 +47,6 @@ bool parse_format_name(std::string_view name, std::optional<WeightFormat>& out) 
   return out || name == "exact";
 }
 
-std::string_view without_spaces(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-  return text.substr(0, text.find_last_not_of(' ') + 1);
-}
-
 bool pattern_matches(const std::string& pattern, const MatrixRole& matrix) {
   const auto matches = [&](const std::string& name) { return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0; };
   return matches(matrix.name) || (!matrix.tied_name.empty() && matches(matrix.tied_name));
