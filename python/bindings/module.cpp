@@ -74,6 +74,7 @@ NB_MODULE(_core, module) {
   bind_tokenizer(module);
   bind_model(module);
   bind_translate(module);
+  bind_capture(module);
   bind_sparse(module);
   bind_store(module);
   bind_matmul(module);

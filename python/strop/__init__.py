@@ -3,7 +3,8 @@
 import os as _os
 import sys as _sys
 
-from . import _arguments, _core, sparse
+from . import _arguments, _core, distributed, sparse
+from ._capture import capture
 from ._core import Error
 from ._matmul import matmul
 from ._model import Generation, Model, Stream, load
@@ -21,6 +22,8 @@ __all__ = [
     "Stream",
     "Tokenizer",
     "Translation",
+    "capture",
+    "distributed",
     "isa",
     "load",
     "matmul",

@@ -128,6 +128,27 @@ class StoreBatches:
     def next(self) -> tuple[list[NDArray[np.uint8]], NDArray[np.int64]] | None: ...
 
 def merge_stores(stores: list[bytes], output: bytes, /) -> None: ...
+def tap_names(model: Model, /) -> list[str]: ...
+def activations(
+    model: Model, ids: NDArray[np.int32], taps: list[str], decoder_ids: NDArray[np.int32], /
+) -> list[tuple[str, NDArray[np.float32]]]: ...
+
+class CaptureOptions:
+    taps: list[str]
+    dtype: str
+    context: int
+    format: str
+    field: str
+    source: str
+    target: str
+    skip_special: bool
+    part: int
+    parts: int
+    shard_rows: int
+
+def capture(
+    model: bytes, input: bytes, output: bytes, options: CaptureOptions, weights: bytes, kv: str, threads: int, /
+) -> None: ...
 
 class Geometry:
     kernel_size: list[int]

@@ -1,6 +1,6 @@
 import os
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from . import _arguments, _core, _translate
 from ._core import Error
+from ._store import tap_names
 from ._tokenizer import Tokenizer
 
 
@@ -110,6 +111,22 @@ class Model:
         else:
             self._native.decoder_logits(prompt, decoded, out)
         return out
+
+    @property
+    def taps(self) -> list[str]:
+        """What `activations` can return, under TransformerLens's names."""
+        return _core.tap_names(self._native)
+
+    def activations(
+        self, ids: str | _arguments.TokenIds, taps: str | Sequence[str], decoder_ids: _arguments.TokenIds = None
+    ) -> dict[str, NDArray[np.float32]]:
+        """Each tap's values, as float32 [len(ids), width]. Nothing after the last tap is computed.
+
+        `*` stands for every layer, and a module's path in transformers for its output. In an encoder-decoder model,
+        the decoder's taps have a row for each of `decoder_ids`.
+        """
+        decoded = _arguments.token_ids([] if decoder_ids is None else decoder_ids, self.vocab_size)
+        return dict(_core.activations(self._native, self._prompt(ids), tap_names(taps), decoded))
 
     def translate(self, texts: Iterable[str], prefix: str = "", beams: int | None = None, **options: Any) -> list[str]:
         """One translation for each text, the same alone and in any batch. It warns if one was cut off.

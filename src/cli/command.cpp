@@ -109,8 +109,9 @@ Command& Command::option(const std::string& names, std::vector<std::string>& tar
   return *this;
 }
 
-Command& Command::files(const std::string& names, std::vector<std::string>& target, const std::string& help) {
-  add_value(app_, names, "FILE", help, [&target](const std::string& text) { target.push_back(text); })
+Command& Command::files(const std::string& names, std::vector<std::string>& target, const std::string& help,
+                        const char* kind) {
+  add_value(app_, names, kind, help, [&target](const std::string& text) { target.push_back(text); })
       ->expected(1, -1)
       ->allow_extra_args();
   return *this;

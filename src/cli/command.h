@@ -37,8 +37,9 @@ class Command {
   Command& option(const std::string& names, std::optional<std::string>& target, const std::string& help);
   /// May be given several times.
   Command& option(const std::string& names, std::vector<std::string>& target, const std::string& help);
-  /// Takes every value that follows it.
-  Command& files(const std::string& names, std::vector<std::string>& target, const std::string& help);
+  /// Takes every value that follows it. The help calls each a `kind`.
+  Command& files(const std::string& names, std::vector<std::string>& target, const std::string& help,
+                 const char* kind = "FILE");
   Command& option(const std::string& names, double& target, const std::string& help);
   Command& option(const std::string& names, int& target, int low, int high, const std::string& help);
   Command& option(const std::string& names, std::optional<int>& target, int low, int high, const std::string& help);

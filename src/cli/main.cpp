@@ -15,6 +15,7 @@ void declare_commands(Command& root) {
   add_translate(root);
   add_tokenize(root);
   add_inspect(root);
+  add_capture(root);
   add_store(root);
   add_quantize(root);
   add_sweep(root);
@@ -27,6 +28,7 @@ void declare_commands(Command& root) {
   add_bench_ple(bench);
   add_bench_layers(bench);
   add_bench_sparse(bench);
+  add_bench_capture(bench);
   add_bench_store(bench);
 }
 

@@ -3,6 +3,7 @@
 #include <map>
 #include <set>
 
+#include "capture/tap_names.h"
 #include "formats/hub.h"
 #include "generate/model_state.h"
 #include "models/cache_layout.h"
@@ -153,6 +154,30 @@ Report describe_ple(const RowTable& table, const LoadOptions& options) {
       .add("resident_bytes", "resident at most", {RowCache::most_bytes(table, capacity) + chunk_bytes, Unit::kBytes});
 }
 
+// "0-3, 5"
+std::string runs_of(const std::vector<int>& numbers) {
+  std::string text;
+  for (std::size_t i = 0; i < numbers.size(); ++i) {
+    const bool continues = i > 0 && numbers[i] == numbers[i - 1] + 1;
+    if (continues && i + 1 < numbers.size() && numbers[i + 1] == numbers[i] + 1) continue;
+    text += (continues ? "-" : i > 0 ? ", " : "") + std::to_string(numbers[i]);
+  }
+  return text;
+}
+
+Report describe_taps(const ModelGraph& model) {
+  Report rows = Report::list();
+  for (const TapFamily& family : tap_families(model)) {
+    rows.push(Report::record()
+                  .add("name", "tap", family.pattern)
+                  .add("width", "width", family.width)
+                  .add("layers", Report::list(family.layers))
+                  .add("layer_ranges", "layers", runs_of(family.layers))
+                  .add("aliases", "also", Report::list(family.aliases)));
+  }
+  return rows;
+}
+
 }  // namespace
 
 Report inspect_model(const std::string& path_or_name, const LoadOptions& options) {
@@ -178,7 +203,7 @@ Report inspect_model(const std::string& path_or_name, const LoadOptions& options
       .add("classes", "Weights by class", describe_classes(model))
       .add("caches", "KV cache by layer type", describe_caches(model));
   if (model.ple_table) report.add("ple", "Per-layer embeddings", describe_ple(*model.ple_table, options));
-  return report.add("matrices", describe_tensors(model));
+  return report.add("taps", "Taps", describe_taps(model)).add("matrices", describe_tensors(model));
 }
 
 }  // namespace strop

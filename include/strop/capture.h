@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "strop/model.h"
+
+namespace strop {
+
+/// The model's taps under TransformerLens's names, such as "blocks.3.hook_resid_post". Wherever a tap is asked for, `*`
+/// may stand for the layer, and a module's path in transformers for its output.
+std::vector<std::string> tap_names(const Model& model);
+
+struct TapValues {
+  std::string name;  ///< as it was asked for, with the layer in place of `*`
+  std::size_t rows = 0;
+  std::size_t width = 0;
+  std::vector<float> values;  ///< row-major
+};
+
+/// Runs the model only as far as the last tap. A decoder's taps in an encoder-decoder model have a row for each of
+/// `decoder_ids`; every other tap has one for each of `ids`.
+std::vector<TapValues> activations(const Model& model, std::span<const TokenId> ids, std::span<const std::string> taps,
+                                   std::span<const TokenId> decoder_ids = {}, const Poll& poll = {});
+
+struct CaptureOptions {
+  std::string input;  ///< a file with a document on each line, or "-" for standard input
+  std::filesystem::path output;
+  std::vector<std::string> taps;
+  std::string dtype = "bf16";   ///< f32, f16, bf16 or q8
+  int context = 0;              ///< most tokens in a window; 0: the model's context, up to 1024
+  std::string format = "auto";  ///< text, jsonl, or auto: by the file's extension and its first line
+  std::string field;            ///< of a JSON object; empty: "text", else "input_ids"
+  std::string from;             ///< as in TranslateOptions, for an encoder whose input names the languages
+  std::string to;
+  bool skip_special = false;  ///< special tokens are run through the model, and not stored
+  /// Captures the `part`th of `parts` runs of documents, counted from 0. store::merge joins them.
+  int part = 0;
+  int parts = 1;
+  int shard_rows = 0;    ///< rows that are committed at a time; 0: about 32 MiB
+  bool dry_run = false;  ///< only counts and sizes
+};
+
+struct CaptureStatus {
+  bool counting = true;  ///< the input is still being read, and the totals grow
+  std::vector<std::string> taps;
+  std::uint64_t documents = 0;
+  std::uint64_t rows = 0;          ///< of the finished store
+  std::uint64_t bytes = 0;         ///< likewise
+  std::uint64_t resumed_rows = 0;  ///< that an earlier run committed
+  std::uint64_t done_rows = 0;     ///< those included
+  double seconds = 0;              ///< spent on this run's rows
+};
+
+/// Writes the taps' values for a corpus into a store (strop/store.h), or finishes the store that the same call began.
+/// `progress` is called on this thread: while counting, once before the first row, and after each batch.
+CaptureStatus capture(const std::string& path_or_name, const CaptureOptions& options, const LoadOptions& load = {},
+                      const std::function<void(const CaptureStatus&)>& progress = {}, const Poll& poll = {});
+
+}  // namespace strop

@@ -1,0 +1,93 @@
+"""Capture on a Ray cluster. Needs `strop[ray]`, and a file system that every node sees under the same paths."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from . import _arguments, _capture
+from ._core import Error
+from ._store import Store, tap_names
+
+__all__ = ["capture"]
+
+
+def _absolute(path: _arguments.Path) -> Path:
+    """Workers have their own current folders."""
+    return Path(os.path.abspath(os.fsdecode(_arguments.path(path))))
+
+
+def _absolute_if_file(name: _arguments.Path) -> _arguments.Path:
+    return _absolute(name) if os.path.exists(_absolute(name)) else name
+
+
+def _capture_shard(*arguments: Any, **options: Any) -> None:
+    _capture.capture(*arguments, **options)
+
+
+def _connected_ray() -> Any:
+    try:
+        import ray
+    except ImportError:
+        raise Error("strop.distributed needs Ray. Install it with: pip install 'strop[ray]'") from None
+    if not ray.is_initialized():
+        raise Error("Ray is not connected. Call ray.init() first")
+    return ray
+
+
+def _wait_for(ray: Any, tasks: list[Any]) -> None:
+    try:
+        while tasks:
+            done, tasks = ray.wait(tasks)
+            ray.get(done)
+    except ray.exceptions.RayError as error:
+        if isinstance(cause := getattr(error, "cause", None), Error | TypeError):
+            raise cause from None
+        raise Error(f"a shard failed; the same call again resumes. Ray reports: {error}") from error
+    finally:
+        # A task that went on writing would lock out the next attempt.
+        for task in tasks:
+            ray.cancel(task, force=True)
+        ray.wait(tasks, num_returns=len(tasks))
+
+
+def capture(
+    model: _arguments.Path,
+    input: _arguments.Path,
+    taps: str | Sequence[str],
+    output: _arguments.Path,
+    *,
+    shards: int,
+    threads: int = 1,
+    retries: int = 3,
+    weights: _arguments.Path = "exact",
+    **options: Any,
+) -> Store:
+    """Runs `strop.capture` as `shards` Ray tasks of `threads` CPUs each, and merges their stores into `output`.
+
+    A task whose worker or node is lost goes on from its last commit, up to `retries` times. The same call again resumes
+    too. Until the merge, the shards lie beside `output`, in a folder with ".parts" added to its name.
+    """
+    shards = _arguments.integer("shards", shards, range(1, 2**31))
+    threads = _arguments.integer("threads", threads, range(1, 2**31))
+    retries = _arguments.integer("retries", retries, range(2**31))
+    ray = _connected_ray()
+    task = ray.remote(num_cpus=threads, max_retries=retries)(_capture_shard)
+    given = (_absolute_if_file(model), _absolute(input), tap_names(taps))
+    options |= {"threads": threads, "weights": _absolute_if_file(weights)}
+    output = _absolute(output)
+    scratch = output.with_name(output.name + ".parts")
+    parts = [scratch / f"{index}-of-{shards}" for index in range(shards)]
+
+    if shards == 1 or (output.exists() and (not output.is_dir() or any(output.iterdir()))):
+        # A merged store is the one that a single run writes, so such a run checks that it is the store asked for.
+        _wait_for(ray, [task.remote(*given, output, **options)])
+    else:
+        _wait_for(ray, [task.remote(*given, part, shard=(i, shards), **options) for i, part in enumerate(parts)])
+        Store.merge(parts, output)
+    for part in parts:
+        shutil.rmtree(part, ignore_errors=True)
+    if scratch.is_dir() and not any(scratch.iterdir()):
+        scratch.rmdir()
+    return Store(output)

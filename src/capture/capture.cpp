@@ -1,0 +1,201 @@
+#include "strop/capture.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/error.h"
+#include "capture/digest.h"
+#include "capture/provenance.h"
+#include "capture/row_pipeline.h"
+#include "capture/tap_names.h"
+#include "capture/window_cutter.h"
+#include "capture/window_spool.h"
+#include "formats/hub.h"
+
+namespace strop {
+namespace {
+
+using CaptureProgress = std::function<void(const CaptureStatus&)>;
+
+// One more than its bytes, so that empty documents have distinct offsets.
+std::uint64_t weight_of(const Document& document) {
+  return document.text.size() + sizeof(TokenId) * document.ids.size() + 1;
+}
+
+void check_options(const CaptureOptions& options) {
+  if (options.output.empty()) fail("no output folder is named");
+  if (options.shard_rows < 0) fail("a shard cannot have {} rows; give 1 or more", options.shard_rows);
+  if (options.parts < 1 || options.part < 0 || options.part >= options.parts) {
+    fail("there is no shard {}/{}. N shards are numbered from 0/N to N-1/N", options.part, options.parts);
+  }
+  std::error_code ignored;
+  const bool stream = options.input == "-" || std::filesystem::is_other(options.input, ignored);
+  if (options.parts > 1 && stream)
+    fail("a shard reads its input twice, which a pipe does not allow. Save it as a file");
+}
+
+class CaptureJob {
+ public:
+  CaptureJob(const std::string& path_or_name, const CaptureOptions& options, const LoadOptions& load,
+             const CaptureProgress& progress, const Poll& poll)
+      : name_(path_or_name),
+        options_(options),
+        load_(load),
+        progress_(progress),
+        poll_(poll),
+        layout_{.dtype = store::parse_dtype(options.dtype), .shard_rows = static_cast<std::size_t>(options.shard_rows)},
+        checkpoint_(resolve_model(path_or_name, ModelFiles::kAll, poll)) {
+    if (options.parts > 1) layout_.part = {options.part, options.parts};
+  }
+
+  CaptureStatus run() {
+    plan();
+    if (options_.dry_run) return status_;
+    // A run that cannot fit leaves no folder behind.
+    if (is_fresh()) store::require_free_space(options_.output, status_.bytes);
+    // The writer reads the pipeline's memory on its own thread, so it has to be destroyed first.
+    std::optional<RowPipeline> pipeline;
+    store::Writer writer(options_.output, layout_, store::Writer::Mode::kResume);
+    status_.done_rows = status_.resumed_rows = writer.resumed().rows;
+    if (!writer.finished()) {
+      store::require_free_space(options_.output, status_.bytes - std::min(status_.bytes, writer.committed_bytes()));
+    }
+    report();
+    if (!writer.finished()) compute(pipeline, writer);
+    return status_;
+  }
+
+ private:
+  void report() const {
+    if (poll_) poll_();
+    if (progress_) progress_(status_);
+  }
+
+  bool is_fresh() const {
+    std::error_code error;
+    return std::filesystem::is_empty(options_.output, error) || error;
+  }
+
+  void plan() {
+    const ModelGraph model = describe_model(checkpoint_, load_);
+    taps_ = resolve_taps(model, options_.taps);
+    for (const Tap& tap : taps_) {
+      if (tap.stack == Stack::kDecoder) {
+        fail(
+            "{} is in the decoder, which needs a target for each source. Capture the encoder's taps, or append what "
+            "model.activations gives to a store",
+            tap.name);
+      }
+      layout_.taps.push_back({tap.name, static_cast<std::size_t>(model.graph.values[tap.value].width)});
+      status_.taps.push_back(tap.name);
+    }
+    const WindowCutter cutter(checkpoint_, model, options_);
+    context_ = cutter.context();
+    layout_.special_tokens = cutter.special_ids();
+    if (options_.skip_special) filter_.skipped_tokens = cutter.special_ids();
+    layout_.settings = {{"context", std::to_string(context_)},
+                        {"skip_special", options_.skip_special ? "true" : "false"}};
+    if (!options_.from.empty()) layout_.settings["from"] = options_.from;
+    if (!options_.to.empty()) layout_.settings["to"] = options_.to;
+    layout_.settings["input"] = read_corpus(cutter);
+    if (!options_.dry_run) layout_.settings.merge(model_settings(name_, checkpoint_, model, load_, poll_));
+    status_.counting = false;
+    status_.bytes = store::estimate_bytes(layout_, status_.rows);
+  }
+
+  // A part has the documents that begin in its share of the text, so it need not tokenise the others.
+  std::pair<std::uint64_t, std::uint64_t> own_share() const {
+    if (options_.parts == 1) return {0, UINT64_MAX};
+    std::uint64_t total = 0;
+    DocumentReader reader(options_);
+    for (Document document; reader.next(document); report()) total += weight_of(document);
+    const std::uint64_t parts = options_.parts;
+    const auto start = [&](std::uint64_t part) { return total / parts * part + total % parts * part / parts; };
+    return {start(options_.part), start(options_.part + 1)};
+  }
+
+  // Returns a description that is the same for every encoding, name and part of one corpus.
+  std::string read_corpus(const WindowCutter& cutter) {
+    const auto [begin, end] = own_share();
+    DocumentReader reader(options_);
+    Digest sum;
+    std::int64_t number = 0;
+    std::uint64_t offset = 0;
+    for (Document document; reader.next(document); ++number) {
+      if (offset >= begin && offset < end) {
+        cutter.cut(document, number, reader.place(), [&](const Window& window) { add(window); });
+        ++status_.documents;
+      }
+      offset += weight_of(document);
+      sum.add(std::span(&offset, 1));
+      sum.add(document.text);
+      sum.add(document.ids);
+      report();
+    }
+    if (number == 0 || (status_.rows == 0 && options_.parts == 1)) {
+      fail("{}: there is no token to capture. Put one document on each line",
+           options_.input == "-" ? "standard input" : options_.input);
+    }
+    spool_.rewind();
+    return fmt::format("{} documents, hash {}", number, sum.hex());
+  }
+
+  void add(const Window& window) {
+    constexpr std::uint64_t kRowsBetweenChecks = 1 << 22;
+    const std::uint64_t before = status_.rows;
+    status_.rows += std::ranges::count_if(window.ids, [&](TokenId id) { return filter_.keeps(id); });
+    if (options_.dry_run) return;
+    spool_.write(window);
+    // A corpus that is far too large, or endless, need not be read to its end.
+    if (before / kRowsBetweenChecks == status_.rows / kRowsBetweenChecks || !is_fresh()) return;
+    try {
+      store::require_free_space(options_.output, store::estimate_bytes(layout_, status_.rows));
+    } catch (const Error& error) {
+      fail("{}. That counts only the first {} documents; --dry-run counts all", error.what(), status_.documents + 1);
+    }
+  }
+
+  void compute(std::optional<RowPipeline>& pipeline, store::Writer& writer) {
+    LoadOptions packed = load_;
+    packed.quick_start = false;
+    Decoder decoder(checkpoint_, packed, poll_);
+    TapProgram program(decoder, taps_, rows_of_a_run(taps_[0].stack, context_));
+    const auto start = std::chrono::steady_clock::now();
+    const auto seconds = [&] {
+      return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    };
+    const auto take = [&](store::Rows rows) {
+      status_.done_rows += rows.count;
+      writer.lend(std::move(rows));
+      status_.seconds = seconds();
+      report();
+    };
+    filter_.skipped_rows = status_.resumed_rows;
+    pipeline.emplace(program).run([&](Window& window) { return spool_.read(window); }, filter_, take, poll_);
+    writer.finish();
+    status_.seconds = seconds();
+  }
+
+  const std::string& name_;
+  const CaptureOptions& options_;
+  const LoadOptions& load_;
+  const CaptureProgress& progress_;
+  const Poll& poll_;
+  store::Layout layout_;
+  Checkpoint checkpoint_;
+  std::vector<Tap> taps_;
+  int context_ = 0;
+  RowFilter filter_;
+  WindowSpool spool_;
+  CaptureStatus status_;
+};
+
+}  // namespace
+
+CaptureStatus capture(const std::string& path_or_name, const CaptureOptions& options, const LoadOptions& load,
+                      const CaptureProgress& progress, const Poll& poll) {
+  check_options(options);
+  return CaptureJob(path_or_name, options, load, progress, poll).run();
+}
+
+}  // namespace strop

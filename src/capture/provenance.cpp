@@ -1,0 +1,66 @@
+#include "capture/provenance.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/mapped_file.h"
+#include "capture/digest.h"
+#include "text/utf8.h"
+#include "weights/policy.h"
+
+namespace strop {
+namespace {
+
+bool defines_tokens(const std::filesystem::path& file) {
+  return file.filename() == "tokenizer.json" || file.extension() == ".model" || file.extension() == ".spm";
+}
+
+std::string digest_of(const Checkpoint& checkpoint, const ModelGraph& model, const Poll& poll) {
+  constexpr std::size_t kSlice = 32U << 20;
+  Digest sum;
+  const auto add_mapped = [&](std::span<const std::byte> bytes) {
+    for (std::size_t first = 0; first < bytes.size(); first += kSlice) {
+      if (poll) poll();
+      const auto slice = bytes.subspan(first, std::min(kSlice, bytes.size() - first));
+      sum.add(slice);
+      MappedFile::release(slice);
+    }
+  };
+  std::string description = checkpoint.config().dump();
+  for (const MatrixLayout& matrix : model.graph.matrices) description += info(matrix.format).name;
+  sum.add(description);
+  for (const auto& [name, tensor] : checkpoint.tensors()) add_mapped(tensor.bytes);
+  const std::set<std::filesystem::path> files(std::filesystem::directory_iterator(checkpoint.folder()), {});
+  for (const std::filesystem::path& file : files) {
+    if (defines_tokens(file) && std::filesystem::is_regular_file(file)) add_mapped(MappedFile(file).bytes());
+  }
+  return sum.hex();
+}
+
+std::string formats_of(const ModelGraph& model) {
+  std::set<std::string> names;
+  for (const MatrixLayout& matrix : model.graph.matrices) names.insert(info(matrix.format).name);
+  std::string list;
+  for (const std::string& name : names) list += (list.empty() ? "" : ",") + name;
+  return list;
+}
+
+}  // namespace
+
+std::map<std::string, std::string> model_settings(const std::string& path_or_name, const Checkpoint& checkpoint,
+                                                  const ModelGraph& model, const LoadOptions& options,
+                                                  const Poll& poll) {
+  std::error_code ignored;
+  const bool local = std::filesystem::exists(path_or_name, ignored);
+  // Named so that a difference in the digest, which explains least, is the last to be reported.
+  return {{"model", repair_utf8(local ? std::filesystem::canonical(path_or_name).string() : path_or_name)},
+          {"model_type", model.architecture},
+          {"kv", Policy(options.weights, options.kv).kv().name()},
+          {"weights", repair_utf8(options.weights)},
+          {"weights_formats", formats_of(model)},
+          {"weights_hash", digest_of(checkpoint, model, poll)}};
+}
+
+}  // namespace strop

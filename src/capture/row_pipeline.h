@@ -1,0 +1,46 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "base/buffer.h"
+#include "capture/batch.h"
+#include "capture/tap_program.h"
+#include "strop/store.h"
+
+namespace strop {
+
+/// Which of the computed rows are stored.
+struct RowFilter {
+  std::vector<TokenId> skipped_tokens;  ///< sorted
+  std::uint64_t skipped_rows = 0;       ///< at the start, and not counting those tokens
+
+  bool keeps(TokenId token) const;
+};
+
+/// Runs windows through a program. There are two sets of outputs, so that a store can convert and write one batch while
+/// the next is computed.
+class RowPipeline {
+ public:
+  explicit RowPipeline(TapProgram& program);
+
+  /// The rows that `take` gets stay as they are until its next call has returned. They live as long as the pipeline.
+  void run(const WindowSource& windows, RowFilter filter, const std::function<void(store::Rows)>& take,
+           const Poll& poll);
+
+ private:
+  struct Side {
+    WindowBatch batch;
+    Buffer memory;
+    std::vector<float*> outputs;
+  };
+
+  store::Rows kept_rows(Side& side, RowFilter& filter) const;
+
+  TapProgram& program_;
+  std::array<Side, 2> sides_;
+};
+
+}  // namespace strop

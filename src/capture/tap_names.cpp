@@ -1,0 +1,107 @@
+#include "capture/tap_names.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <set>
+#include <tuple>
+#include <utility>
+
+#include "base/error.h"
+
+namespace strop {
+namespace {
+
+// The layer is the first part of a name that is a number.
+std::size_t layer_offset(const std::string& name) { return name.find_first_of("0123456789", name.find('.')); }
+int layer_of(const Tap& tap) { return std::stoi(tap.name.substr(layer_offset(tap.name))); }
+
+std::string pattern_of(const Tap& tap) {
+  const std::size_t first = layer_offset(tap.name);
+  return std::string(tap.name).replace(first, tap.name.find('.', first) - first, "*");
+}
+
+// transformers reaches the same blocks through one or more of these, depending on the class that was loaded.
+std::size_t wrapper_length(std::string_view name) {
+  for (const std::string_view wrapper : {"model.", "transformer.", "language_model."}) {
+    if (name.starts_with(wrapper)) return wrapper.size() + wrapper_length(name.substr(wrapper.size()));
+  }
+  return 0;
+}
+
+// With `anywhere`, the edits that turn `given` into some part of `name`.
+int edits_between(std::string_view given, std::string_view name, bool anywhere) {
+  std::vector<int> row(name.size() + 1);
+  if (!anywhere) std::iota(row.begin(), row.end(), 0);
+  for (const char letter : given) {
+    int diagonal = row[0]++;
+    for (std::size_t i = 1; i < row.size(); ++i) {
+      const int best = std::min({row[i] + 1, row[i - 1] + 1, diagonal + (letter == name[i - 1] ? 0 : 1)});
+      diagonal = std::exchange(row[i], best);
+    }
+  }
+  return anywhere ? std::ranges::min(row) : row.back();
+}
+
+[[noreturn]] void reject_tap(const ModelGraph& model, const std::string& name, std::string_view bare) {
+  constexpr std::size_t kOffered = 3;
+  const bool one_layer =
+      bare.find_first_of("0123456789") != std::string_view::npos && bare.find('*') == std::string::npos;
+  std::set<std::tuple<int, int, std::string>> ranked;
+  for (const Tap& tap : model.taps) {
+    const std::string candidate = one_layer ? tap.name : pattern_of(tap);
+    ranked.emplace(edits_between(bare, candidate, true), edits_between(bare, candidate, false), candidate);
+  }
+  std::string nearest;
+  for (std::size_t i = 0; i < kOffered && !ranked.empty(); ++i) {
+    nearest += (i == 0 ? "" : ", ") + std::get<std::string>(ranked.extract(ranked.begin()).value());
+  }
+  fail("the model has no tap \"{}\". The nearest are {}; `strop inspect` lists them all", name, nearest);
+}
+
+}  // namespace
+
+std::vector<Tap> resolve_taps(const ModelGraph& model, std::span<const std::string> names) {
+  constexpr std::size_t kLongestName = 200;
+  if (names.empty()) fail("no tap is named. Give one, such as {}", model.taps.at(0).name);
+  std::vector<Tap> chosen;
+  std::set<std::string> seen;
+  for (const std::string& name : names) {
+    if (name.size() > kLongestName) fail("a tap's name has {} bytes; `strop inspect` lists the taps", name.size());
+    const std::string wrapper = name.substr(0, wrapper_length(name));
+    const std::string bare = name.substr(wrapper.size());
+    const bool every_layer = bare.find('*') != std::string::npos;
+    bool known = false;
+    for (const Tap& tap : model.taps) {
+      if (bare != (every_layer ? pattern_of(tap) : tap.name)) continue;
+      known = true;
+      if (seen.insert(wrapper + tap.name).second)
+        chosen.push_back({wrapper + tap.name, tap.value, tap.stack, tap.alias});
+    }
+    if (!known) reject_tap(model, name, bare);
+  }
+  return chosen;
+}
+
+std::vector<TapFamily> tap_families(const ModelGraph& model) {
+  std::vector<TapFamily> families;
+  std::map<std::pair<int, ValueId>, std::size_t> family_of;
+  for (const Tap& tap : model.taps) {
+    const std::string pattern = pattern_of(tap);
+    const int layer = layer_of(tap);
+    if (const auto named = family_of.find({layer, tap.value}); tap.alias && named != family_of.end()) {
+      std::vector<std::string>& aliases = families[named->second].aliases;
+      if (std::ranges::find(aliases, pattern) == aliases.end()) aliases.push_back(pattern);
+      continue;
+    }
+    const int width = model.graph.values[tap.value].width;
+    auto family =
+        std::ranges::find_if(families, [&](const TapFamily& f) { return f.pattern == pattern && f.width == width; });
+    if (family == families.end()) family = families.insert(family, {pattern, width});
+    family->layers.push_back(layer);
+    family_of[{layer, tap.value}] = family - families.begin();
+  }
+  return families;
+}
+
+}  // namespace strop

@@ -1,0 +1,104 @@
+#include "capture/window_cutter.h"
+
+#include <algorithm>
+#include <limits>
+#include <set>
+
+#include "base/error.h"
+#include "generate/model_state.h"
+#include "text/text_codec.h"
+
+namespace strop {
+namespace {
+
+int choose_context(int asked, int most) {
+  constexpr int kUsual = 1024;
+  if (asked < 0 || asked > most)
+    fail("a context of {} was asked for, but the model's holds from 1 to {} tokens", asked, most);
+  return asked != 0 ? asked : std::min(most, kUsual);
+}
+
+void add_special_ids(const Tokenizer& tokenizer, std::set<TokenId>& ids) {
+  for (TokenId id = 0; id < tokenizer.vocab_size(); ++id) {
+    if (tokenizer.decode({&id, 1}, true).empty() && !tokenizer.decode({&id, 1}, false).empty()) ids.insert(id);
+  }
+}
+
+}  // namespace
+
+WindowCutter::WindowCutter(const Checkpoint& checkpoint, const ModelGraph& model, const CaptureOptions& options)
+    : folder_(checkpoint.folder().string()) {
+  const Dimensions& dimensions = model.encoder ? model.encoder->dimensions : model.dimensions;
+  vocab_size_ = dimensions.vocab_size;
+  context_ = choose_context(options.context, dimensions.context_length);
+  std::set<TokenId> special;
+  if (model.encoder) {
+    if (const std::shared_ptr<const TextCodec> codec = load_codec(checkpoint.folder(), checkpoint.config())) {
+      const TranslateOptions languages{.from = options.from, .to = options.to};
+      encode_ = [codec, languages](std::string_view text) { return codec->encode(text, languages).ids; };
+      add_special_ids(codec->tokenizer(), special);
+    }
+  } else if (!options.from.empty() || !options.to.empty()) {
+    fail("{}: only an encoder-decoder model is told its languages. Leave them out", folder_);
+  } else if (const std::optional<Tokenizer> tokenizer = tokenizer_in(checkpoint.folder())) {
+    encode_ = [tokenizer = *tokenizer](std::string_view text) { return tokenizer.encode(text); };
+    add_special_ids(*tokenizer, special);
+  }
+  if (encode_) {
+    find_frame();
+  } else {
+    for (const int id : checkpoint.stop_ids()) special.insert(id);
+    if (const Json bos = checkpoint.bos_id(); bos.is_number()) special.insert(static_cast<TokenId>(bos.integer()));
+  }
+  special_ids_.assign(special.begin(), special.end());
+}
+
+// The tokens that surround every text are those that an empty text and a short one share.
+void WindowCutter::find_frame() {
+  const std::vector<TokenId> frame = encode_("");
+  const std::vector<TokenId> filled = encode_("a");
+  const auto middle = std::ranges::mismatch(frame, filled).in1;
+  before_.assign(frame.begin(), middle);
+  const auto ending = std::mismatch(frame.rbegin(), std::reverse_iterator(middle), filled.rbegin(), filled.rend());
+  after_.assign(ending.first.base(), frame.end());
+  const std::size_t size = before_.size() + after_.size();
+  if (size >= static_cast<std::size_t>(context_)) {
+    fail("a context of {} leaves no room beside each window's {} special tokens. Raise it", context_, size);
+  }
+}
+
+void WindowCutter::cut(const Document& document, std::int64_t number, const std::string& place,
+                       const std::function<void(const Window&)>& visit) const {
+  std::span<const TokenId> rest = document.ids;
+  std::span<const TokenId> before;
+  std::span<const TokenId> after;
+  std::vector<TokenId> encoded;
+  if (!document.text.empty()) {
+    if (!encode_) {
+      fail("{} is text, but {} has no tokenizer. Add one, or give JSON Lines with a list of token ids on each line",
+           place, folder_);
+    }
+    encoded = encode_(document.text);
+    before = before_;
+    after = after_;
+    if (encoded.size() <= before.size() + after.size()) return;
+    rest = std::span(encoded).subspan(before.size(), encoded.size() - before.size() - after.size());
+  }
+  Window window{number};
+  while (!rest.empty()) {
+    const auto body = rest.first(std::min(rest.size(), context_ - before.size() - after.size()));
+    rest = rest.subspan(body.size());
+    window.ids.clear();
+    for (const auto part : {before, body, after}) window.ids.insert(window.ids.end(), part.begin(), part.end());
+    if (const TokenId largest = std::ranges::max(window.ids); largest >= vocab_size_) {
+      fail("{} has the token id {}, outside the model's vocabulary of {}. Use the model's own tokenizer", place,
+           largest, vocab_size_);
+    }
+    if (window.position > std::numeric_limits<std::int32_t>::max() - context_)
+      fail("{} has too many tokens. Split it", place);
+    visit(window);
+    window.position += static_cast<std::int32_t>(window.ids.size());
+  }
+}
+
+}  // namespace strop

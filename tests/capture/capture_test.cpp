@@ -1,0 +1,104 @@
+#include "strop/capture.h"
+
+#include <map>
+#include <random>
+#include <set>
+
+#include "capture/row_pipeline.h"
+#include "capture/tap_names.h"
+#include "support/testing.h"
+
+namespace strop {
+namespace {
+
+const std::string kThreeLayers = std::string(STROP_TEST_DATA) + "/models/gpt2-options";
+
+WindowSource source_of(std::vector<Window> windows) {
+  return [windows = std::move(windows), next = std::size_t{0}](Window& window) mutable {
+    if (next == windows.size()) return false;
+    window = windows[next++];
+    return true;
+  };
+}
+
+std::map<std::string, std::size_t> calls_for(const std::string& tap) {
+  Decoder decoder(Checkpoint(kThreeLayers), {.threads = 1});
+  Profile profile;
+  decoder.set_profile(&profile);
+  TapProgram program(decoder, resolve_taps(decoder.model(), std::vector{tap}), 8);
+  RowPipeline(program).run(source_of({{0, 0, {1, 2, 3}}}), {}, [](const store::Rows&) {}, {});
+  std::map<std::string, std::size_t> calls;
+  for (const Profile::Entry& entry : profile.entries) calls[entry.label] = entry.calls;
+  return calls;
+}
+
+TEST(Capture, NothingAfterTheLastTapRuns) {
+  using Calls = std::map<std::string, std::size_t>;
+  EXPECT_EQ(calls_for("blocks.0.hook_resid_pre"), (Calls{{"embed", 2}, {"add", 1}}));
+  EXPECT_EQ(calls_for("blocks.0.attn.hook_k"), (Calls{{"embed", 2}, {"add", 1}, {"attn.c_attn.k", 1}}));
+  const Calls middle = calls_for("blocks.1.hook_resid_mid");
+  EXPECT_EQ(middle.at("attention"), 2U);
+  EXPECT_EQ(middle.at("cache write"), 2U);
+  EXPECT_EQ(middle.at("mlp.c_fc"), 1U);
+  EXPECT_FALSE(calls_for("blocks.2.hook_resid_post").contains("lm_head"));
+}
+
+TEST(Capture, BatchesHoldEveryTokenOnceAndKeepAWindowsCaches) {
+  std::mt19937 random(0);
+  std::vector<Window> windows;
+  std::vector<TokenId> given;
+  for (int number = 0; number < 500; ++number) {
+    windows.push_back({number, 0, std::vector<TokenId>(1 + random() % (number % 50 < 40 ? 3 : 300))});
+    for (TokenId& id : windows.back().ids) given.push_back(id = static_cast<TokenId>(given.size()));
+  }
+  Batcher batcher(source_of(windows), 100);
+  std::vector<TokenId> batched;
+  std::map<int, int> cached;
+  std::size_t batches = 0;
+  for (WindowBatch batch; batcher.next(batch); ++batches) {
+    EXPECT_LE(batch.tokens.size(), 100U);
+    std::set<int> sequences;
+    std::size_t row = 0;
+    for (const Segment& segment : batch.segments) {
+      EXPECT_TRUE(sequences.insert(segment.sequence).second);
+      EXPECT_TRUE(segment.position == 0 || segment.position == cached[segment.sequence]);
+      EXPECT_EQ(batch.positions.at(row), segment.position);
+      cached[segment.sequence] = segment.position + segment.rows;
+      row += segment.rows;
+    }
+    EXPECT_EQ(row, batch.tokens.size());
+    batched.insert(batched.end(), batch.tokens.begin(), batch.tokens.end());
+  }
+  EXPECT_EQ(batched, given);
+  EXPECT_LT(batches, windows.size() / 2);
+}
+
+TEST(Capture, AnAbandonedRunResumesWithoutRedoingWholeWindows) {
+  const TempFolder folder;
+  std::string corpus;
+  for (int line = 0; line < 400; ++line) corpus += "[" + std::to_string(line % 60) + ",2,3,4,5,6,7]\n";
+  CaptureOptions options{.input = folder.write("in.jsonl", corpus),
+                         .output = folder.path() / "out",
+                         .taps = {"h.*"},
+                         .dtype = "f32",
+                         .shard_rows = 100};
+  int batches = 0;
+  const auto give_up = [](const CaptureStatus& status) {
+    if (status.done_rows > 2500) throw Error("abandoned");
+  };
+  EXPECT_TRUE(fails_with([&] { capture(kThreeLayers, options, {.threads = 1}, give_up); }, {"abandoned"}));
+  const auto count = [&](const CaptureStatus& status) { batches += status.done_rows > status.resumed_rows ? 1 : 0; };
+  const CaptureStatus status = capture(kThreeLayers, options, {.threads = 2}, count);
+  EXPECT_GE(status.resumed_rows, 2000U);
+  EXPECT_LE(batches, 4);
+
+  const store::Reader reader(options.output);
+  ASSERT_EQ(reader.rows(), 2800U);
+  const std::vector<std::int64_t> rows{2793, 2794, 2795, 2796, 2797, 2798, 2799};
+  std::vector<float> stored(rows.size() * reader.layout().taps[2].width);
+  reader.read(2, rows, store::Dtype::kF32, std::as_writable_bytes(std::span(stored)));
+  EXPECT_EQ(stored, activations(Model(kThreeLayers), std::vector{39, 2, 3, 4, 5, 6, 7}, options.taps).at(2).values);
+}
+
+}  // namespace
+}  // namespace strop

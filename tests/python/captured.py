@@ -1,0 +1,36 @@
+"""Corpora for tests of capture, and a reader of its stores that does not use Strop."""
+
+import json
+import random
+from pathlib import Path
+
+import numpy as np
+from safetensors.numpy import load_file
+
+WORDS = ["The", "razor", "is", "drawn", "along", "the", "strop,", "until", "keen.", "Grüße", "世界!", "🔬", '"edge"']
+
+
+def sentences(count: int, most_words: int = 12) -> list[str]:
+    generator = random.Random(count)
+    return [" ".join(generator.choices(WORDS, k=generator.randint(1, most_words))) for _ in range(count)]
+
+
+def write_lines(path: Path, lines: list[str]) -> Path:
+    path.write_text("".join(line + "\n" for line in lines), encoding="utf-8")
+    return path
+
+
+def columns(store: Path) -> dict[str, np.ndarray]:
+    """Each tap, and strop.token, strop.document and strop.position. The store must be f32 or f16."""
+    shards = [load_file(path) for path in sorted(store.glob("shard-*.safetensors"))]
+    return {name: np.concatenate([shard[name] for shard in shards]) for name in shards[0]}
+
+
+def contents(store: Path) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in store.iterdir()}
+
+
+def manifest(store: Path) -> dict:
+    """Empty before the store has one."""
+    path = store / "manifest.json"
+    return json.loads(path.read_text()) if path.exists() else {}
