@@ -70,6 +70,16 @@ LLAMA_SHAPES: dict[str, dict[str, Any]] = {
     },
 }
 SHAPES = LLAMA_SHAPES | {
+    "12x1024": {
+        **LLAMA,
+        "vocab_size": 32000,
+        "hidden_size": 1024,
+        "intermediate_size": 2816,
+        "num_hidden_layers": 12,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 16,
+        "rope_theta": 10000.0,
+    },
     "gemma-4-e2b": gemma4(4, 7, num_kv_shared_layers=20, **E2B),
     "gemma-4-e4b": gemma4(5, 7, num_kv_shared_layers=18, **E4B),
     "gemma-4-e4b-6-layers": gemma4(5, 1, num_kv_shared_layers=0, **E4B),
