@@ -7,8 +7,8 @@
 
 #include "base/mapped_file.h"
 #include "capture/digest.h"
+#include "models/cache_layout.h"
 #include "text/utf8.h"
-#include "weights/policy.h"
 
 namespace strop {
 namespace {
@@ -57,7 +57,7 @@ std::map<std::string, std::string> model_settings(const std::string& path_or_nam
   // Named so that a difference in the digest, which explains least, is the last to be reported.
   return {{"model", repair_utf8(local ? std::filesystem::canonical(path_or_name).string() : path_or_name)},
           {"model_type", model.architecture},
-          {"kv", Policy(options.weights, options.kv).kv().name()},
+          {"kv", kv_name(model.graph)},
           {"weights", repair_utf8(options.weights)},
           {"weights_formats", formats_of(model)},
           {"weights_hash", digest_of(checkpoint, model, poll)}};

@@ -88,6 +88,19 @@ def test_token_ids_need_no_tokenizer_and_sliding_windows_survive_batching(captur
     assert np.array_equal(stored[TAP], np.concatenate([loaded.activations(ids, TAP)[TAP] for ids in documents]))
 
 
+def test_an_encoder_gives_the_same_rows_alone_and_in_a_batch(capture, tmp_path):
+    folder, tap = MODELS.with_name("modernbert_translator"), "encoder.blocks.2.hook_resid_post"
+    corpus = write_lines(tmp_path / "in.txt", ["えっ", "剃刀を革の上で研ぐ。", "今日は雨"])
+    stored = columns(capture(corpus, "--tap", tap, "--context", 9, model=folder))
+    loaded = strop.load(folder)
+    windows = [loaded.tokenizer.encode(text) for text in ("えっ", "剃刀を革の上で", "研ぐ。", "今日は雨")]
+    assert stored["strop.token"].tolist() == [token for window in windows for token in window]
+    assert np.array_equal(stored[tap], np.concatenate([loaded.activations(window, tap)[tap] for window in windows]))
+    assert "in the decoder" in capture(corpus, "--tap", "decoder.blocks.0.hook_mlp_out", model=folder, fails=1)
+    with pytest.raises(strop.Error, match="Give decoder_ids"):
+        loaded.activations(windows[0], "decoder.blocks.0.hook_mlp_out")
+
+
 def test_special_tokens_can_be_left_out(capture, tmp_path):
     corpus = write_lines(tmp_path / "corpus.txt", [*LINES, "the<|end|>edge"])
     whole, less = columns(capture(corpus)), columns(capture(corpus, "--skip-special", name="less"))
