@@ -75,10 +75,12 @@ bool ModernBert::is_sliding(int layer) const {
 ValueId ModernBert::angles(bool sliding) {
   const char* type = sliding ? "sliding_attention" : "full_attention";
   const Json own = config_["rope_parameters"][type];
+  const Json settings = own.is_null() ? config_["rope_scaling"] : own;
   // transformers 4 has the two thetas at the top.
-  const double theta = sliding ? positive_number(config_["local_rope_theta"], 10000)
+  const double older = sliding ? positive_number(config_["local_rope_theta"], 10000)
                                : positive_number(config_["global_rope_theta"], 160000);
-  Rope rope = read_layer_rope(own.is_null() ? config_["rope_scaling"] : own, theta, d_.head_size, d_.context_length);
+  Rope rope =
+      read_layer_rope(settings, positive_number(settings["rope_theta"], older), d_.head_size, d_.context_length);
   return b_.rotary_angles(fmt::format("encoder.rotary_emb.{}", type), std::move(rope.frequencies), rope.scale);
 }
 

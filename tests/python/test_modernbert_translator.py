@@ -53,6 +53,16 @@ def test_a_folder_without_the_files_for_text_works_with_ids(folder):
     assert_close(parity.decoder_logits(folder, REFERENCE["ids"], REFERENCE["decoder_ids"]), REFERENCE["logits"])
 
 
+def test_the_encoders_config_may_have_the_keys_of_transformers_5(folder):
+    path = folder / "tokenizer" / "config.json"
+    config = json.loads(path.read_text())
+    thetas = {"full_attention": config.pop("global_rope_theta"), "sliding_attention": config.pop("local_rope_theta")}
+    config["rope_parameters"] = {kind: {"rope_type": "default", "rope_theta": thetas[kind]} for kind in thetas}
+    config["layer_types"] = ["full_attention", "sliding_attention", "sliding_attention", "full_attention"]
+    path.write_text(json.dumps(config | {"global_attn_every_n_layers": 2}))
+    assert_close(parity.decoder_logits(folder, REFERENCE["ids"], REFERENCE["decoder_ids"]), REFERENCE["logits"])
+
+
 def test_bytes_cannot_spell_kana(folder):
     leads = [b"\xe3", b"\xe4", b"\xe3\x86", b"\xe3\x87", b"\xef\xbd", b"\xef\xbe"]
     runs = [lead + bytes([last]) for lead in leads for last in range(0x80, 0xC0)]

@@ -44,6 +44,16 @@ def test_q8_agrees_with_exact_on_weights_that_it_can_hold(tmp_path, folder):
     assert_close(q8, exact, 5e-3)
 
 
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_quantised_folder_is_complete(strop_cli, tmp_path, folder):
+    done = strop_cli("quantize", folder, "-w", "q8", "--no-calibrate", "-o", tmp_path / "q8")
+    assert done.returncode == 0, done.stderr
+    shutil.copy(folder / "reference.bin", tmp_path / "q8")
+    assert_close(logits_and_expected(tmp_path / "q8")[0], logits_and_expected(folder, weights="q8")[0])
+    needed = [path.relative_to(folder) for path in folder.rglob("*") if path.suffix == ".model" or "vocab" in path.name]
+    assert all((tmp_path / "q8" / name).exists() for name in needed)
+
+
 @pytest.mark.parametrize(
     "names",
     [

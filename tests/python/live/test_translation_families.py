@@ -108,7 +108,7 @@ def test_text_to_text(strop_cli, tmp_path, layout, model_type, options, source, 
     random_translators.write_random(tmp_path, model_type, 2, **settings)
     search = {key: settings[key] for key in ("decoder_start_token_id", "pad_token_id")}
     search |= {"eos_token_id": tokenizer.eos_token_id, "forced_eos_token_id": tokenizer.eos_token_id}
-    search |= {"bad_words_ids": [[pad]], "no_repeat_ngram_size": 2, "max_length": 25}
+    search |= {"bad_words_ids": [[pad]], "no_repeat_ngram_size": 2, "min_length": 6, "max_length": 25}
     if layout == "bart":
         search["forced_bos_token_id"] = tokenizer.bos_token_id
     (tmp_path / "generation_config.json").write_text(json.dumps(search))
@@ -128,6 +128,7 @@ def test_text_to_text(strop_cli, tmp_path, layout, model_type, options, source, 
             assert expected and json.loads(result)["text"] == expected
 
 
+@pytest.mark.filterwarnings("ignore:.*cut off")
 @pytest.mark.parametrize("biases", [False, True])
 def test_the_modernbert_translator(tmp_path, biases):
     encoder = {"vocab_size": 60, "hidden_size": 128, "intermediate_size": 75, "num_hidden_layers": 4}
