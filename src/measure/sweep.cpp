@@ -35,7 +35,7 @@ std::vector<SweepCandidate> list_candidates(const SweepRequest& request, const s
                                             const ModelGraph& original, int context) {
   std::vector<SweepCandidate> candidates;
   const auto add = [&](const std::string& source, bool is_folder, const std::string& kv) {
-    const std::string name = source + (is_folder ? " (folder)" : "") + (kv.empty() ? "" : ", KV " + kv);
+    const std::string name = source + (is_folder ? " (folder)" : "") + (kv.empty() ? "" : " + KV " + kv);
     if (std::ranges::any_of(candidates, [&](const SweepCandidate& known) { return known.row.name == name; })) return;
     SweepCandidate candidate{is_folder ? resolve_model(source, ModelFiles::kAll) : folder, request.options};
     candidate.options.weights = is_folder ? "exact" : source;

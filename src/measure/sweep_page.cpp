@@ -34,7 +34,7 @@ th, td { padding: 8px 10px; text-align: right; white-space: nowrap }
 thead th { color: var(--muted); font-weight: 500; white-space: normal; vertical-align: bottom }
 tbody th, tbody td { border-top: 1px solid var(--line) }
 tr > :nth-child(-n + 2) { text-align: left }
-tr > :first-child { position: sticky; left: 0; min-width: 10.5em; padding-left: 16px; background: var(--card);
+tr > :first-child { position: sticky; left: 0; min-width: 12em; padding-left: 16px; background: var(--card);
   font-weight: 500; white-space: normal }
 tr > :last-child { padding-right: 16px }
 .policy { display: flex; gap: 8px; overflow-wrap: anywhere }
@@ -65,10 +65,10 @@ std::string html_cell(const Report& value) {
   return html_text(text);
 }
 
-// A long policy may wrap after its commas.
+// A long policy may wrap after its commas and equals signs.
 std::string policy_label(const SweepResult& result, int number) {
   std::string name;
-  for (const char c : html_text(result.rows[number].name)) name += c == ',' ? ",<wbr>" : std::string(1, c);
+  for (const char c : html_text(result.rows[number].name)) name.append(1, c) += c == ',' || c == '=' ? "<wbr>" : "";
   return fmt::format(R"(<span class="policy"><span class="badge {}">{}</span><span>{}</span></span>)",
                      number == 0 ? "" : series_class(number), number == 0 ? "" : std::to_string(number), name);
 }
@@ -133,7 +133,8 @@ std::string charts_html(const SweepResult& result) {
     return fmt::format("<section><h2>{}</h2><p class=\"note\">{}</p>\n{}<ul class=\"legend\">{}</ul></section>\n",
                        title, note, to_svg(chart), legend);
   };
-  return "<div class=\"charts\">\n" + figure("Size against quality", "Lower and further left is better.", sizes) +
+  return "<div class=\"charts\">\n" +
+         figure("Size against quality", "A dot for each policy. Lower left is better.", sizes) +
          figure("Error by layer", "The residual stream against the exact model's.", layers) + "</div>\n";
 }
 

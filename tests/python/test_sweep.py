@@ -209,7 +209,12 @@ def test_ctrl_c_leaves_the_last_results_alone(sweep, strop_executable, text, tmp
     out = tmp_path / "out"
     before = {path.name: path.read_bytes() for path in out.iterdir()}
     command = [strop_executable, "sweep", LLAMA, "--text", text, "-o", out, "--rounds", "1", "--sample-ms", "200"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+    command += ["--defaults", *(f"--kv={kv}" for kv in ("f16", "q8", "q4", "q2", "q1"))]
+
+    def as_in_a_terminal():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=as_in_a_terminal) as process:
         assert process.stderr.readline().startswith("exact: reference")
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == -signal.SIGINT
