@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include "base/arithmetic.h"
@@ -25,16 +26,21 @@ struct Batches::State {
 };
 
 void Batches::State::prefetch() {
-  reading.start([this] {
+  const std::uint64_t first = (number * options.world_size + options.rank) * options.batch_size;
+  const std::size_t count = std::min<std::uint64_t>(options.batch_size, order.size() - first);
+  const auto bytes = [this, count](std::size_t tap) {
+    return count * row_bytes(dtype, reader.layout().taps[tap].width);
+  };
+  // Taken on this thread, or the peak of memory would depend on a race with the caller's release of an older batch.
+  Batch batch;
+  for (const std::size_t tap : taps) batch.values.push_back(reader.state().blocks->take(bytes(tap)));
+  reading.start([this, first, count, bytes, batch = std::move(batch)]() mutable {
     const Poll stop_if_abandoned = [this] {
       if (abandoned) fail("the batch is no longer wanted");
     };
-    const std::uint64_t first = (number * options.world_size + options.rank) * options.batch_size;
-    Batch batch{order.rows(first, options.batch_size)};
-    for (const std::size_t tap : taps) {
-      const std::size_t bytes = batch.rows.size() * row_bytes(dtype, reader.layout().taps[tap].width);
-      batch.values.push_back(reader.state().blocks->take(bytes));
-      reader.read(tap, batch.rows, dtype, {batch.values.back().get(), bytes}, stop_if_abandoned);
+    batch.rows = order.rows(first, count);
+    for (std::size_t i = 0; i < taps.size(); ++i) {
+      reader.read(taps[i], batch.rows, dtype, {batch.values[i].get(), bytes(taps[i])}, stop_if_abandoned);
     }
     ready = std::move(batch);
   });
