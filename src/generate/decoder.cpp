@@ -5,6 +5,7 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "cpu/backend.h"
+#include "weights/narrowing.h"
 
 namespace strop {
 namespace {
@@ -12,6 +13,16 @@ namespace {
 constexpr std::size_t kChunk = Backend::kMaxRows;
 
 bool all_finite(std::span<const float> values) { return cpu::kernels().all_finite(values.data(), values.size()); }
+
+// The original T5 checkpoints hold bf16 values in f32. Decoding reads every weight for each token, so half the bytes
+// is nearly half the time. Decoder-only models are left alone, since this would cost them their quick start.
+ModelGraph with_narrowest_floats(ModelGraph model) {
+  for (std::size_t id = 0; model.encoder && id < model.sources.size(); ++id) {
+    MatrixLayout& layout = model.graph.matrices[id];
+    if (is_widened_bf16(model.sources[id], layout)) layout.format = WeightFormat::kBF16;
+  }
+  return model;
+}
 
 }  // namespace
 
@@ -23,7 +34,7 @@ std::unique_ptr<Backend> load_backend(const ModelGraph& model, const LoadOptions
 }
 
 Decoder::Decoder(const Checkpoint& checkpoint, const LoadOptions& options, const Poll& poll)
-    : model_(describe_model(checkpoint, options)),
+    : model_(with_narrowest_floats(describe_model(checkpoint, options))),
       inputs_(model_, checkpoint.folder(), options, poll),
       backend_(load_backend(model_, options, poll)),
       step_{{1, {model_.logits}}},

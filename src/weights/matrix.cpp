@@ -1,6 +1,7 @@
 #include "weights/matrix.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/error.h"
@@ -51,14 +52,22 @@ void gather_block(const MatrixSource& source, const MatrixLayout& layout, int co
   }
 }
 
+void keep_upper_halves(const DenseBlock<float>& values, std::byte* out) {
+  auto& block = reinterpret_cast<DenseBlock<BF16>*>(out)->values;
+  for (int d = 0; d < kBlockDepth; ++d) {
+    for (int c = 0; c < kPanelWidth; ++c) block[d][c].bits = std::bit_cast<std::uint32_t>(values.values[d][c]) >> 16;
+  }
+}
+
 void pack_block(const MatrixSource& source, const MatrixLayout& layout, int column, int k, std::byte* out) {
   const auto gather = source.format == WeightFormat::kF32 ? gather_block<std::uint32_t> : gather_block<std::uint16_t>;
   const FormatInfo& format = info(layout.format);
-  if (format.is_float()) return gather(source, layout, column, k, out);
+  if (layout.format == source.format) return gather(source, layout, column, k, out);
   alignas(float) std::byte raw[sizeof(DenseBlock<float>)];
   DenseBlock<float> values;
   gather(source, layout, column, k, raw);
   widen(source.format, raw, sizeof values / sizeof(float), reinterpret_cast<float*>(&values));
+  if (format.is_float()) return keep_upper_halves(values, out);
   if (!format.quantize(values, out)) refuse_weights(source, layout.format);
 }
 

@@ -49,11 +49,26 @@ def test_the_thread_count_changes_no_bit(name):
     assert one.tobytes() == three.tobytes()
 
 
-@pytest.mark.parametrize(("weights", "tolerance"), [("q8", 0.05), ("q6", 0.2), ("q4", 0.7)])
-def test_quantised_weights_stay_near(weights, tolerance):
-    found, expected = logits_of(TRANSLATORS / "flan-t5", "flan-t5", weights=weights), reference("flan-t5")["logits"]
-    assert_close(found, expected, tolerance)
-    assert np.abs(found - expected).max() > 1e-3
+def test_the_error_of_quantised_weights_follows_their_bits():
+    expected = reference("t5")["logits"]
+    errors = [
+        np.linalg.norm(logits_of(TRANSLATORS / "t5", "t5", weights=weights) - expected) / np.linalg.norm(expected)
+        for weights in ("exact", "q8", "q6", "q4")
+    ]
+    assert errors == sorted(set(errors)) and errors[1] < 0.05
+
+
+def test_f32_weights_keep_every_bit_whether_or_not_they_fit_bf16(tmp_path):
+    weights = copy_with("flan-t5", tmp_path) / "model.safetensors"
+    tensors = {name: restate(values, "F32") for name, values in read_safetensors(weights).items()}
+    write_safetensors(weights, tensors, misalignment=1)
+    narrow = logits_of(tmp_path, "flan-t5")
+    assert narrow.tobytes() == logits_of(TRANSLATORS / "flan-t5", "flan-t5").tobytes()
+
+    # One value that bf16 cannot hold, in the last place that is looked at, changes the last token's logit alone.
+    tensors["lm_head.weight"][-1, -1] *= 1 + 2**-12
+    write_safetensors(weights, tensors)
+    assert (logits_of(tmp_path, "flan-t5") != narrow).any(axis=0).nonzero()[0].tolist() == [90]
 
 
 @pytest.mark.parametrize(("name", "search"), SEARCHES)
