@@ -97,6 +97,9 @@ def summarize(name: str, rounds: Rounds, shares: list[list[int]], references: li
         "p90_ms": float(np.percentile(times, 90)),
         "lines_per_second": 1000 * sum(map(len, shares)) / sum(times),
     }
+    if "transformers" in rounds.turns and (theirs := rounds.values("transformers", "outputs")):
+        own = np.concatenate([turn["outputs"] for turn in turns])
+        summary["percent_as_transformers"] = 100 * float(np.mean(own == np.concatenate(theirs)))
     if references is not None:
         import sacrebleu
 
@@ -105,7 +108,7 @@ def summarize(name: str, rounds: Rounds, shares: list[list[int]], references: li
 
 
 def to_markdown(options: argparse.Namespace, rounds: Rounds, summaries: dict[str, dict[str, Any]]) -> str:
-    columns = {"Lines a second": "lines_per_second", "chrF": "chrf"}
+    columns = {"Lines a second": "lines_per_second", "chrF": "chrf", "% as transformers": "percent_as_transformers"}
     if not options.whole_file:
         columns = {"p50, ms": "p50_ms", "p90, ms": "p90_ms"} | columns
     rows = [

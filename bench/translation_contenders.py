@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 import urllib.request
 from collections.abc import Callable
@@ -46,6 +47,8 @@ def convert(model: str, folder: str) -> None:
 
 
 def load_ctranslate2(setup: Setup, compute_type: str) -> Translator:
+    # Both would import torch, which takes seconds and brings a second OpenMP runtime.
+    sys.modules["torch"] = None  # type: ignore[assignment]
     import ctranslate2
     import transformers
 

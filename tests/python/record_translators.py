@@ -36,7 +36,7 @@ class Recipe:
 
 def t5(**settings) -> dict:
     sizes = {"vocab_size": 67, "d_model": 20, "d_kv": 6, "d_ff": 27, "num_layers": 2, "num_heads": 3}
-    return sizes | {"decoder_start_token_id": 0} | settings
+    return sizes | {"decoder_start_token_id": 0, "eos_token_id": 1} | settings
 
 
 def bart(**settings) -> dict:

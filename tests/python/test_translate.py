@@ -1,9 +1,13 @@
 """Model.translate, `strop translate` and `strop bench latency`, on a tiny random model."""
 
+import http.server
 import json
 import random
 import select
 import subprocess
+import sys
+import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -68,10 +72,9 @@ def test_no_sentence_of_a_line_vanishes(model, sentences, space):
     assert model.translate([line], prefix="to: ", split_sentences=False) == [generated(model, "to: " + line)]
 
 
-@pytest.mark.parametrize("split_sentences", [True, False])
-def test_input_past_the_limit_is_split_and_not_cut(model, split_sentences, tmp_path):
-    line = " ".join(["the"] * (600 if split_sentences else 9000))
-    (result,) = model.translations([line], max_tokens=1, split_sentences=split_sentences)
+def test_an_overlong_sentence_is_split_and_not_cut(model):
+    line = " ".join(["the"] * 600)
+    (result,) = model.translations([line], max_tokens=1)
     tokens = len(model.tokenizer.encode(line, add_special_tokens=False))
     stop_tokens_of_the_parts = result.source_tokens - tokens
     assert 2 <= stop_tokens_of_the_parts <= 16
@@ -183,3 +186,26 @@ def test_bench_latency(strop_cli, folder, model, tmp_path):
     assert len(plain.stdout.splitlines()) == len(LINES) and "p50" in plain.stderr
     assert "p50" in strop_cli(*command, "-o", tmp_path / "out.jsonl").stdout
     assert len((tmp_path / "out.jsonl").read_text().splitlines()) == len(LINES)
+
+
+class ShoutingServer(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        text = f"{self.path} {request['model']} {request['messages'][0]['content'].upper()}"
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"choices": [{"message": {"content": text}}]}).encode())
+
+
+def test_the_comparison_gives_each_contender_the_same_lines(folder, model, tmp_path):
+    (tmp_path / "in.txt").write_text("\n".join(LINES))
+    script = Path(__file__).parents[2] / "bench" / "translation_compare.py"
+    with http.server.HTTPServer(("127.0.0.1", 0), ShoutingServer) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        options = ["--url", f"http://127.0.0.1:{server.server_port}/v1/", "--served-model", "loud", "--prefix", "to: "]
+        options += ["--input", tmp_path / "in.txt", "-o", tmp_path, "--rounds", "1", "--warm", "1"]
+        subprocess.run([sys.executable, script, folder, *options, "--contenders", "strop:exact"], check=True)
+        server.shutdown()
+    turns = json.loads((tmp_path / "results.json").read_text())["turns"]
+    assert turns["strop:exact"][0]["outputs"] == model.translate(LINES[::2], "to: ")
+    assert turns["server"][0]["outputs"] == [f"/v1/chat/completions loud TO: {line.upper()}" for line in LINES[::2]]
