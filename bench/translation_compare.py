@@ -25,6 +25,7 @@ from side_by_side import (
     call_in_process,
     escape,
     positive,
+    progress,
     run_rounds,
     save_results,
     show,
@@ -158,7 +159,9 @@ def compare(options: argparse.Namespace) -> bool:
                 warm=[lines[index] for index in chosen[: options.warm]],
                 whole_file=options.whole_file,
             )
-            return {"p50_ms": statistics.median(figures["ms"]), **figures}
+            p50 = statistics.median(figures["ms"])
+            progress(f"    {p50:.1f} ms")
+            return {"p50_ms": p50, **figures}
 
         return turn
 
