@@ -28,18 +28,27 @@ struct LayerCut {
   std::vector<ValueId> inputs;
 };
 
+// A builder numbers values in the order of their ops, and a block's are named after its path. Work for all layers,
+// such as Gemma 4's per-layer inputs, may lie between the first block's input and this.
+ValueId first_value_of_block(const ModelGraph& model, ValueId input, ValueId output) {
+  const auto path = std::ranges::find_if(model.taps, [&](const Tap& tap) { return tap.alias && tap.value == output; });
+  ValueId first = input + 1;
+  while (first < output && !model.graph.values[first].name.starts_with(path->name + ".")) ++first;
+  return first;
+}
+
 LayerCut cut_layer(const ModelGraph& model, int layer) {
   LayerCut cut{layer, block_value(model, layer, "hook_resid_pre"), block_value(model, layer, "hook_resid_post")};
-  // A builder numbers values in the order of their ops.
+  const ValueId first = first_value_of_block(model, cut.input, cut.output);
   std::set<ValueId> earlier;
   const auto take_inputs = [&](const Op& op) {
     for (const ValueId value : inputs_of(op)) {
-      if (value < cut.input) earlier.insert(value);
+      if (value < first && value != cut.input) earlier.insert(value);
     }
   };
   for (const Node& node : model.graph.nodes) {
     const std::vector<ValueId> outputs = outputs_of(node.op);
-    if (outputs.empty() || outputs[0] <= cut.input || outputs[0] > cut.output) continue;
+    if (outputs.empty() || outputs[0] < first || outputs[0] > cut.output) continue;
     take_inputs(node.op);
     if (const auto* attention = std::get_if<Attention>(&node.op)) cut.cache = attention->cache;
   }

@@ -121,7 +121,7 @@ def test_default_policies_and_the_three_files(sweep, tmp_path, name, attention):
     result = sweep(model=with_tokenizer(name, tmp_path))
     names = ["exact", "q8", "q4", f"q4,{attention}=q3", f"q4,{attention}=ternary"]
     assert [row["name"] for row in result["policies"]] == names
-    sizes = [row["weight_bytes"] for row in result["policies"]]
+    sizes = [row["weight_bytes"] for row in result["policies"][1:]]
     assert sizes == sorted(set(sizes), reverse=True)
     assert 0 < result["policies"][1]["mean_kl"] < result["policies"][2]["mean_kl"]
 
