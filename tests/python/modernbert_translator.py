@@ -159,8 +159,9 @@ def random_weights(folder: Path, seed: int, size: float = 1.4) -> dict[str, torc
 def load(folder: Path) -> Translator:
     with torch.device("meta"):
         model = Translator(folder)
+    # Copies are aligned, and the file's tensors need not be.
     weights = load_file(folder / "model.safetensors")
-    model.load_state_dict({name: values.float() for name, values in weights.items()}, assign=True)
+    model.load_state_dict({name: values.to(torch.float32, copy=True) for name, values in weights.items()}, assign=True)
     # Its frequencies are in no file.
     model.encoder.rotary_emb = type(model.encoder.rotary_emb)(model.encoder.config)
     return model.eval().requires_grad_(False)
