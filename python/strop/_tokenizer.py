@@ -19,7 +19,7 @@ class Tokenizer:
     """A tokenizer.json, with the ids of Hugging Face's `tokenizers`. All calls are thread-safe."""
 
     def __init__(self, path_or_name: _arguments.Path) -> None:
-        """`path_or_name` is a checkpoint folder, a tokenizer.json file or a hub name."""
+        """`path_or_name` is a checkpoint folder, a tokenizer.json or SentencePiece file, or a hub name."""
         self._native = _core.load_tokenizer(_arguments.path(path_or_name))
 
     @classmethod
