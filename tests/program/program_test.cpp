@@ -38,7 +38,7 @@ class Programs : public testing::Test {
   }
 
   Checkpoint checkpoint_{test_data("models/llama-bias")};
-  ModelGraph model_ = describe_model(checkpoint_, {});
+  ModelGraph model_ = describe_model(checkpoint_, LoadOptions{});
 };
 
 TEST_F(Programs, ALayerFusesIntoFourMatmulsAndStopsAtItsOutput) {
@@ -94,7 +94,7 @@ TEST_F(Programs, LiveValuesNeverOverlapAndMemoryIsReused) {
 }
 
 TEST_F(Programs, WithNoCacheToFillNothingRunsAfterTheLastOutput) {
-  EXPECT_EQ(labels({.max_rows = 8, .outputs = {value("layers.0")}, .fill = Fill::kNone}).size(), 10);
+  EXPECT_EQ(labels({8, {value("layers.0")}, Rows::kAll, true, Fill::kNone}).size(), 10);
 }
 
 TEST_F(Programs, ASuppliedValueStandsInForTheOpsThatWriteIt) {
