@@ -30,7 +30,7 @@ def _connected_ray() -> Any:
     try:
         import ray
     except ImportError:
-        raise Error("strop.distributed needs Ray. Install it with: pip install 'strop[ray]'") from None
+        raise Error("strop.distributed needs Ray. Install it with: pip install ray, or the extra strop[ray]") from None
     if not ray.is_initialized():
         raise Error("Ray is not connected. Call ray.init() first")
     return ray

@@ -22,7 +22,7 @@ Json read_arguments(const Engine& engine, const Request& request) {
     form += (form.empty() ? "" : ",") + json_quote(name) + ":" +
             to_json(values.size() == 1 ? Report(values[0]) : Report::list(values));
   }
-  const Json arguments = parse_body(request.body.empty() ? "{" + form + "}" : request.body);
+  Json arguments = parse_body(request.body.empty() ? "{" + form + "}" : request.body);
   engine.authorize(request, arguments["api_key"].string_or(fields.contains("api_key") ? fields["api_key"][0] : ""));
   return arguments;
 }

@@ -23,10 +23,10 @@ class MatrixPacker {
       std::map<ValueId, std::vector<PackingJob>> by_input;
       for (const LayerRunner::Use& use : runner.uses(stage)) {
         if (use.input == kAbsent) continue;
-        const auto taken =
-            std::ranges::stable_partition(pending_, [&](const PackingJob& job) { return job.matrix != use.matrix; });
-        for (const PackingJob& job : taken) by_input[use.input].push_back(job);
-        pending_.erase(taken.begin(), taken.end());
+        const auto taken = std::stable_partition(pending_.begin(), pending_.end(),
+                                                 [&](const PackingJob& job) { return job.matrix != use.matrix; });
+        for (const PackingJob& job : std::span(taken, pending_.end())) by_input[use.input].push_back(job);
+        pending_.erase(taken, pending_.end());
       }
       std::vector<ValueId> inputs(by_input.size());
       std::ranges::transform(by_input, inputs.begin(), [](const auto& entry) { return entry.first; });
