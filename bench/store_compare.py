@@ -119,6 +119,7 @@ def main() -> int:
             errors += rounds.errors()
             title = "Writing" if part == "write" else f"Random batches, {part}"
             markdown += f"\n{title}:\n\n{rate_table(rounds, part)}"
+            side_by_side.save_results(arguments.output, results, markdown)  # an interrupted run keeps its parts
     finally:
         shutil.rmtree(scratch)
     markdown += "".join(f"\n- {side_by_side.escape(error)}" for error in errors)
