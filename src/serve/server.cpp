@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <netdb.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -45,6 +46,16 @@ Descriptor listen_on(const Options& options) {
     fail("cannot listen on {} port {}: {}. Choose another --host or --port", options.host, options.port, last_error());
   }
   return socket;
+}
+
+// glibc raises these thresholds after each large block that it frees. Every thread's arena would then keep the memory
+// of the largest request that it has seen.
+void return_large_blocks_promptly() {
+#ifdef __GLIBC__
+  constexpr int kThresholdBytes = 128 << 10;
+  ::mallopt(M_MMAP_THRESHOLD, kThresholdBytes);
+  ::mallopt(M_TRIM_THRESHOLD, kThresholdBytes);
+#endif
 }
 
 // The threads of the open connections. Destroying it ends them.
@@ -163,6 +174,7 @@ std::string Server::url() const {
 }
 
 void Server::run(const Model& model, const Poll& poll, const std::function<void()>& ready) {
+  return_large_blocks_promptly();
   Service service(model, state_->options);
   pollfd listener{.fd = state_->listener.get(), .events = POLLIN};
   Sessions sessions(state_->options, service, listener.fd);

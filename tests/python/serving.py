@@ -46,7 +46,8 @@ class Server:
     port: int
 
     def client(self, api_key="none"):
-        direct = openai.DefaultHttpxClient(trust_env=False)  # never through a proxy
+        # Never through a proxy, and without the time it takes to load certificates.
+        direct = openai.DefaultHttpxClient(trust_env=False, verify=False)
         return openai.OpenAI(base_url=self.url + "/v1", api_key=api_key, max_retries=0, http_client=direct)
 
     def open(self, data=b""):

@@ -17,6 +17,9 @@ from serving import PATIENCE, read_answer, serving, wait_until, wire
 
 import strop
 
+# The client says so of /v1/completions.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
+
 ROUTE = "/v1/completions"
 SHORT = {"prompt": "a", "max_tokens": 2}
 # Either would keep the model busy for hours.
@@ -261,7 +264,7 @@ def test_sixteen_clients_make_a_thousand_requests(strop_executable, folder):
     with serving(strop_executable, folder) as server:
         state = Path("/proc") / str(server.process.pid)
         at_start = len(os.listdir(state / "fd")), len(os.listdir(state / "task"))
-        warm = resident_kib_after(range(1000, 1300))
+        warm = resident_kib_after(range(1000, 1200))
         final = resident_kib_after(range(1000))
     print(f"resident: {warm} KiB once warm, {final} KiB after 1,000 more requests")
     assert final - warm < 3072

@@ -8,6 +8,9 @@ from serving import serving
 
 import strop
 
+# The client says so of /v1/completions.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
+
 CONTEXT = 200
 HI = [user("Hi")]
 

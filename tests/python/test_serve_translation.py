@@ -11,10 +11,10 @@ from serving import serving, wire
 
 import strop
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*cut off")
+pytestmark = pytest.mark.filterwarnings("ignore:.*cut off", "ignore:deprecated")
 
 # With these, outputs differ from source to source.
-SETTINGS = {"eos_token_id": [2, 9, 20], "no_repeat_ngram_size": 2}
+SETTINGS = {"eos_token_id": [2, 9, 20], "no_repeat_ngram_size": 2, "min_length": 8}
 PREFIXES = {"de": "to German: ", "fr": "French, please: "}
 LINES = ["The razor is sharp.", "", "A strop = 100% leather & café"]
 FORM = "application/x-www-form-urlencoded"
