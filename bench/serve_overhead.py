@@ -1,7 +1,7 @@
 """What HTTP adds to the time of translating one line.
 
 Each line is translated in this process and through a `strop serve` process, back to back and in rotated order. The
-figure is the median of the paired differences. It includes this script's HTTP client.
+figure is the median of the paired differences. It includes the client: a bare socket, unless a row names another.
 """
 
 import argparse
@@ -9,6 +9,8 @@ import contextlib
 import functools
 import http.client
 import json
+import re
+import socket
 import statistics
 import subprocess
 import time
@@ -21,6 +23,8 @@ from side_by_side import BenchError, positive, progress, save_results, show, spr
 import strop
 
 DIRECT = "in process"
+# Short, so that the noise of the translation itself stays below what is being measured.
+LINES = ["Thank you.", "Wait for me!", "Who is there?", "It is late.", "Come here."] * 10
 # The model's threads spin for a while after a call, and would slow the other process.
 REST_SECONDS = 0.002
 
@@ -39,35 +43,47 @@ def server(arguments: argparse.Namespace) -> Iterator[int]:
             process.terminate()
 
 
-def post(connection: http.client.HTTPConnection, path: str, body: object) -> bytes:
-    connection.request("POST", path, json.dumps(body).encode(), {"Content-Type": "application/json"})
-    response = connection.getresponse()
-    reply = response.read()
-    if response.status != 200:
-        raise BenchError(reply.decode())
+def post(connection: socket.socket, path: str, body: object, end: bytes) -> bytes:
+    """The reply, with its head, once it ends with `end`."""
+    payload = json.dumps(body).encode()
+    head = f"POST {path} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Length: {len(payload)}\r\n\r\n"
+    connection.sendall(head.encode() + payload)
+    reply = b""
+    while not reply.endswith(end):
+        reply += (more := connection.recv(65536))
+        if not more or not reply.startswith(b"HTTP/1.1 200"):
+            raise BenchError(f"the server answered {reply!r}")
     return reply
 
 
 def contenders(arguments: argparse.Namespace, port: int) -> dict[str, Callable[[str], str]]:
     model = strop.load(arguments.model, weights=arguments.weights, threads=arguments.threads)
-    kept = http.client.HTTPConnection("127.0.0.1", port)
+    address = ("127.0.0.1", port)
+    kept = socket.create_connection(address)
+    library = http.client.HTTPConnection(*address)
 
-    def libre(connection: http.client.HTTPConnection, line: str) -> str:
-        return str(json.loads(post(connection, "/translate", {"q": line}))["translatedText"])
+    def libre(connection: socket.socket, line: str) -> str:
+        reply = post(connection, "/translate", {"q": line}, b"}\n")
+        return str(json.loads(reply.partition(b"\r\n\r\n")[2])["translatedText"])
 
     def libre_afresh(line: str) -> str:
-        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        with socket.create_connection(address) as connection:
             return libre(connection, line)
 
+    def libre_by_library(line: str) -> str:
+        library.request("POST", "/translate", json.dumps({"q": line}).encode())
+        return str(json.load(library.getresponse())["translatedText"])
+
     def chat(line: str) -> str:
-        reply = post(kept, "/v1/chat/completions", {"messages": [{"role": "user", "content": line}], "stream": True})
-        chunks = [json.loads(event.removeprefix(b"data: ")) for event in reply.split(b"\n\n")[:-2]]
-        return "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks)
+        body = {"messages": [{"role": "user", "content": line}], "stream": True}
+        events = re.findall(rb"data: (\{.*)", post(kept, "/v1/chat/completions", body, b"\r\n0\r\n\r\n"))
+        return "".join(json.loads(event)["choices"][0]["delta"].get("content", "") for event in events)
 
     return {
         DIRECT: lambda line: model.translate([line], prefix=arguments.prefix, beams=1)[0],
         "/translate": functools.partial(libre, kept),
         "/translate, new connection": libre_afresh,
+        "/translate, Python's http.client": libre_by_library,
         "chat, streamed": chat,
     }
 
@@ -99,18 +115,16 @@ def summary(name: str, rounds: list[dict[str, list[float]]]) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("input", type=Path, help="a UTF-8 file with a sentence on each line")
+    parser.add_argument("--input", type=Path, help="a UTF-8 file with a sentence on each line (default: short ones)")
     parser.add_argument("--model", default="google-t5/t5-small")
     parser.add_argument("--prefix", default="translate English to German: ")
     parser.add_argument("-w", "--weights", default="q8")
     parser.add_argument("-t", "--threads", type=positive, default=2)
-    parser.add_argument("--lines", type=positive, default=40)
     parser.add_argument("--rounds", type=positive, default=4)
     parser.add_argument("--strop", default="strop", help="the executable")
     parser.add_argument("-o", "--output", type=Path, help="a folder for results.json and results.md")
     arguments = parser.parse_args()
-    lines = [line for line in arguments.input.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
-    lines = lines[: arguments.lines]
+    lines = arguments.input.read_text(encoding="utf-8-sig").splitlines() if arguments.input else LINES
     if not lines:
         parser.error(f"{arguments.input} has no lines")
     with server(arguments) as port:

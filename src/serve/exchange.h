@@ -26,8 +26,8 @@ struct Request {
   Poll poll;      ///< throws once the client has gone or the server is stopping
 };
 
-/// Sends one server-sent event.
-using SendEvent = std::function<void(std::string_view data)>;
+/// Sends one server-sent event. One that is not `urgent` travels with the next, which spares the client a wake-up.
+using SendEvent = std::function<void(std::string_view data, bool urgent)>;
 
 struct Reply {
   int status = 200;

@@ -222,9 +222,9 @@ class Http::Protocol : httplib::Server {
       sink.write(event.data(), event.size());
     };
     try {
-      events([&](std::string_view data) {
+      events([&](std::string_view data, bool urgent) {
         write(data);
-        if (!exchange.connection.flush()) throw ClientGone();
+        if (urgent && !exchange.connection.flush()) throw ClientGone();
       });
       write("[DONE]");
     } catch (const ClientGone&) {

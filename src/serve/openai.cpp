@@ -41,14 +41,15 @@ class Responder {
   void stream(const SendEvent& send) {
     for (std::size_t index = 0; index < count_choices(completion_); ++index) {
       const auto send_choice = [&](const Piece& piece, FinishReason reason, bool opens) {
-        send(to_json(envelope(Report::list().push(choice(index, piece, reason, opens)))));
+        send(to_json(envelope(Report::list().push(choice(index, piece, reason, opens)))),
+             !opens && reason == FinishReason::kNone);
       };
       if (completion_.is_chat) send_choice({}, FinishReason::kNone, true);
       const FinishReason reason =
           produce(index, [&](const Piece& piece) { send_choice(piece, FinishReason::kNone, false); });
       send_choice({}, reason, false);
     }
-    if (completion_.streams_usage) send(to_json(envelope(Report::list()).add("usage", usage())));
+    if (completion_.streams_usage) send(to_json(envelope(Report::list()).add("usage", usage())), false);
   }
 
  private:
