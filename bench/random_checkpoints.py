@@ -82,7 +82,6 @@ SHAPES = LLAMA_SHAPES | {
     },
     "gemma-4-e2b": gemma4(4, 7, num_kv_shared_layers=20, **E2B),
     "gemma-4-e4b": gemma4(5, 7, num_kv_shared_layers=18, **E4B),
-    "gemma-4-e4b-6-layers": gemma4(5, 1, num_kv_shared_layers=0, **E4B),
 }
 
 VALUES_AT_A_TIME = 1 << 22
