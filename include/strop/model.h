@@ -15,7 +15,7 @@ namespace strop {
 
 struct LoadOptions {
   std::string weights = "exact";  ///< exact, a format such as q4, or a policy: see docs/policies.md
-  std::string kv;                 ///< f32 or f16; empty: f32 with exact weights, else f16
+  std::string kv;                 ///< f32, f16, q8, q4, ...; empty: f32 with exact weights, else f16
   std::string device = "auto";    ///< auto or cpu
   int threads = 0;                ///< 0: see set_threads
   /// Computes the first token straight from the mapped files, and packs exact weights only when a second is asked

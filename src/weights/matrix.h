@@ -51,7 +51,7 @@ void release_source(const MatrixSource& source, const MatrixLayout& layout);
 /// Throws the Error for weights that `format` cannot hold.
 [[noreturn]] void refuse_weights(const MatrixSource& source, WeightFormat format);
 
-/// Fills `layout.bytes()` bytes. A float layout must have the source's format.
+/// Fills `layout.bytes()` bytes. A float layout has the source's format, or bf16 if is_widened_bf16() holds.
 void pack_matrix(const MatrixSource& source, const MatrixLayout& layout, std::byte* out, ThreadPool& pool);
 
 /// Writes the `layout.depth` weights of one column: a token's embedding, if the matrix is a vocabulary head.
