@@ -107,7 +107,7 @@ def compare(options: argparse.Namespace) -> bool:
         call_in_process("modernbert_compare.write_checkpoint", folder=folder)
     shape = (WARM_LINES + options.lines, options.tokens_in)
     sources = np.random.default_rng(0).integers(4, ENCODER["vocab_size"], shape).tolist()
-    logits = {}
+    logits: dict[str, Any] = {}
 
     def turn(name: str) -> dict[str, Any]:
         arguments = {"folder": folder, "sources": sources, "steps": options.tokens_out, "threads": options.threads}
@@ -117,7 +117,8 @@ def compare(options: argparse.Namespace) -> bool:
 
     names = ["pytorch", *options.weights]
     rounds = run_rounds({name: functools.partial(turn, name) for name in names}, options.rounds)
-    failures, errors = rounds.errors(), {}
+    failures = rounds.errors()
+    errors: dict[str, float] = {}
     for name in logits if "pytorch" in logits else []:
         expected = logits["pytorch"]
         errors[name] = float((np.abs(logits[name] - expected).max(axis=1) / np.abs(expected).max(axis=1)).max())
