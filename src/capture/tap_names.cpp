@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 #include <set>
 #include <tuple>
 #include <utility>
@@ -29,18 +28,18 @@ std::size_t wrapper_length(std::string_view name) {
   return 0;
 }
 
-// With `anywhere`, the edits that turn `given` into some part of `name`.
-int edits_between(std::string_view given, std::string_view name, bool anywhere) {
+// The edits that turn `given` into `name`, where adding a letter counts as `insertion` of them.
+int edits_between(std::string_view given, std::string_view name, int insertion) {
   std::vector<int> row(name.size() + 1);
-  if (!anywhere) std::iota(row.begin(), row.end(), 0);
+  for (std::size_t i = 1; i < row.size(); ++i) row[i] = row[i - 1] + insertion;
   for (const char letter : given) {
     int diagonal = row[0]++;
     for (std::size_t i = 1; i < row.size(); ++i) {
-      const int best = std::min({row[i] + 1, row[i - 1] + 1, diagonal + (letter == name[i - 1] ? 0 : 1)});
+      const int best = std::min({row[i] + 1, row[i - 1] + insertion, diagonal + (letter == name[i - 1] ? 0 : 1)});
       diagonal = std::exchange(row[i], best);
     }
   }
-  return anywhere ? std::ranges::min(row) : row.back();
+  return row.back();
 }
 
 [[noreturn]] void reject_tap(const ModelGraph& model, const std::string& name, std::string_view bare) {
@@ -50,7 +49,8 @@ int edits_between(std::string_view given, std::string_view name, bool anywhere) 
   std::set<std::tuple<int, int, std::string>> ranked;
   for (const Tap& tap : model.taps) {
     const std::string candidate = one_layer ? tap.name : pattern_of(tap);
-    ranked.emplace(edits_between(bare, candidate, true), edits_between(bare, candidate, false), candidate);
+    // People mostly leave parts of a name out.
+    ranked.emplace(edits_between(bare, candidate, 0), edits_between(bare, candidate, 1), candidate);
   }
   std::string nearest;
   for (std::size_t i = 0; i < kOffered && !ranked.empty(); ++i) {

@@ -78,6 +78,16 @@ class T5 {
     return b_.cache(layout);
   }
 
+  static std::vector<ModuleOutput> modules_of(const BlockTaps& t, const std::string& last) {
+    return {{"layer.0.SelfAttention.q", t.q},
+            {"layer.0.SelfAttention.k", t.k},
+            {"layer.0.SelfAttention.v", t.v},
+            {"layer.0.SelfAttention", t.attn_out},
+            {"layer.0", t.resid_mid},
+            {last + ".DenseReluDense", t.mlp_out},
+            {last, t.resid_post}};
+  }
+
   ValueId encoder(MatrixId embedding, int layers) {
     const VectorId bias = position_bias("encoder", true);
     const CacheId shared = cache(CacheKind::kBidirectional);
@@ -87,6 +97,7 @@ class T5 {
       BlockTaps t{.resid_pre = x};
       self_attention(name + ".layer.0", shared, bias, t);
       x = feed_forward(name + ".layer.1", t.resid_mid, t);
+      t.modules = modules_of(t, "layer.1");
       add_block_taps(model_.taps, Stack::kEncoder, layer, name, t);
     }
     return norm("encoder.final_layer_norm", x);
@@ -101,6 +112,9 @@ class T5 {
       self_attention(name + ".layer.0", cache(CacheKind::kCausal), bias, t);
       cross_attention(name + ".layer.1", memory, t);
       x = feed_forward(name + ".layer.2", t.resid_mid_cross, t);
+      t.modules = modules_of(t, "layer.2");
+      t.modules.push_back({"layer.1.EncDecAttention", t.cross_attn_out});
+      t.modules.push_back({"layer.1", t.resid_mid_cross});
       add_block_taps(model_.taps, Stack::kDecoder, layer, name, t);
     }
     return norm("decoder.final_layer_norm", x);

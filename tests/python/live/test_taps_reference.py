@@ -112,6 +112,8 @@ def places_in(block: torch.nn.Module) -> dict[str, str]:
     family = re.sub("(Text)?(Encoder|Decoder)?(Layer|Block)$", "", type(block).__name__)
     if family in ("T5", "MT5"):
         return t5(block)
+    if family == "Gemma4" and getattr(block.self_attn, "v_proj", None) is None:
+        return GEMMA | {"attn.hook_v": "self_attn.k_proj>"}  # one projection gives keys and values
     if family in ("M2M100", "MBart"):
         return pre_norm_bart(block)
     tables = {"GPT2": GPT2, "Gemma3": GEMMA, "Gemma4": GEMMA, "Bart": BART, "Marian": BART, "ModernBert": MODERNBERT}
