@@ -116,6 +116,15 @@ struct Probes {
   double (*peak_int8)(std::int64_t rounds);
 };
 
+/// The tiles that suit a table's registers. Default schedules and the tuner start from them.
+struct TileShapes {
+  int float_rows = 6;
+  int float_panels = 1;
+  int integer_rows = 4;
+  int integer_panels = 1;
+  int streaming_rows = 5;  ///< the most that one pass over packed integer weights serves
+};
+
 struct KvTile;
 
 struct Kernels {
@@ -142,6 +151,7 @@ struct Kernels {
   void (*narrow_bf16)(const float* values, int count, BF16* output);
   void (*expand_keys)(const KvTile& tile, float* out);
   void (*expand_values)(const KvTile& tile, float* out);
+  TileShapes tiles;
 };
 
 /// The table in use: the best that the CPU runs, unless STROP_ISA names one.
