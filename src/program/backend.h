@@ -44,6 +44,9 @@ struct RunArguments {
   std::span<const Segment> segments;     ///< cover the rows in order; with none, all rows continue sequence 0
   std::span<const float* const> inputs;  ///< host memory with the request's inputs
   std::span<const ChoiceRule> rules;     ///< one for each row, if the program has a Choose op
+  /// For a program that ends in a Choose op, on a back end that has chain_steps(). It takes the place of `outputs`.
+  /// Inputs allow only one step.
+  const Chain* chain = nullptr;
 };
 
 /// A program made ready for one back end, which must outlive it.
@@ -70,6 +73,8 @@ class Backend {
   virtual std::unique_ptr<Executable> prepare(Program program) = 0;
   /// Gives sequence `to` the causal caches of `from`, which has `length` positions.
   virtual void copy_sequence(int from, int to, int length) = 0;
+  /// How many steps are best asked of one Chain; 0 if the back end takes none.
+  virtual int chain_steps() const { return 0; }
 };
 
 }  // namespace strop
