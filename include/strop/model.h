@@ -71,6 +71,8 @@ struct Generation {
   FinishReason finish_reason = FinishReason::kNone;
   std::vector<StepLogprobs> logprobs;  ///< one for each id, if asked for
   int cached_tokens = 0;               ///< of the prompt, found in the KV cache and not computed again
+  int drafted_tokens = 0;              ///< guesses that were verified
+  int accepted_tokens = 0;             ///< those of them that are in `ids`
 };
 
 /// A generation in progress. It keeps its model alive, and other calls to that model may come in between.
