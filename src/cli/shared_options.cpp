@@ -14,13 +14,17 @@ void add_model_arguments(Command& command, ModelArguments& model) {
       .option("--kv", model.options.kv,
               "KV cache: f32, f16, q8, q4, q2, q1, or settings such as keys=q8,values=q4 (default: f32 with exact "
               "weights, else f16)")
-      .option("--device", model.options.device, "auto or cpu")
       .option("--tuning", model.options.tuning, "A replayed tuning.json, or none (default: the installed one)")
       .option("--ple-hot", model.options.ple_hot, 0, std::numeric_limits<int>::max(),
               "Gemma 4: rows of per-layer embeddings kept in memory (default: 64 MB of them)")
       .option("--ple-text", model.options.ple_text,
               "A text whose most frequent tokens get those rows (default: learned in use)");
+  add_device_option(command, model.options.device);
   add_threads_option(command, model.options.threads);
+}
+
+void add_device_option(Command& command, std::string& device) {
+  command.option("--device", device, "cpu or cuda; auto is the CPU");
 }
 
 void add_threads_option(Command& command, int& threads) {

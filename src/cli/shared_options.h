@@ -13,6 +13,7 @@ struct ModelArguments {
 
 /// MODEL, and the options of every command that loads one.
 void add_model_arguments(Command& command, ModelArguments& model);
+void add_device_option(Command& command, std::string& device);
 void add_threads_option(Command& command, int& threads);
 void add_timing_options(Command& command, TimingPlan& plan);
 

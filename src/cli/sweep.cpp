@@ -56,8 +56,8 @@ void add_sweep(Command& parent) {
       .flag("--defaults", request.defaults, "Measure the default policies besides those")
       .option("--tokens", request.tokens, 2, kMostTokens, "Tokens to score, from the start of the text")
       .option("--context", request.context, 2, kMostTokens, "Tokens in a window, at most the model's context")
-      .option("--device", request.options.device, "auto or cpu")
       .option("--tuning", request.options.tuning, "A replayed tuning.json, or none (default: the installed one)");
+  add_device_option(command, request.options.device);
   add_threads_option(command, request.options.threads);
   add_timing_options(command, request.plan);
 }
