@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 from collections.abc import Callable
 
@@ -10,6 +11,12 @@ import pytest
 def empty_cache(tmp_path_factory: pytest.TempPathFactory) -> None:
     """Keeps the developer's installed tuning out of every test."""
     os.environ["STROP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def heed_ctrl_c() -> None:
+    """A shell's background job starts with SIGINT ignored, and would pass that on to the processes under test."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

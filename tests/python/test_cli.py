@@ -59,7 +59,7 @@ def test_version(strop_cli):
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        ([], "run, tokenize"),
+        ([], "run, translate, tokenize"),
         (["rnu"], "rnu"),
         (["bench"], "machine, decode"),
         (["run"], "MODEL"),

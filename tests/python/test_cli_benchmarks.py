@@ -56,7 +56,5 @@ def test_kl_divergence_is_from_the_reference(load):
 
 def test_the_random_shapes_have_the_published_parameter_counts(load):
     checkpoints = load("random_checkpoints")
-    counts = {
-        name: sum(map(math.prod, checkpoints.tensor_shapes(c).values())) for name, c in checkpoints.SHAPES.items()
-    }
-    assert counts == {"smollm2-135m": 134_515_008, "llama-3.2-1b": 1_235_814_400}
+    for name, published in {"smollm2-135m": 134_515_008, "llama-3.2-1b": 1_235_814_400}.items():
+        assert sum(map(math.prod, checkpoints.tensor_shapes(checkpoints.SHAPES[name]).values())) == published
