@@ -26,6 +26,10 @@ struct LoadOptions {
   std::optional<int> ple_hot;
   std::string ple_text;  ///< a text file whose most frequent tokens get those rows; empty: they are learned in use
   bool graphs = true;    ///< false makes the device cuda launch the same kernels one by one
+  /// What guesses the next tokens, which one pass then verifies: "lookup" in the text so far, a smaller model of the
+  /// same vocabulary, or "none". "auto" is lookup on the CPU. The output is the same: see docs/drafting.md.
+  std::string draft = "auto";
+  std::string draft_weights = "exact";  ///< as `weights`, for a draft model
 };
 
 struct TokenScore {
