@@ -16,7 +16,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Unity.cmake)
 
 file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.cpp)
-list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+list(FILTER library_sources EXCLUDE REGEX "/src/(cli|cuda)/[^/]*$")
 add_library(strop STATIC ${library_sources})
 add_library(strop::strop ALIAS strop)
 target_include_directories(strop PUBLIC include PRIVATE src)
@@ -27,6 +27,7 @@ set_source_files_properties(src/serve/http.cpp PROPERTIES COMPILE_OPTIONS "${htt
 target_link_libraries(strop PRIVATE ${httplib_LINK_LIBRARIES})
 include(cmake/Kernels.cmake)
 strop_unite_folders(strop)
+include(cmake/Cuda.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(strop_cli ${cli_sources})

@@ -1,12 +1,20 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-file(GLOB test_sources CONFIGURE_DEPENDS */*.cpp)
-add_executable(strop_tests ${test_sources})
-target_include_directories(strop_tests PRIVATE .)
-target_compile_definitions(strop_tests PRIVATE STROP_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support OBJECT ${support_sources})
+target_include_directories(test_support PUBLIC .)
+target_compile_definitions(test_support PUBLIC STROP_TEST_DATA="${CMAKE_CURRENT_SOURCE_DIR}/data")
 # Test bodies are not hot, and optimising GoogleTest's macros triples their build time.
-target_compile_options(strop_tests PRIVATE -O0)
-target_link_libraries(strop_tests PRIVATE strop strop_internal GTest::gtest_main)
+target_compile_options(test_support PUBLIC -O0)
+target_link_libraries(test_support PUBLIC strop strop_internal GTest::gtest_main)
+strop_unite_folders(test_support)
+
+file(GLOB test_sources CONFIGURE_DEPENDS */*.cpp)
+list(FILTER test_sources EXCLUDE REGEX "/tests/(cuda|support)/[^/]*$")
+add_executable(strop_tests ${test_sources})
+target_link_libraries(strop_tests PRIVATE test_support)
 strop_unite_folders(strop_tests)
 gtest_discover_tests(strop_tests DISCOVERY_MODE PRE_TEST)
+
+add_subdirectory(cuda)

@@ -7,7 +7,11 @@
 
 namespace strop {
 
-std::filesystem::path test_data(std::string_view name) { return std::filesystem::path(STROP_TEST_DATA) / name; }
+std::filesystem::path test_data(std::string_view name) {
+  // For tests that were built on another machine.
+  const char* moved = std::getenv("STROP_TEST_DATA");
+  return std::filesystem::path(moved == nullptr ? STROP_TEST_DATA : moved) / name;
+}
 
 testing::AssertionResult fails_with(const std::function<void()>& action,
                                     std::initializer_list<std::string_view> parts) {

@@ -1,0 +1,59 @@
+# src/cuda/*.cpp is plain C++ and is always built. The kernels and the calls into CUDA need the toolkit.
+if(NOT DEFINED STROP_CUDA OR STROP_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+endif()
+if(CUDAToolkit_FOUND AND EXISTS "${CUDAToolkit_NVCC_EXECUTABLE}")
+  find_file(cublas_header cublasLt.h PATHS ${CUDAToolkit_INCLUDE_DIRS} NO_DEFAULT_PATH NO_CACHE)
+endif()
+if(cublas_header)
+  set(toolkit_found ON)
+endif()
+option(STROP_CUDA "Compile the CUDA kernels; by default, if nvcc is found" ${toolkit_found})
+if(STROP_CUDA AND NOT toolkit_found)
+  message(FATAL_ERROR "STROP_CUDA needs nvcc and cuBLAS's headers, from CUDA 12 or later. Set CUDAToolkit_ROOT")
+endif()
+
+# Compiles .cu files as one unit and adds it to a target. CMake's own CUDA language would take longer to detect than
+# this takes to run. One virtual architecture serves both GPUs, so the front end runs once.
+function(strop_add_cuda_kernels target)
+  set(unit ${CMAKE_CURRENT_BINARY_DIR}/${target}_kernels.cu)
+  set(includes "")
+  foreach(source IN LISTS ARGN)
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+    string(APPEND includes "#include \"${source}\"\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${unit} CONTENT "${includes}")
+  add_custom_command(
+    OUTPUT ${unit}.o
+    COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -O2 -fmad=false
+      --expt-relaxed-constexpr "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]"
+      -Xcompiler=-fPIC,-fvisibility=hidden "$<$<BOOL:${STROP_WERROR}>:-Werror=all-warnings>"
+      -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
+      -MD -MF ${unit}.d -c ${unit} -o ${unit}.o
+    DEPENDS ${unit}
+    DEPFILE ${unit}.d
+    COMMENT "Compiling ${target}'s kernels with nvcc"
+    COMMAND_EXPAND_LISTS VERBATIM)
+  target_sources(${target} PRIVATE ${unit}.o)
+endfunction()
+
+file(GLOB cuda_kernel_sources CONFIGURE_DEPENDS src/cuda/*.cu)
+if(STROP_CUDA)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS src/cuda/*.cpp src/cuda/nvidia/*.cpp)
+else()
+  file(GLOB cuda_sources CONFIGURE_DEPENDS src/cuda/*.cpp src/cuda/absent/*.cpp)
+endif()
+add_library(strop_cuda OBJECT ${cuda_sources})
+target_include_directories(strop_cuda PRIVATE include)
+target_link_libraries(strop_cuda PRIVATE strop_internal)
+strop_unite_folders(strop_cuda)
+target_sources(strop PRIVATE $<TARGET_OBJECTS:strop_cuda>)
+
+if(STROP_CUDA)
+  strop_add_cuda_kernels(strop ${cuda_kernel_sources})
+  target_include_directories(strop_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
+  # The static runtime looks for the driver only when it is first called.
+  target_link_libraries(strop PRIVATE CUDA::cudart_static)
+else()
+  target_compile_definitions(strop_cuda PRIVATE STROP_WITHOUT_NVCC)
+endif()

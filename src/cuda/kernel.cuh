@@ -1,0 +1,109 @@
+#pragma once
+
+// What every .cu file includes. nvcc compiles those files for the product, and g++ compiles them again for the tests,
+// over tests/cuda/stand_in/dialect.h, which lists the built-ins that a kernel may use.
+//
+// A kernel is a `__global__ void name(Arguments)` in an unnamed namespace. Host code reaches it through a function that
+// is declared with STROP_LAUNCHER and calls `launch`. There is no `<<<>>>` and no `__shared__`.
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+#include "cuda/runtime.h"
+
+#ifdef __CUDACC__
+#define STROP_UNROLL _Pragma("unroll")
+#else
+#include "cuda/stand_in/dialect.h"
+#endif
+
+namespace strop::cuda {
+
+constexpr int kWarp = 32;
+constexpr unsigned kAllLanes = 0xFFFFFFFFU;
+
+#ifdef __CUDACC__
+/// The block's one uninitialised T, such as a struct of arrays. All of a kernel's together take at most 48 KiB.
+template <class T>
+__device__ __forceinline__ T& block_shared() {
+  __shared__ T storage;
+  return storage;
+}
+
+/// The block's LaunchShape::shared_bytes, uninitialised and aligned to 16 bytes.
+template <class T>
+__device__ __forceinline__ T* dynamic_shared() {
+  extern __shared__ uint4 dynamic_storage[];
+  return reinterpret_cast<T*>(dynamic_storage);
+}
+
+/// Reads a T, such as a float4, in one access. The address is a multiple of T's alignment.
+template <class T>
+__device__ __forceinline__ T load(const void* address) {
+  return *static_cast<const T*>(address);
+}
+
+template <class T>
+__device__ __forceinline__ void store(void* address, T value) {
+  *static_cast<T*>(address) = value;
+}
+
+// One instruction each. cuda_fp16.h would add seconds to every file's build.
+__device__ __forceinline__ float from_f16(std::uint16_t bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+/// Rounds to nearest, ties to even, as does to_bf16_bits.
+__device__ __forceinline__ std::uint16_t to_f16_bits(float value) {
+  std::uint16_t bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+__device__ __forceinline__ std::uint16_t to_bf16_bits(float value) {
+  std::uint16_t bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+#endif
+
+__device__ __forceinline__ float from_bf16(std::uint16_t bits) { return __uint_as_float(std::uint32_t{bits} << 16); }
+
+/// Every lane of the warp calls it, and all get the same bits.
+__device__ __forceinline__ float warp_sum(float value) {
+  STROP_UNROLL
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+  return value;
+}
+
+/// Like fmaxf, it passes over NaN.
+__device__ __forceinline__ float warp_max(float value) {
+  STROP_UNROLL
+  for (int distance = kWarp / 2; distance > 0; distance /= 2) {
+    value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
+/// How many blocks cover `count` items.
+constexpr unsigned blocks_for(std::size_t count, std::size_t per_block) {
+  return static_cast<unsigned>((count + per_block - 1) / per_block);
+}
+
+/// Queues a kernel with a copy of `arguments`. `name` is a literal, for error messages.
+template <class Arguments>
+void launch(Stream& stream, const char* name, void (*kernel)(Arguments), const LaunchShape& shape,
+            std::type_identity_t<Arguments> arguments) {
+  static_assert(std::is_trivially_copyable_v<Arguments> && sizeof(Arguments) <= 4096);
+  KernelCall call{name, reinterpret_cast<const void*>(kernel), &arguments, sizeof(Arguments), nullptr};
+#ifndef __CUDACC__
+  stand_in::clear_padding(arguments);
+  call.call_on_host = stand_in::call<Arguments>;
+#endif
+  stream.launch(call, shape);
+}
+
+}  // namespace strop::cuda

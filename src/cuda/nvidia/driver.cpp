@@ -1,0 +1,181 @@
+#include "cuda/driver.h"
+
+#include <cuda_runtime_api.h>
+
+#include <mutex>
+#include <unordered_map>
+
+#include "base/error.h"
+
+namespace strop::cuda::driver {
+namespace {
+
+constexpr int kLeastCapability = 80;
+
+void check(cudaError_t status, std::string_view action, std::string_view subject = "") {
+  if (status == cudaSuccess) return;
+  // Clears the error, unless it has ruined the context.
+  cudaGetLastError();
+  fail("CUDA could not {}{}: {} ({})", action, subject, cudaGetErrorString(status), cudaGetErrorName(status));
+}
+
+cudaStream_t as_stream(void* handle) { return static_cast<cudaStream_t>(handle); }
+cudaEvent_t as_event(void* handle) { return static_cast<cudaEvent_t>(handle); }
+
+int attribute(cudaDeviceAttr which) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, 0), "describe the GPU");
+  return value;
+}
+
+cudaMemcpyKind kind_of(Direction direction) {
+  switch (direction) {
+    case Direction::kToDevice:
+      return cudaMemcpyHostToDevice;
+    case Direction::kToHost:
+      return cudaMemcpyDeviceToHost;
+    case Direction::kWithinDevice:
+      return cudaMemcpyDeviceToDevice;
+    default:
+      return cudaMemcpyDefault;
+  }
+}
+
+// A kernel has to ask for more than 48 KiB. Its allowance never shrinks, because a graph may rely on it.
+void allow_shared_bytes(const KernelCall& call, std::size_t bytes) {
+  static std::mutex mutex;
+  static std::unordered_map<const void*, std::size_t> allowed;
+  const std::lock_guard lock(mutex);
+  if (bytes <= allowed[call.kernel]) return;
+  check(cudaFuncSetAttribute(call.kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, static_cast<int>(bytes)),
+        "give shared memory to the kernel ", call.name);
+  allowed[call.kernel] = bytes;
+}
+
+}  // namespace
+
+DeviceInfo open_device() {
+  int version = 0, count = 0;
+  check(cudaDriverGetVersion(&version), "read the driver's version");
+  if (version == 0) fail("no NVIDIA driver is installed");
+  const cudaError_t counted = cudaGetDeviceCount(&count);
+  if (counted == cudaErrorInsufficientDriver) {
+    fail("the NVIDIA driver supports CUDA {}.{}, and this build needs {}; update the driver", version / 1000,
+         version % 1000 / 10, CUDART_VERSION / 1000);
+  }
+  if (counted == cudaErrorNoDevice) fail("the NVIDIA driver sees no GPU; check CUDA_VISIBLE_DEVICES");
+  check(counted, "count the GPUs");
+
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, 0), "describe the GPU");
+  const int capability = properties.major * 10 + properties.minor;
+  if (capability < kLeastCapability) {
+    fail("the {} has compute capability {}.{}, and Strop needs 8.0 or later", properties.name, properties.major,
+         properties.minor);
+  }
+  check(cudaSetDevice(0), "open the GPU");
+  const int lanes = capability == 80 ? 64 : 128;
+  return {.name = properties.name,
+          .capability = capability,
+          .multiprocessors = properties.multiProcessorCount,
+          .memory_bytes = properties.totalGlobalMem,
+          .l2_bytes = static_cast<std::size_t>(properties.l2CacheSize),
+          .shared_bytes = properties.sharedMemPerBlockOptin,
+          .peak_flops = 2e3 * attribute(cudaDevAttrClockRate) * lanes * properties.multiProcessorCount,
+          .driver_version = version};
+}
+
+void* allocate(Place place, std::size_t bytes) {
+  void* data = nullptr;
+  const cudaError_t status = place == Place::kDevice ? cudaMalloc(&data, bytes) : cudaMallocHost(&data, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  check(status, "allocate memory");
+  return data;
+}
+
+// A destructor cannot report a failure. One that matters ruins the context, and the next call reports it.
+void release(Place place, void* data) { place == Place::kDevice ? cudaFree(data) : cudaFreeHost(data); }
+
+std::size_t free_device_bytes() {
+  std::size_t free = 0, total = 0;
+  check(cudaMemGetInfo(&free, &total), "measure free memory");
+  return free;
+}
+
+Handle make_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+  return {stream, [](void* handle) {
+            cudaStreamSynchronize(as_stream(handle));
+            cudaStreamDestroy(as_stream(handle));
+          }};
+}
+
+void synchronize_stream(void* stream) { check(cudaStreamSynchronize(as_stream(stream)), "finish its work"); }
+
+void copy(void* stream, const Copy& copy) {
+  const cudaMemcpyKind kind = kind_of(copy.direction);
+  check(copy.rows == 1 ? cudaMemcpyAsync(copy.to, copy.from, copy.bytes, kind, as_stream(stream))
+                       : cudaMemcpy2DAsync(copy.to, copy.to_stride, copy.from, copy.from_stride, copy.bytes, copy.rows,
+                                           kind, as_stream(stream)),
+        "copy memory");
+}
+
+void fill(void* stream, void* device, unsigned char byte, std::size_t bytes) {
+  check(cudaMemsetAsync(device, byte, bytes, as_stream(stream)), "fill memory");
+}
+
+void launch(void* stream, const KernelCall& call, const LaunchShape& shape) {
+  const auto& [grid, block, shared_bytes] = shape;
+  if (shared_bytes > 0) allow_shared_bytes(call, shared_bytes);
+  void* arguments[] = {const_cast<void*>(call.argument)};
+  check(cudaLaunchKernel(call.kernel, dim3(grid.x, grid.y, grid.z), dim3(block.x, block.y, block.z), arguments,
+                         shared_bytes, as_stream(stream)),
+        "launch the kernel ", call.name);
+}
+
+Handle make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreate(&event), "create an event");
+  return {event, [](void* handle) { cudaEventDestroy(as_event(handle)); }};
+}
+
+void record_event(void* stream, void* event) {
+  check(cudaEventRecord(as_event(event), as_stream(stream)), "record an event");
+}
+
+void wait_for_event(void* stream, void* event) {
+  check(cudaStreamWaitEvent(as_stream(stream), as_event(event), 0), "wait for an event");
+}
+
+void synchronize_event(void* event) { check(cudaEventSynchronize(as_event(event)), "finish its work"); }
+
+double seconds_between(void* start, void* end) {
+  float milliseconds = 0;
+  check(cudaEventElapsedTime(&milliseconds, as_event(start), as_event(end)), "time two events");
+  return milliseconds * 1e-3;
+}
+
+// In this mode other threads may go on allocating.
+void begin_capture(void* stream) {
+  check(cudaStreamBeginCapture(as_stream(stream), cudaStreamCaptureModeThreadLocal), "begin a capture");
+}
+
+Handle end_capture(void* stream) {
+  cudaGraph_t graph = nullptr;
+  check(cudaStreamEndCapture(as_stream(stream), &graph), "end a capture");
+  cudaGraphExec_t executable = nullptr;
+  const cudaError_t status = cudaGraphInstantiateWithFlags(&executable, graph, 0);
+  cudaGraphDestroy(graph);
+  check(status, "prepare a graph");
+  return {executable, [](void* handle) { cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(handle)); }};
+}
+
+void replay(void* stream, void* graph) {
+  check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), as_stream(stream)), "launch a graph");
+}
+
+}  // namespace strop::cuda::driver

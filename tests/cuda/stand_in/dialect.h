@@ -1,0 +1,199 @@
+#pragma once
+
+// CUDA's built-ins for g++, so that the product's .cu files run on the host. Only kernel.cuh includes it.
+
+#include <math.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "base/float16.h"
+#include "cuda/stand_in/block.h"
+
+#define __global__
+#define __device__
+#define __host__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define STROP_UNROLL
+
+#define threadIdx (::strop::cuda::stand_in::position.thread)
+#define blockIdx (::strop::cuda::stand_in::position.block)
+#define blockDim (::strop::cuda::stand_in::position.block_size)
+#define gridDim (::strop::cuda::stand_in::position.grid_size)
+
+#define STROP_VECTORS(name, T)                               \
+  struct alignas(2 * sizeof(T)) name##2 {                    \
+    T x, y;                                                  \
+  };                                                         \
+  struct alignas(4 * sizeof(T)) name##4 {                    \
+    T x, y, z, w;                                            \
+  };                                                         \
+  inline name##2 make_##name##2(T x, T y) { return {x, y}; } \
+  inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
+STROP_VECTORS(float, float)
+STROP_VECTORS(int, int)
+STROP_VECTORS(uint, unsigned)
+STROP_VECTORS(short, short)
+STROP_VECTORS(ushort, unsigned short)
+STROP_VECTORS(char, signed char)
+STROP_VECTORS(uchar, unsigned char)
+#undef STROP_VECTORS
+
+namespace strop::cuda::stand_in {
+
+template <class Arguments>
+void call(const void* kernel, const void* arguments) {
+  reinterpret_cast<void (*)(Arguments)>(const_cast<void*>(kernel))(*static_cast<const Arguments*>(arguments));
+}
+
+/// The driver looks through the arguments for host pointers, and stale padding could look like one.
+template <class Arguments>
+void clear_padding([[maybe_unused]] Arguments& arguments) {
+#if __has_builtin(__builtin_clear_padding)
+  __builtin_clear_padding(&arguments);
+#endif
+}
+
+inline int lane() { return position.lane; }
+
+/// What lane `source` passed.
+template <class T>
+T shuffle(unsigned mask, T value, int source, Site site) {
+  static_assert(std::is_arithmetic_v<T> && sizeof(T) >= 4 && sizeof(T) <= 8);
+  std::uint64_t bits = 0;
+  std::memcpy(&bits, &value, sizeof value);
+  std::memcpy(&value, &meet_warp(mask, bits, source, site)[source], sizeof value);
+  return value;
+}
+
+}  // namespace strop::cuda::stand_in
+
+#define STROP_SITE ::strop::cuda::stand_in::Site site = ::strop::cuda::stand_in::Site::here()
+
+inline void __syncthreads(STROP_SITE) { strop::cuda::stand_in::meet_block(false, site); }
+inline int __syncthreads_count(int vote, STROP_SITE) { return strop::cuda::stand_in::meet_block(vote != 0, site); }
+inline int __syncthreads_or(int vote, STROP_SITE) { return __syncthreads_count(vote, site) != 0; }
+inline void __syncwarp(unsigned mask = ~0U, STROP_SITE) {
+  strop::cuda::stand_in::meet_warp(mask, 0, strop::cuda::stand_in::lane(), site);
+}
+inline void __threadfence() {}
+
+template <class T>
+T __shfl_sync(unsigned mask, T value, int source, int width = 32, STROP_SITE) {
+  const int first = strop::cuda::stand_in::lane() & -width;
+  return strop::cuda::stand_in::shuffle(mask, value, first + (source & (width - 1)), site);
+}
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int flip, int width = 32, STROP_SITE) {
+  const int lane = strop::cuda::stand_in::lane();
+  return strop::cuda::stand_in::shuffle(mask, value, (lane ^ flip) < (lane & -width) + width ? lane ^ flip : lane,
+                                        site);
+}
+template <class T>
+T __shfl_down_sync(unsigned mask, T value, unsigned distance, int width = 32, STROP_SITE) {
+  const int lane = strop::cuda::stand_in::lane(), step = static_cast<int>(distance);
+  return strop::cuda::stand_in::shuffle(mask, value, lane % width + step < width ? lane + step : lane, site);
+}
+template <class T>
+T __shfl_up_sync(unsigned mask, T value, unsigned distance, int width = 32, STROP_SITE) {
+  const int lane = strop::cuda::stand_in::lane(), step = static_cast<int>(distance);
+  return strop::cuda::stand_in::shuffle(mask, value, lane % width >= step ? lane - step : lane, site);
+}
+inline unsigned __ballot_sync(unsigned mask, int vote, STROP_SITE) {
+  const std::uint64_t* votes = strop::cuda::stand_in::meet_warp(mask, vote != 0, strop::cuda::stand_in::lane(), site);
+  unsigned ballot = 0;
+  for (int lane = 0; lane < 32; ++lane) ballot |= static_cast<unsigned>(votes[lane]) << lane;
+  return ballot;
+}
+inline int __any_sync(unsigned mask, int vote, STROP_SITE) { return __ballot_sync(mask, vote, site) != 0; }
+inline int __all_sync(unsigned mask, int vote, STROP_SITE) { return __ballot_sync(mask, !vote, site) == 0; }
+
+#undef STROP_SITE
+
+// Threads switch only at barriers and shuffles, so plain code is atomic.
+#define STROP_ATOMIC(name, result)                    \
+  template <class T>                                  \
+  T name(T* address, std::type_identity_t<T> value) { \
+    const T old = *address;                           \
+    *address = result;                                \
+    return old;                                       \
+  }
+STROP_ATOMIC(atomicAdd, old + value)
+STROP_ATOMIC(atomicMin, value < old ? value : old)
+STROP_ATOMIC(atomicMax, value > old ? value : old)
+STROP_ATOMIC(atomicOr, old | value)
+STROP_ATOMIC(atomicExch, value)
+#undef STROP_ATOMIC
+
+template <class T>
+T __ldg(const T* address) {
+  return *address;
+}
+template <class T>
+T __ldcg(const T* address) {
+  return *address;
+}
+
+template <class T>
+T min(T a, T b) {
+  return b < a ? b : a;
+}
+template <class T>
+T max(T a, T b) {
+  return a < b ? b : a;
+}
+
+inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
+inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
+inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
+inline int __float2int_rn(float value) {
+  if (value != value) return 0;
+  return value >= 0x1p31F ? INT32_MAX : value <= -0x1p31F ? INT32_MIN : static_cast<int>(rintf(value));
+}
+inline float rsqrtf(float value) { return 1 / sqrtf(value); }
+inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline int __dp4a(int a, int b, int sum) {
+  for (int shift = 0; shift < 32; shift += 8) {
+    sum += static_cast<signed char>(a >> shift) * static_cast<signed char>(b >> shift);
+  }
+  return sum;
+}
+
+namespace strop::cuda {
+
+template <class T>
+T& block_shared() {
+  static_assert(std::is_trivially_default_constructible_v<T>);
+  static char key;
+  return *static_cast<T*>(stand_in::static_shared(&key, sizeof(T), alignof(T)));
+}
+
+template <class T>
+T* dynamic_shared() {
+  return static_cast<T*>(stand_in::dynamic_shared_bytes());
+}
+
+template <class T>
+T load(const void* address) {
+  if (reinterpret_cast<std::uintptr_t>(address) % alignof(T) != 0) stand_in::misaligned();
+  T value;
+  std::memcpy(&value, address, sizeof value);
+  return value;
+}
+
+template <class T>
+void store(void* address, T value) {
+  if (reinterpret_cast<std::uintptr_t>(address) % alignof(T) != 0) stand_in::misaligned();
+  std::memcpy(address, &value, sizeof value);
+}
+
+inline float from_f16(std::uint16_t bits) { return to_float(F16{bits}); }
+inline std::uint16_t to_f16_bits(float value) { return to_f16(value).bits; }
+inline std::uint16_t to_bf16_bits(float value) { return to_bf16(value).bits; }
+
+}  // namespace strop::cuda
