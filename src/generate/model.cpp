@@ -49,7 +49,8 @@ std::vector<TokenId> encode_prompt(const Model& model, std::string_view text) {
 
 std::unique_lock<std::timed_mutex> Model::State::take_turn(const Poll& poll) {
   std::unique_lock lock(mutex, std::defer_lock);
-  while (!lock.try_lock_for(std::chrono::milliseconds(50))) {
+  // g++ 12's ThreadSanitizer does not see a lock that is taken against the steady clock.
+  while (!lock.try_lock_until(std::chrono::system_clock::now() + std::chrono::milliseconds(50))) {
     if (poll) poll();
   }
   return lock;

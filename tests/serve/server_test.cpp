@@ -169,3 +169,9 @@ TEST(ThreadPoolOrdering, PlainDataCrossesBarriersCallersAndFailures) {
 
 }  // namespace
 }  // namespace strop::serve
+
+// The system's httplib is not instrumented, so ThreadSanitizer sees it fill a static table but not the guard around
+// that. NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
+  return "called_from_lib:libcpp-httplib.so";
+}
