@@ -8,7 +8,8 @@ export CCACHE_BASEDIR=$root
 
 build_packages=(g++ cmake ninja-build ccache pkg-config nlohmann-json3-dev libcli11-dev libfmt-dev libonig-dev
   libutf8proc-dev libcpp-httplib-dev libsentencepiece-dev libxxhash-dev python3-venv ca-certificates)
-test_packages=(libgtest-dev libopenblas-dev python3-dev)
+test_packages=(libgtest-dev libopenblas-dev libsimde-dev python3-dev)
+cross_packages=(g++-aarch64-linux-gnu qemu-user)
 lint_packages=(clang-format-14 clang-tidy-14)
 
 # Runs a command with its output on stderr, away from the caller's stdin, and never two at once.

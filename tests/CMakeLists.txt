@@ -18,3 +18,4 @@ strop_unite_folders(strop_tests)
 gtest_discover_tests(strop_tests DISCOVERY_MODE PRE_TEST)
 
 add_subdirectory(cuda)
+add_subdirectory(simde)

@@ -7,16 +7,22 @@
 #include "base/error.h"
 #include "cpu/scalar/table.h"
 #include "strop/runtime.h"
-#ifdef __x86_64__
+#ifdef STROP_X86_TABLES
 #include <cpuid.h>
 
 #include "cpu/avx2/table.h"
+#include "cpu/avx512/table.h"
+#include "cpu/avxvnni/table.h"
+#endif
+#ifdef STROP_ARM_TABLES
+#include "base/platform.h"
+#include "cpu/neon/table.h"
 #endif
 
 namespace strop::cpu {
 namespace {
 
-#ifdef __x86_64__
+#ifdef STROP_X86_TABLES
 bool has_avx2() {
   unsigned eax = 0;
   unsigned ebx = 0;
@@ -25,13 +31,34 @@ bool has_avx2() {
   const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
   return f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
 }
+
+// Clang's __builtin_cpu_supports does not know this one.
+bool has_avxvnni() {
+  constexpr unsigned kAvxVnni = 1U << 4;
+  unsigned eax = 0;
+  unsigned ebx = 0;
+  unsigned ecx = 0;
+  unsigned edx = 0;
+  return has_avx2() && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & kAvxVnni) != 0;
+}
+
+bool has_avx512() {
+  return has_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+         __builtin_cpu_supports("avx512vnni");
+}
 #endif
 
 const std::vector<const Kernels*>& supported_tables() {
   static const std::vector<const Kernels*> tables = [] {
     std::vector<const Kernels*> found{&scalar::table()};
-#ifdef __x86_64__
+#ifdef STROP_X86_TABLES
     if (has_avx2()) found.push_back(&avx2::table());
+    if (has_avxvnni()) found.push_back(&avxvnni::table());
+    if (has_avx512()) found.push_back(&avx512::table());
+#endif
+#ifdef STROP_ARM_TABLES
+    if (platform::has_arm_dot_product()) found.push_back(&neon::table());
 #endif
     return found;
   }();

@@ -9,11 +9,10 @@ namespace {
 
 // Below this many rows, unpacking weights costs more than it saves.
 constexpr int kManyRows = 16;
-constexpr int kFloatTileRows = 6;
-constexpr int kIntegerTileRows = 4;
 // How far ahead the rows of a row-major matrix are prefetched.
 constexpr int kRowsAhead = 16;
 
+const TileShapes& shapes() { return kernels().tiles; }
 int floats_in_l1() { return static_cast<int>(cache_sizes().l1 / sizeof(float)); }
 int floats_in_half_l2() { return static_cast<int>(cache_sizes().l2 / 2 / sizeof(float)); }
 
@@ -23,10 +22,10 @@ int even_block(int size, int largest, int multiple) {
 }
 
 // The width of task, in panels, that lets the slowest thread finish first; the widest of equals.
-int balanced_panels(int panels, int threads, int narrowest, int widest) {
+int balanced_panels(int panels, int threads, int narrowest, int widest, int step = 1) {
   const auto longest_share = [&](int width) { return ceil_div(ceil_div(panels, width), threads) * width; };
   int best = widest;
-  for (int width = widest - 1; width >= narrowest; --width) {
+  for (int width = widest - step; width >= narrowest; width -= step) {
     if (longest_share(width) * 50 < longest_share(best) * 49) best = width;
   }
   return best;
@@ -41,7 +40,7 @@ Schedule streaming_schedule(const MatrixLayout& weights, int rows, int threads) 
   const int narrowest = format.is_float() ? 2 : 1;
   const int widest = std::max(static_cast<int>(kTaskBytes / weights.panel_bytes()), format.is_float() ? 4 : 1);
   const int prefetch = static_cast<int>(kAheadBytes * kBlockDepth / format.block_bytes);
-  return {.tile = {format.is_float() ? kFloatTileRows : kIntegerTileRows, kPanelWidth, true, prefetch},
+  return {.tile = {format.is_float() ? shapes().float_rows : shapes().streaming_rows, kPanelWidth, true, prefetch},
           .block_rows = rows,
           .block_columns = balanced_panels(weights.panels(), threads, narrowest, widest) * kPanelWidth,
           .block_depth = round_up(weights.depth, kBlockDepth),
@@ -52,9 +51,13 @@ Schedule streaming_schedule(const MatrixLayout& weights, int rows, int threads) 
 Schedule compute_schedule(const MatrixLayout& weights, int rows, int threads) {
   constexpr int kWidestPanels = 4;
   Schedule schedule = streaming_schedule(weights, rows, threads);
+  const bool floats = info(weights.format).is_float();
+  schedule.tile.rows = floats ? shapes().float_rows : shapes().integer_rows;
+  schedule.tile.columns = (floats ? shapes().float_panels : shapes().integer_panels) * kPanelWidth;
   schedule.tile.columns_outer = false;
   if (weights.storage == Storage::kRows) schedule.tile.prefetch = kRowsAhead;
-  schedule.block_columns = balanced_panels(weights.panels(), threads, 2, kWidestPanels) * kPanelWidth;
+  const int step = floats ? 1 : shapes().integer_panels;
+  schedule.block_columns = balanced_panels(weights.panels(), threads, 2, kWidestPanels, step) * kPanelWidth;
   schedule.block_depth = even_block(weights.depth, floats_in_half_l2() / (kWidestPanels * kPanelWidth), kBlockDepth);
   schedule.unpack = weights.format != WeightFormat::kF32 || weights.storage != Storage::kPanels;
   return schedule;
@@ -65,7 +68,7 @@ Schedule one_pass_gemm_schedule(int rows, int columns, int depth, int threads) {
   const int panels = ceil_div(columns, kPanelWidth);
   const int widest = std::min(floats_in_l1() / kPanelWidth / rows, ceil_div(panels, threads));
   const bool cached = std::int64_t{columns} * depth <= floats_in_l1();
-  return {.tile = {kFloatTileRows, kPanelWidth, true, kBlockDepth},
+  return {.tile = {shapes().float_rows, shapes().float_panels * kPanelWidth, true, kBlockDepth},
           .block_rows = rows,
           .block_columns = even_block(panels, widest, 1) * kPanelWidth,
           .block_depth = cached ? round_up(depth, kBlockDepth) : kBlockDepth,
@@ -75,13 +78,15 @@ Schedule one_pass_gemm_schedule(int rows, int columns, int depth, int threads) {
 // A tile's rows of A stay in L1 while a packed block of B passes by from L2.
 Schedule blocked_gemm_schedule(int rows, int columns, int depth, int threads) {
   const int panels = ceil_div(columns, kPanelWidth);
+  const int tile_rows = shapes().float_rows;
+  const int tile_panels = shapes().float_panels;
   // With few rows, packing is much of the work, and it runs faster along longer rows of B.
   const int block_depth = even_block(depth, floats_in_l1() / (rows < 64 ? 16 : 8), kBlockDepth);
   const int floats_across = std::max(floats_in_half_l2() / block_depth, kPanelWidth);
   // Six deep rows of A would crowd L1, so a large product takes a tile of half the height and twice the width.
-  if (rows >= 256 && panels >= 8 * threads && kFloatTileRows * block_depth > floats_in_l1() / 2) {
-    return {.tile = {kFloatTileRows / 2, 2 * kPanelWidth, false, kRowsAhead},
-            .block_rows = even_block(rows, 2048, kFloatTileRows),
+  if (tile_panels == 1 && rows >= 256 && panels >= 8 * threads && tile_rows * block_depth > floats_in_l1() / 2) {
+    return {.tile = {tile_rows / 2, 2 * kPanelWidth, false, kRowsAhead},
+            .block_rows = even_block(rows, 2048, tile_rows),
             .block_columns = std::max(floats_across / (2 * kPanelWidth), 1) * 2 * kPanelWidth,
             .block_depth = block_depth,
             .unpack = true};
@@ -90,13 +95,15 @@ Schedule blocked_gemm_schedule(int rows, int columns, int depth, int threads) {
   // the same cache lines of C where they meet.
   const bool by_rows = rows / 2 > columns || panels < 2 * threads || rows / threads >= std::min(depth / 2, 128);
   const int column_blocks = round_up(ceil_div(panels, floats_across / kPanelWidth), by_rows ? 1 : threads);
+  int block_panels = ceil_div(panels, column_blocks);
+  if (column_blocks > threads && block_panels > tile_panels) block_panels -= block_panels % tile_panels;
   // A narrow B is as good as packed already, and its ragged edge should find A still in cache.
   const bool narrow = panels <= 2;
   const int tallest = std::min(ceil_div(rows, threads), narrow ? floats_across : 1024);
   const bool cached = std::int64_t{columns} * depth <= floats_in_l1() / 2;
-  return {.tile = {kFloatTileRows, kPanelWidth, false, cached ? 0 : kRowsAhead},
-          .block_rows = by_rows ? even_block(rows, tallest, kFloatTileRows) : rows,
-          .block_columns = ceil_div(panels, column_blocks) * kPanelWidth,
+  return {.tile = {tile_rows, tile_panels * kPanelWidth, false, cached ? 0 : kRowsAhead},
+          .block_rows = by_rows ? even_block(rows, tallest, tile_rows) : rows,
+          .block_columns = block_panels * kPanelWidth,
           .block_depth = block_depth,
           .unpack = !narrow && !cached,
           .split = by_rows ? Split::kRows : Split::kColumns};
@@ -116,7 +123,7 @@ Schedule default_gemm_schedule(int rows, int columns, int depth, int threads) {
   // Handing work to another thread takes about as long as this many multiply-adds.
   constexpr double kLeastSharedWork = 2e5;
   if (static_cast<double>(std::max(rows, 4)) * std::max(columns, 8) * depth < kLeastSharedWork) threads = 1;
-  const bool one_pass = rows <= kFloatTileRows && columns > (threads - 1) * kPanelWidth;
+  const bool one_pass = rows <= shapes().float_rows && columns > (threads - 1) * kPanelWidth;
   Schedule schedule = (one_pass ? one_pass_gemm_schedule : blocked_gemm_schedule)(rows, columns, depth, threads);
   if (threads == 1) schedule.split = Split::kNone;
   return schedule;

@@ -25,8 +25,14 @@ Schedule trimmed(Schedule schedule, const Matmul& m) {
 // The shapes that fill the registers, or nearly. With one row, every shape gives the same tile.
 std::vector<std::pair<int, int>> tile_shapes(const Matmul& m) {
   if (m.rows == 1) return {};
-  if (info(m.layout().format).is_float()) return {{6, 16}, {5, 16}, {4, 16}, {3, 32}, {2, 48}};
-  return {{5, 16}, {4, 16}, {3, 16}, {2, 16}};
+  const cpu::TileShapes& tiles = cpu::kernels().tiles;
+  if (info(m.layout().format).is_float()) {
+    if (tiles.float_panels > 1) return {{6, 64}, {5, 64}, {4, 64}, {6, 48}, {6, 32}};
+    return {{6, 16}, {5, 16}, {4, 16}, {3, 32}, {2, 48}};
+  }
+  const int rows = tiles.integer_rows;
+  const int columns = tiles.integer_panels * kPanelWidth;
+  return {{tiles.streaming_rows, columns}, {rows, columns}, {rows - 1, columns}, {rows - 2, columns}};
 }
 
 // A misspelt key would silently time the default.

@@ -49,7 +49,7 @@ class Products : public OnEveryIsa {
 
   Schedule random_schedule(const MatrixLayout& layout) {
     const auto pick = [&](int low, int high) { return random_int(random_, low, high); };
-    return {.tile = {pick(1, 7), pick(1, 5) * kPanelWidth, pick(0, 1) == 1, pick(0, 64)},
+    return {.tile = {pick(1, 10), pick(1, 5) * kPanelWidth, pick(0, 1) == 1, pick(0, 64)},
             .block_columns = layout.panels() * kPanelWidth,
             .block_depth = pick(1, 5) * kBlockDepth,
             .unpack = pick(0, 1) == 1};
@@ -109,6 +109,21 @@ TEST_P(Products, FloatsReadInPlaceGiveTheBitsOfPackedOnes) {
                     std::size_t(columns), rows, columns, layout.depth, false},
                    schedule, scratch.data());
     ASSERT_TRUE(same_bits(out, multiply(input, packed, schedule))) << "trial " << trial;
+  }
+}
+
+TEST_P(Products, DotProductsMatchFp64) {
+  for (int columns = 1; columns < 8; ++columns) {
+    const std::size_t depth = random_int(random_, 1, 100);
+    const int rows = random_int(random_, 1, 9);
+    const Floats input = random_floats(random_, rows * depth);
+    const Floats weights = random_floats(random_, columns * depth);
+    const Panels panels{std::as_bytes(std::span(weights)).data(), kPanelWidth * depth * sizeof(float), sizeof(float),
+                        true};
+    Floats out(std::size_t(rows) * columns);
+    kernels_.dot_products({std::as_bytes(std::span(input)).data(), depth * sizeof(float), panels, out.data(),
+                           std::size_t(columns), rows, columns, int(depth), false});
+    EXPECT_TRUE(close_to(out, product_in_fp64(input, weights, depth), 5e-6)) << columns;
   }
 }
 

@@ -2,18 +2,40 @@
 
 import multiprocessing
 import os
+import platform
+import subprocess
+import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-import pytest
-
 import strop
 
-_HAS_AVX2 = "avx2" in Path("/proc/cpuinfo").read_text().split()
-ISAS = ["scalar", pytest.param("avx2", marks=pytest.mark.skipif(not _HAS_AVX2, reason="this CPU has no AVX2"))]
+_AVX2 = {"avx2", "fma", "f16c"}
+_NEEDS = {
+    "scalar": set(),
+    "avx2": _AVX2,
+    "avxvnni": _AVX2 | {"avx_vnni"},
+    "avx512": _AVX2 | {"avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512_vnni"},
+    "neon": {"asimddp"},
+}
+
+
+def _cpu_flags() -> set[str]:
+    """What the system says of the CPU, under Linux's names, and without asking the engine."""
+    if sys.platform != "darwin":
+        return set(Path("/proc/cpuinfo").read_text().split())
+    if platform.machine() == "arm64":
+        return {"asimddp"}
+    names = subprocess.check_output(["sysctl", "-n", "machdep.cpu.features", "machdep.cpu.leaf7_features"], text=True)
+    return set(names.lower().replace("vnni", "_vnni").split())
+
+
+EVERY_ISA = [isa for isa, flags in _NEEDS.items() if flags <= _cpu_flags()]
+# The reference and the table that is chosen: enough where a test adds no kernel to those of test_parity.py.
+ISAS = sorted({EVERY_ISA[0], EVERY_ISA[-1]})
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from comparison import TOLERANCE, assert_close
 from recorded import MODELS, NAMES, Recorded
 
 
-@pytest.fixture(scope="module", params=parity.ISAS)
+@pytest.fixture(scope="module", params=parity.EVERY_ISA)
 def run(request):
     with parity.process_with(request.param) as process:
         yield lambda function, *arguments, **options: process.submit(function, *arguments, **options).result()

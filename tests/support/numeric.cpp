@@ -5,7 +5,21 @@
 #include <cmath>
 
 namespace strop {
+
+// Compiled from the sources of the real tables, by tests/simde.
+namespace cpu::avxvnni_simde {
+const Kernels& table();
+}
+namespace cpu::avx512_simde {
+const Kernels& table();
+}
+
 namespace {
+
+[[maybe_unused]] cpu::Kernels renamed(cpu::Kernels table, const char* name) {
+  table.name = name;
+  return table;
+}
 
 template <class Agree>
 testing::AssertionResult compare(std::span<const float> actual, std::span<const float> expected, Agree agree) {
@@ -57,6 +71,14 @@ int random_int(std::mt19937& random, int low, int high) { return low + static_ca
 std::vector<const cpu::Kernels*> every_isa() {
   std::vector<const cpu::Kernels*> tables;
   while (const cpu::Kernels* table = cpu::supported_kernels(static_cast<int>(tables.size()))) tables.push_back(table);
+#ifdef STROP_EMULATES_AVXVNNI
+  static const cpu::Kernels avxvnni = renamed(cpu::avxvnni_simde::table(), "avxvnni_simde");
+  tables.push_back(&avxvnni);
+#endif
+#ifdef STROP_EMULATES_AVX512
+  static const cpu::Kernels avx512 = renamed(cpu::avx512_simde::table(), "avx512_simde");
+  tables.push_back(&avx512);
+#endif
   return tables;
 }
 

@@ -1,6 +1,7 @@
 #include "cpu/avx2/table.h"
 
-#include "cpu/avx2/vector.h"
+#include "cpu/avx2/integer_vector.h"
+#include "cpu/simd/probes.h"
 #include "cpu/simd/row_kernels.h"
 
 namespace strop::cpu::avx2 {
@@ -13,7 +14,7 @@ const Kernels& table() {
     add_integer_products(table);
     add_sparse_kernels(table);
     add_kv_kernels(table);
-    add_probes(table);
+    simd::ProbeLoops<IntegerVector>::add_to(table);
     return table;
   }();
   return kernels;

@@ -11,6 +11,5 @@ void add_float_products(Kernels& table);
 void add_integer_products(Kernels& table);
 void add_sparse_kernels(Kernels& table);
 void add_kv_kernels(Kernels& table);
-void add_probes(Kernels& table);
 
 }  // namespace strop::cpu::avx2

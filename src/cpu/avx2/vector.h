@@ -4,7 +4,7 @@
 
 #include <cstddef>
 
-#include "base/float16.h"
+#include "cpu/kernels.h"
 #include "cpu/simd/macros.h"
 
 namespace strop::cpu::avx2 {
@@ -16,6 +16,7 @@ struct Vector {
   static constexpr int kLanes = 8;
   /// Vector registers that a matmul tile may fill with sums.
   static constexpr int kAccumulators = 12;
+  static constexpr TileShapes kTiles{};
 
   STROP_INLINE static Floats all(float value) { return _mm256_set1_ps(value); }
 

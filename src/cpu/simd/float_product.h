@@ -8,6 +8,13 @@
 
 namespace strop::cpu::simd {
 
+/// Where a vector is a whole panel, a tile of one panel loads more than it computes, and an edge wastes most lanes.
+/// Such an ISA leaves those to the table that its `narrower()` returns, which gives the same bits.
+template <class V>
+concept HasNarrower = requires {
+  V::narrower();
+};
+
 /// The micro-kernel: Rows x Vectors registers of sums, each lane an output. With Ragged, the last vector is masked.
 template <class V, class Weight, int Rows, int Vectors, bool Ragged>
 struct FloatTile {
@@ -99,7 +106,14 @@ template <class V, class Weight>
 class FloatProduct {
  public:
   static void multiply(const Product& p, Tile tile, std::byte* scratch) {
-    if (scratch == nullptr) return p.weights.by_columns ? ColumnProduct<V, Weight>::multiply(p) : cover(p, tile);
+    if (scratch == nullptr && !p.weights.by_columns) return cover(p, tile);
+    if (scratch == nullptr) {
+      if constexpr (HasNarrower<V>) {
+        return hand_over(p, tile);
+      } else {
+        return ColumnProduct<V, Weight>::multiply(p);
+      }
+    }
     // With columns outermost, a strip is unpacked just before its use and is still in the nearest cache.
     const int strip = tile.columns_outer ? (tile.columns + kPanelWidth - 1) / kPanelWidth * kPanelWidth : p.columns;
     for (int column = 0; column < p.columns; column += strip) {
@@ -119,19 +133,29 @@ class FloatProduct {
     const int panels = p.columns / kPanelWidth;
     const int whole = panels * kPanelWidth;
     if (panels > 0) cover_panels(slice(p, 0, p.rows, 0, whole), tile);
-    if constexpr (std::is_same_v<Weight, float>) {
+    if constexpr (HasNarrower<V>) {
+      if (whole < p.columns) hand_over(slice(p, 0, p.rows, whole, p.columns - whole), tile);
+    } else if constexpr (std::is_same_v<Weight, float>) {
       if (whole < p.columns) cover_edge(slice(p, 0, p.rows, whole, p.columns - whole), tile);
     }
   }
 
  private:
   static constexpr int kPanelVectors = kPanelWidth / V::kLanes;
-  static constexpr int kMaxRows = V::kAccumulators / kPanelVectors;
+  static constexpr int kMaxRows = V::kTiles.float_rows;
+  static constexpr int kMinPanels = HasNarrower<V> ? 2 : 1;
   static constexpr int kMaxNarrowRows = 8;
   static constexpr int kMaxPanels = 4;
 
   static constexpr int smaller(int a, int b) { return a < b ? a : b; }
-  static constexpr int most_panels(int rows) { return smaller(kMaxPanels, kMaxRows / rows); }
+  static constexpr int most_panels(int rows) { return smaller(kMaxPanels, V::kAccumulators / kPanelVectors / rows); }
+
+  static void hand_over(const Product& p, Tile tile) {
+    constexpr WeightFormat kFormat = std::is_same_v<Weight, float> ? WeightFormat::kF32
+                                     : std::is_same_v<Weight, F16> ? WeightFormat::kF16
+                                                                   : WeightFormat::kBF16;
+    V::narrower().multiply[static_cast<int>(kFormat)](p, tile, nullptr);
+  }
 
   STROP_INLINE static Product slice(Product p, int row, int rows, int column, int columns) {
     p.input += row * p.input_stride;
@@ -177,12 +201,17 @@ class FloatProduct {
 
   // Fewer rows than the tile has leave registers free, and wider tiles use them to hide the FMA's latency.
   static void cover_panels(const Product& p, Tile tile) {
+    const int available = p.columns / kPanelWidth;
+    if constexpr (HasNarrower<V>) {
+      if (available < kMinPanels) return hand_over(p, tile);
+    }
     const int rows = smaller(smaller(tile.rows, kMaxRows), p.rows);
-    const int wanted = rows < tile.rows ? kMaxPanels : (tile.columns + kPanelWidth - 1) / kPanelWidth;
-    const int panels = smaller(smaller(wanted, most_panels(rows)), p.columns / kPanelWidth);
+    const int asked = (tile.columns + kPanelWidth - 1) / kPanelWidth;
+    const int wanted = rows < tile.rows || asked < kMinPanels ? kMaxPanels : asked;
+    const int panels = smaller(smaller(wanted, most_panels(rows)), available);
     const int even_rows = p.rows - p.rows % rows;
     const int even_columns = p.columns - p.columns % (panels * kPanelWidth);
-    dispatch_panels<1, 1>(slice(p, 0, even_rows, 0, even_columns), tile, rows, panels);
+    dispatch_panels<1, kMinPanels>(slice(p, 0, even_rows, 0, even_columns), tile, rows, panels);
     if (even_columns < p.columns) cover_panels(slice(p, 0, even_rows, even_columns, p.columns - even_columns), tile);
     if (even_rows < p.rows) cover_panels(slice(p, even_rows, p.rows - even_rows, 0, p.columns), tile);
   }
@@ -197,7 +226,7 @@ class FloatProduct {
   template <int Rows, int Panels>
   static void dispatch_panels(const Product& p, Tile tile, int rows, int panels) {
     if constexpr (Rows < kMaxRows) {
-      if (rows > Rows) return dispatch_panels<Rows + 1, 1>(p, tile, rows, panels);
+      if (rows > Rows) return dispatch_panels<Rows + 1, kMinPanels>(p, tile, rows, panels);
     }
     if constexpr (Panels < most_panels(Rows)) {
       if (panels > Panels) return dispatch_panels<Rows, Panels + 1>(p, tile, rows, panels);

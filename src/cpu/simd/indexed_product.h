@@ -10,8 +10,11 @@ template <class V>
 class IndexedKernel {
  public:
   static void multiply(const IndexedProduct& p) {
+    if constexpr (HasNarrower<V>) {
+      if (p.columns == kPanelWidth) return V::narrower().multiply_indexed(p);
+    }
     const int fitting = kStripWeights / kPanelWidth / p.depth;
-    const int strip = (fitting > 2 ? fitting / 2 * 2 : 2) * kPanelWidth;
+    const int strip = (fitting > kWidest ? fitting / kWidest * kWidest : kWidest) * kPanelWidth;
     for (int first = 0; first < p.columns; first += strip) {
       const int last = first + strip < p.columns ? first + strip : p.columns;
       int row = 0;
@@ -22,7 +25,8 @@ class IndexedKernel {
 
  private:
   static constexpr int kPanelVectors = kPanelWidth / V::kLanes;
-  static constexpr int kRows = V::kAccumulators / kPanelVectors;
+  static constexpr int kRows = V::kTiles.float_rows;
+  static constexpr int kWidest = V::kTiles.float_panels > 2 ? V::kTiles.float_panels : 2;
   static_assert(kRows <= IndexedProduct::kGroupRows);
   // A strip of weights has to stay in the second-level cache from one group to the next.
   static constexpr int kStripWeights = 32 * 1024;
@@ -62,22 +66,22 @@ class IndexedKernel {
     Upcoming upcoming{next, next, row_bytes / p.depth};
     for (int column = first; column < last;) {
       // Few rows leave registers free, and a wider tile uses them to hide the FMA's latency.
-      const int panels = 2 * Rows <= kRows && column + kPanelWidth < last ? 2 : 1;
+      constexpr int kPanels = Rows * kWidest * kPanelVectors <= V::kAccumulators ? kWidest : 1;
+      const int panels = column + kPanels * kPanelWidth <= last ? kPanels : (last - column) / kPanelWidth;
       const int left = static_cast<int>(next + kRows - upcoming.last);
       upcoming.first = upcoming.last;
       upcoming.last += panels * rows_a_panel < left ? panels * rows_a_panel : left;
-      if (panels == 1) {
-        multiply_tile<Rows, 1>(p, pairs, inputs, column, upcoming);
-      } else if constexpr (2 * Rows <= kRows) {
-        multiply_tile<Rows, 2>(p, pairs, inputs, column, upcoming);
-      }
+      multiply_tile<Rows, kPanels>(p, pairs, inputs, column, panels, upcoming);
       column += panels * kPanelWidth;
     }
   }
 
   template <int Rows, int PanelCount>
   STROP_INLINE static void multiply_tile(const IndexedProduct& p, const RowPair* pairs,
-                                         const float* const (&rows)[Rows], int column, Upcoming upcoming) {
+                                         const float* const (&rows)[Rows], int column, int panels, Upcoming upcoming) {
+    if constexpr (PanelCount > 1) {
+      if (panels < PanelCount) return multiply_tile<Rows, PanelCount - 1>(p, pairs, rows, column, panels, upcoming);
+    }
     float* outputs[Rows];
     float* starts[Rows];
     const float* inputs[Rows];
@@ -86,7 +90,8 @@ class IndexedKernel {
       outputs[r] = p.output + std::size_t{pairs[r].output} * p.columns + column;
       // begin() only reads.
       starts[r] = p.start != nullptr ? const_cast<float*>(p.start) + column : outputs[r];
-      __builtin_prefetch(p.output + std::size_t{pairs[Rows + r].output} * p.columns + column);
+      const float* next = p.output + std::size_t{pairs[Rows + r].output} * p.columns + column;
+      STROP_UNROLL for (int panel = 0; panel < PanelCount; ++panel) __builtin_prefetch(next + panel * kPanelWidth);
     }
     Panels weights{p.weights.data + column / kPanelWidth * p.weights.panel_stride, p.weights.panel_stride, kLine};
     FloatTile<V, float, Rows, PanelCount * kPanelVectors, false> registers;

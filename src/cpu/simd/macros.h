@@ -4,3 +4,13 @@
 
 // Before a loop with a small constant count, so that the arrays that it indexes become registers.
 #define STROP_UNROLL _Pragma("GCC unroll 16")
+
+// Makes the compiler hold a vector in a register at this point. Left alone, it regroups or merges chains of sums, and
+// spills them. An emulated ISA has no such registers, and defines this away.
+#ifndef STROP_PIN
+#ifdef __aarch64__
+#define STROP_PIN(vector) asm volatile("" : "+w"(vector))
+#else
+#define STROP_PIN(vector) asm volatile("" : "+v"(vector))
+#endif
+#endif

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <array>
+#include <charconv>
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+
+// What Linux and macOS do differently. platform_linux.cpp and platform_macos.cpp each implement all of it.
+namespace strop::platform {
+
+/// Hints about a file's pages in the system's cache. A size of 0 reaches to the end of the file.
+void expect_random_reads(int descriptor);
+void request_pages(int descriptor, std::uint64_t offset, std::uint64_t size);
+void evict_pages(int descriptor, std::uint64_t offset = 0, std::uint64_t size = 0);
+
+/// Fills `out` only if that needs no wait for the disk. It may say no regardless.
+bool read_if_cached(int descriptor, std::uint64_t offset, std::span<std::byte> out);
+/// Makes writes of whole, aligned pages go past the system's cache, or through it again.
+bool bypass_cache(int descriptor, bool bypass);
+/// Gives an empty file this size, and claims the disk for it. Returns errno, or 0.
+int reserve_space(int descriptor, std::uint64_t size);
+/// As fsync, which on macOS alone would leave the data in the drive's cache.
+int sync_to_disk(int descriptor);
+
+/// These descriptors close on exec, and the sockets do not block. A failure gives false or -1, and sets errno.
+bool open_pipe(std::array<int, 2>& ends);
+int open_stream_socket(int family);
+int accept_connection(int listener);
+/// Asks TCP not to delay its next acknowledgement.
+void acknowledge_promptly(int socket);
+/// The event for poll that tells that the peer has stopped sending.
+short peer_closed_event();
+
+/// Empty if it is not known.
+std::filesystem::path executable_path();
+char** environment();
+/// This process's threads that are on a core or waiting for one.
+int running_threads();
+/// Keeps the allocator from holding on to large blocks after they are freed.
+void return_large_blocks_promptly();
+/// The names under which the dynamic loader may find a BLAS library, best first.
+std::span<const char* const> blas_libraries();
+bool has_arm_dot_product();
+
+/// std::from_chars, which Apple's C++ library has only for integers.
+std::from_chars_result from_chars(const char* first, const char* last, double& value);
+template <std::integral Integer>
+std::from_chars_result from_chars(const char* first, const char* last, Integer& value) {
+  return std::from_chars(first, last, value);
+}
+
+}  // namespace strop::platform

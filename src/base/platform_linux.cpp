@@ -1,0 +1,106 @@
+#ifdef __linux__
+
+#include <fcntl.h>
+#include <malloc.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/auxv.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <string>
+
+#include "base/platform.h"
+
+namespace strop::platform {
+
+void expect_random_reads(int descriptor) { ::posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM); }
+
+void request_pages(int descriptor, std::uint64_t offset, std::uint64_t size) {
+  ::posix_fadvise(descriptor, static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_WILLNEED);
+}
+
+void evict_pages(int descriptor, std::uint64_t offset, std::uint64_t size) {
+  ::posix_fadvise(descriptor, static_cast<off_t>(offset), static_cast<off_t>(size), POSIX_FADV_DONTNEED);
+}
+
+bool read_if_cached(int descriptor, std::uint64_t offset, std::span<std::byte> out) {
+  const iovec target{out.data(), out.size()};
+  return ::preadv2(descriptor, &target, 1, static_cast<off_t>(offset), RWF_NOWAIT) == std::ssize(out);
+}
+
+bool bypass_cache(int descriptor, bool bypass) { return ::fcntl(descriptor, F_SETFL, bypass ? O_DIRECT : 0) == 0; }
+
+int reserve_space(int descriptor, std::uint64_t size) {
+  return ::posix_fallocate(descriptor, 0, static_cast<off_t>(size));
+}
+
+int sync_to_disk(int descriptor) { return ::fsync(descriptor); }
+
+bool open_pipe(std::array<int, 2>& ends) { return ::pipe2(ends.data(), O_CLOEXEC) == 0; }
+
+int open_stream_socket(int family) { return ::socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); }
+
+int accept_connection(int listener) { return ::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK); }
+
+void acknowledge_promptly(int socket) {
+  const int yes = 1;
+  ::setsockopt(socket, IPPROTO_TCP, TCP_QUICKACK, &yes, sizeof yes);
+}
+
+short peer_closed_event() { return POLLRDHUP; }
+
+std::filesystem::path executable_path() {
+  std::error_code ignored;
+  return std::filesystem::read_symlink("/proc/self/exe", ignored);
+}
+
+char** environment() { return environ; }
+
+int running_threads() {
+  int count = 0;
+  std::error_code ignored;
+  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", ignored)) {
+    std::string line;
+    std::getline(std::ifstream(task.path() / "stat"), line);
+    // The state follows the thread's name, which is in brackets.
+    const std::size_t name_end = line.rfind(')');
+    if (name_end != std::string::npos && line.compare(name_end, 3, ") R") == 0) ++count;
+  }
+  return count;
+}
+
+// glibc raises these thresholds after each large block that it frees. Every thread's arena would then keep the memory
+// of the largest request that it has seen.
+void return_large_blocks_promptly() {
+#ifdef __GLIBC__
+  constexpr int kThresholdBytes = 128 << 10;
+  ::mallopt(M_MMAP_THRESHOLD, kThresholdBytes);
+  ::mallopt(M_TRIM_THRESHOLD, kThresholdBytes);
+#endif
+}
+
+std::span<const char* const> blas_libraries() {
+  static constexpr const char* kNames[] = {"libopenblas.so.0", "libmkl_rt.so.2", "libmkl_rt.so",
+                                           "libblis.so.4",     "libcblas.so.3",  "libblas.so.3"};
+  return kNames;
+}
+
+bool has_arm_dot_product() {
+#ifdef __aarch64__
+  return (::getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#else
+  return false;
+#endif
+}
+
+std::from_chars_result from_chars(const char* first, const char* last, double& value) {
+  return std::from_chars(first, last, value);
+}
+
+}  // namespace strop::platform
+
+#endif

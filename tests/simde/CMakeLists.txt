@@ -1,0 +1,31 @@
+# Compiles the x86 tables that this machine cannot run once more, over SIMDe, for the tests alone.
+if(STROP_SCALAR_ONLY OR STROP_SANITIZE OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  return()
+endif()
+
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -march=native -dM -E -x c++ /dev/null OUTPUT_VARIABLE native_macros)
+set(missing)
+foreach(isa avxvnni avx512vnni)
+  string(TOUPPER "__${isa}__" macro)
+  if(native_macros MATCHES __AVX2__ AND NOT native_macros MATCHES ${macro})
+    string(REPLACE 512vnni 512 isa ${isa})
+    list(APPEND missing ${isa})
+  endif()
+endforeach()
+set(STROP_EMULATE "${missing}" CACHE STRING "The kernel tables to test through SIMDe: avxvnni, avx512")
+
+foreach(isa IN LISTS STROP_EMULATE)
+  find_path(simde_folder simde/x86/avx2.h REQUIRED)
+  file(GLOB sources CONFIGURE_DEPENDS ${strop_cpu_folder}/${isa}/*.cpp)
+  add_library(${isa}_simde STATIC ${sources})
+  set_target_properties(${isa}_simde PROPERTIES UNITY_BUILD ON)
+  target_include_directories(${isa}_simde PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(${isa}_simde SYSTEM PRIVATE ${simde_folder})
+  # The definition renames the table's namespace. Unrolling emulated instructions would take minutes to compile.
+  target_compile_options(${isa}_simde PRIVATE
+    -D${isa}=${isa}_simde -Og -Wno-psabi ${strop_avx2_flags} -include ${CMAKE_CURRENT_SOURCE_DIR}/${isa}.h)
+  target_link_libraries(${isa}_simde PRIVATE strop)
+  target_link_libraries(test_support PUBLIC ${isa}_simde)
+  string(TOUPPER STROP_EMULATES_${isa} definition)
+  target_compile_definitions(test_support PRIVATE ${definition})
+endforeach()
