@@ -23,6 +23,10 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   # In a unity build g++ takes source files for headers, where a file-local type would be a fault.
   add_compile_options($<$<BOOL:${STROP_UNITY}>:-Wno-subobject-linkage>)
 endif()
+if(APPLE)
+  # Apple's C++ library keeps std::jthread behind this flag.
+  add_compile_options($<$<CXX_COMPILER_ID:AppleClang>:-fexperimental-library>)
+endif()
 if(STROP_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -6,7 +6,12 @@ find_package(PkgConfig REQUIRED)
 pkg_check_modules(oniguruma REQUIRED IMPORTED_TARGET oniguruma)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
-pkg_check_modules(httplib REQUIRED cpp-httplib>=0.11)
+pkg_check_modules(httplib cpp-httplib>=0.11)
+if(NOT httplib_FOUND)
+  # Homebrew installs the header alone.
+  find_path(httplib_folder httplib.h REQUIRED)
+  set(httplib_CFLAGS -isystem${httplib_folder})
+endif()
 # Its pkg-config file would link the trainer too.
 find_library(sentencepiece_library sentencepiece REQUIRED)
 

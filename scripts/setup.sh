@@ -11,6 +11,21 @@ build_packages=(g++ cmake ninja-build ccache pkg-config nlohmann-json3-dev libcl
 test_packages=(libgtest-dev libopenblas-dev libsimde-dev python3-dev)
 cross_packages=(g++-aarch64-linux-gnu qemu-user)
 lint_packages=(clang-format-14 clang-tidy-14)
+clang_format=clang-format-14
+clang_tidy=clang-tidy-14
+
+if [[ $OSTYPE == darwin* ]]; then
+  build_packages=(cmake ninja ccache pkgconf nlohmann-json cli11 fmt oniguruma utf8proc cpp-httplib sentencepiece xxhash
+    python coreutils gnu-sed)
+  test_packages=(googletest simde)
+  lint_packages=(llvm@14 findutils)
+  homebrew=$(brew --prefix) || { echo "Install Homebrew, then try again" >&2 && exit 1; }
+  # The scripts use GNU's nproc, realpath, sed, find and xargs.
+  for formula in coreutils gnu-sed findutils; do PATH=$homebrew/opt/$formula/libexec/gnubin:$PATH; done
+  clang_format=$homebrew/opt/llvm@14/bin/clang-format
+  clang_tidy=$homebrew/opt/llvm@14/bin/clang-tidy
+  flock() { python3 -c 'import fcntl, sys; fcntl.flock(int(sys.argv[1]), fcntl.LOCK_EX)' "$1"; }
+fi
 
 # Runs a command with its output on stderr, away from the caller's stdin, and never two at once.
 set_up() {
@@ -19,6 +34,10 @@ set_up() {
 }
 
 need_packages() {
+  if [[ $OSTYPE == darwin* ]]; then
+    for formula; do [[ -d $homebrew/opt/$formula ]] || brew install "$formula"; done
+    return
+  fi
   if ! command -v dpkg-query >/dev/null; then
     [[ -d $venv ]] || echo "This is not Debian or Ubuntu. Make sure that the equivalents of these are installed: $*"
     return

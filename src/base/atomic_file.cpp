@@ -9,6 +9,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/platform.h"
 
 namespace strop {
 namespace {
@@ -23,7 +24,7 @@ int write_and_sync(const std::filesystem::path& path, std::string_view content) 
     if (written >= 0) content.remove_prefix(written);
     if (written < 0 && errno != EINTR) cause = errno;
   }
-  if (cause == 0 && ::fsync(descriptor) != 0) cause = errno;
+  if (cause == 0 && platform::sync_to_disk(descriptor) != 0) cause = errno;
   if (::close(descriptor) != 0 && cause == 0) cause = errno;
   return cause;
 }
@@ -33,7 +34,7 @@ int write_and_sync(const std::filesystem::path& path, std::string_view content) 
 void sync_folder(const std::filesystem::path& folder) {
   const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (descriptor < 0) return;
-  ::fsync(descriptor);
+  platform::sync_to_disk(descriptor);
   ::close(descriptor);
 }
 

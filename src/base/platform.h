@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <string>
 
 // What Linux and macOS do differently. platform_linux.cpp and platform_macos.cpp each implement all of it.
 namespace strop::platform {
@@ -39,10 +40,18 @@ std::filesystem::path executable_path();
 char** environment();
 /// This process's threads that are on a core or waiting for one.
 int running_threads();
+std::size_t peak_resident_bytes();
 /// Keeps the allocator from holding on to large blocks after they are freed.
 void return_large_blocks_promptly();
 /// The names under which the dynamic loader may find a BLAS library, best first.
 std::span<const char* const> blas_libraries();
+
+/// These three give nothing, or zeros, where the system does not tell.
+std::string cpu_name();
+/// Those that this process may use; on macOS, those of the fastest kind.
+int physical_cores();
+/// Bytes of data cache at levels 1 to 3.
+std::array<std::size_t, 3> cache_bytes();
 bool has_arm_dot_product();
 
 /// std::from_chars, which Apple's C++ library has only for integers.

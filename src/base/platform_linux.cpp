@@ -5,17 +5,41 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <sched.h>
 #include <sys/auxv.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include <fstream>
+#include <set>
+#include <sstream>
 #include <string>
 
 #include "base/platform.h"
 
 namespace strop::platform {
+namespace {
+
+std::string first_word(const std::filesystem::path& file) {
+  std::string word;
+  std::ifstream(file) >> word;
+  return word;
+}
+
+// The value of a "key: value" line, as in /proc/cpuinfo.
+std::string field(const char* file, std::string_view key) {
+  std::ifstream stream(file);
+  for (std::string line; std::getline(stream, line);) {
+    if (!line.starts_with(key)) continue;
+    const std::size_t start = line.find_first_not_of(": \t", key.size());
+    if (start != std::string::npos) return line.substr(start);
+  }
+  return "";
+}
+
+}  // namespace
 
 void expect_random_reads(int descriptor) { ::posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM); }
 
@@ -73,6 +97,15 @@ int running_threads() {
   return count;
 }
 
+std::size_t peak_resident_bytes() {
+  // Linux carries ru_maxrss over from the parent process, so its own counter comes first.
+  std::size_t kilobytes = 0;
+  if (std::istringstream(field("/proc/self/status", "VmHWM")) >> kilobytes) return kilobytes << 10;
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return static_cast<std::size_t>(usage.ru_maxrss) << 10;
+}
+
 // glibc raises these thresholds after each large block that it frees. Every thread's arena would then keep the memory
 // of the largest request that it has seen.
 void return_large_blocks_promptly() {
@@ -87,6 +120,43 @@ std::span<const char* const> blas_libraries() {
   static constexpr const char* kNames[] = {"libopenblas.so.0", "libmkl_rt.so.2", "libmkl_rt.so",
                                            "libblis.so.4",     "libcblas.so.3",  "libblas.so.3"};
   return kNames;
+}
+
+std::string cpu_name() {
+  std::string name = field("/proc/cpuinfo", "model name");
+  if (!name.empty()) return name;
+  // Arm's kernel gives a part number instead.
+  const std::string part = field("/proc/cpuinfo", "CPU part");
+  return part.empty() ? "" : "Arm " + field("/proc/cpuinfo", "CPU implementer") + ":" + part;
+}
+
+// Hyperthreads share the vector units and the memory path, so a second one only adds waiting at barriers.
+int physical_cores() {
+  cpu_set_t mask;
+  if (::sched_getaffinity(0, sizeof mask, &mask) != 0) return 0;
+  std::set<std::string> cores;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &mask)) continue;
+    const std::string name = "cpu" + std::to_string(cpu);
+    const std::string siblings = first_word("/sys/devices/system/cpu/" + name + "/topology/thread_siblings_list");
+    cores.insert(siblings.empty() ? name : siblings);
+  }
+  return static_cast<int>(cores.size());
+}
+
+std::array<std::size_t, 3> cache_bytes() {
+  std::array<std::size_t, 3> bytes{};
+  // sysconf would give the L3 of a whole socket, of which a core may reach only a part.
+  for (int index = 0; index < 8; ++index) {
+    const std::filesystem::path cache = "/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index);
+    std::size_t kilobytes = 0;
+    std::ifstream(cache / "size") >> kilobytes;
+    if (kilobytes == 0 || first_word(cache / "type") == "Instruction") continue;
+    std::size_t level = 0;
+    std::ifstream(cache / "level") >> level;
+    if (level >= 1 && level <= bytes.size()) bytes[level - 1] = kilobytes << 10;
+  }
+  return bytes;
 }
 
 bool has_arm_dot_product() {

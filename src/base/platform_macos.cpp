@@ -8,6 +8,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/sysctl.h>
@@ -35,6 +36,13 @@ int prepared_socket(int socket) {
   ::fcntl(socket, F_SETFL, O_NONBLOCK);
   ::setsockopt(socket, SOL_SOCKET, SO_NOSIGPIPE, &yes, sizeof yes);
   return socket;
+}
+
+// 0 if there is none. A value of four bytes fills the low half.
+std::size_t sysctl_number(const char* name) {
+  std::uint64_t value = 0;
+  std::size_t size = sizeof value;
+  return ::sysctlbyname(name, &value, &size, nullptr, 0) == 0 ? value : 0;
 }
 
 }  // namespace
@@ -114,6 +122,12 @@ int running_threads() {
   return running;
 }
 
+std::size_t peak_resident_bytes() {
+  rusage usage{};
+  ::getrusage(RUSAGE_SELF, &usage);
+  return usage.ru_maxrss;
+}
+
 // This allocator has no threshold to set.
 void return_large_blocks_promptly() {}
 
@@ -123,11 +137,24 @@ std::span<const char* const> blas_libraries() {
   return kNames;
 }
 
-bool has_arm_dot_product() {
-  int present = 0;
-  std::size_t size = sizeof present;
-  return ::sysctlbyname("hw.optional.arm.FEAT_DotProd", &present, &size, nullptr, 0) == 0 && present != 0;
+std::string cpu_name() {
+  char name[128] = "";
+  std::size_t size = sizeof name - 1;
+  ::sysctlbyname("machdep.cpu.brand_string", name, &size, nullptr, 0);
+  return name;
 }
+
+// Level 0 is the performance cores. The others would hold these up at every barrier.
+int physical_cores() { return static_cast<int>(sysctl_number("hw.perflevel0.physicalcpu")); }
+
+// A cluster shares its L2, and schedules want one core's part.
+std::array<std::size_t, 3> cache_bytes() {
+  const std::size_t sharers = std::max<std::size_t>(sysctl_number("hw.perflevel0.cpusperl2"), 1);
+  return {sysctl_number("hw.perflevel0.l1dcachesize"), sysctl_number("hw.perflevel0.l2cachesize") / sharers,
+          sysctl_number("hw.l3cachesize")};
+}
+
+bool has_arm_dot_product() { return sysctl_number("hw.optional.arm.FEAT_DotProd") != 0; }
 
 std::from_chars_result from_chars(const char* first, const char* last, double& value) {
   // strtod would also take leading blanks, a plus sign and hexadecimal.

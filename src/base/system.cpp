@@ -1,15 +1,12 @@
 #include "base/system.h"
 
-#include <sched.h>
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <fstream>
-#include <set>
 #include <sstream>
 #include <thread>
 
 #include "base/arithmetic.h"
+#include "base/platform.h"
 
 namespace strop {
 namespace {
@@ -19,35 +16,6 @@ std::string first_line(const std::filesystem::path& file) {
   std::ifstream stream(file);
   std::getline(stream, line);
   return line;
-}
-
-// The value of a "key: value" line, as in /proc/cpuinfo.
-std::string field(const char* file, std::string_view key) {
-  std::ifstream stream(file);
-  for (std::string line; std::getline(stream, line);) {
-    if (!line.starts_with(key)) continue;
-    const std::size_t start = line.find_first_not_of(": \t", key.size());
-    if (start != std::string::npos) return line.substr(start);
-  }
-  return "";
-}
-
-// Hyperthreads share the vector units and the memory path, so a second one only adds waiting at barriers.
-int cores_in_affinity_mask() {
-#ifdef __linux__
-  cpu_set_t mask;
-  if (::sched_getaffinity(0, sizeof mask, &mask) == 0) {
-    std::set<std::string> cores;
-    for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-      if (!CPU_ISSET(cpu, &mask)) continue;
-      const std::string name = "cpu" + std::to_string(cpu);
-      const std::string siblings = first_line("/sys/devices/system/cpu/" + name + "/topology/thread_siblings_list");
-      cores.insert(siblings.empty() ? name : siblings);
-    }
-    return static_cast<int>(cores.size());
-  }
-#endif
-  return static_cast<int>(std::thread::hardware_concurrency());
 }
 
 std::optional<int> quota_of(const std::filesystem::path& group) {
@@ -82,45 +50,24 @@ std::optional<int> cpu_quota(const std::filesystem::path& root) {
 }
 
 int available_cores() {
-  const int cores = std::max(1, cores_in_affinity_mask());
+  const int physical = platform::physical_cores();
+  const int cores = std::max(1, physical > 0 ? physical : static_cast<int>(std::thread::hardware_concurrency()));
   return std::min(cores, cpu_quota().value_or(cores));
 }
 
 std::string cpu_name() {
-  const std::string name = field("/proc/cpuinfo", "model name");
+  const std::string name = platform::cpu_name();
   return name.empty() ? "unknown" : name;
 }
 
 const CacheSizes& cache_sizes() {
   static const CacheSizes sizes = [] {
-    CacheSizes found{32U << 10, 512U << 10, 16U << 20};
-    // sysconf would give the L3 of a whole socket, of which a core may reach only a part.
-    for (int index = 0; index < 8; ++index) {
-      const std::filesystem::path cache = "/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index);
-      std::size_t kilobytes = 0;
-      std::istringstream(first_line(cache / "size")) >> kilobytes;
-      if (kilobytes == 0 || first_line(cache / "type") == "Instruction") continue;
-      const std::string level = first_line(cache / "level");
-      if (level == "1") found.l1 = kilobytes << 10;
-      if (level == "2") found.l2 = kilobytes << 10;
-      if (level == "3") found.l3 = kilobytes << 10;
-    }
-    return found;
+    const auto [l1, l2, l3] = platform::cache_bytes();
+    return CacheSizes{l1 > 0 ? l1 : 32U << 10, l2 > 0 ? l2 : 512U << 10, l3 > 0 ? l3 : 16U << 20};
   }();
   return sizes;
 }
 
-std::size_t peak_resident_bytes() {
-  // Linux carries ru_maxrss over from the parent process, so its own counter comes first.
-  std::size_t kilobytes = 0;
-  if (std::istringstream(field("/proc/self/status", "VmHWM")) >> kilobytes) return kilobytes << 10;
-  rusage usage{};
-  ::getrusage(RUSAGE_SELF, &usage);
-#ifdef __APPLE__
-  return usage.ru_maxrss;
-#else
-  return static_cast<std::size_t>(usage.ru_maxrss) << 10;
-#endif
-}
+std::size_t peak_resident_bytes() { return platform::peak_resident_bytes(); }
 
 }  // namespace strop

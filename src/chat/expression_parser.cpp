@@ -5,6 +5,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/platform.h"
 
 namespace strop::jinja {
 
@@ -133,7 +134,7 @@ Node ExpressionParser::number() {
   double real = 0;
   const bool whole = token.kind == TokenKind::kInteger;
   const auto read =
-      whole ? std::from_chars(token.text.data(), end, integer) : std::from_chars(token.text.data(), end, real);
+      whole ? std::from_chars(token.text.data(), end, integer) : platform::from_chars(token.text.data(), end, real);
   if (read.ec != std::errc()) fail("the number {:.40} does not fit in 64 bits", token.text);
   return literal(whole ? Value::integer(integer) : Value::real(real));
 }

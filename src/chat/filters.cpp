@@ -4,6 +4,7 @@
 #include <list>
 
 #include "base/error.h"
+#include "base/platform.h"
 #include "chat/builtins.h"
 #include "chat/printing.h"
 #include "chat/strings.h"
@@ -17,8 +18,8 @@ Value follow(Value item, const Value& path, const Value& fallback = Value::none(
   for (const Value& part : split(to_text(path), Value::string("."), -1)) {
     const std::string_view name = part.as_string();
     std::int64_t index = 0;
-    const auto [end, error] = std::from_chars(name.begin(), name.end(), index);
-    item = get_item(item, error == std::errc() && end == name.end() ? Value::integer(index) : part);
+    const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), index);
+    item = get_item(item, error == std::errc() && end == name.data() + name.size() ? Value::integer(index) : part);
     if (item.is(Type::kUndefined) && !fallback.is(Type::kNone)) item = fallback;
   }
   return item;
@@ -202,8 +203,8 @@ std::optional<Number> read_number(const Value& subject) {
   std::string_view text = strip(subject.as_string(), Ends::kBoth);
   if (text.starts_with('+')) text.remove_prefix(1);
   Number number = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), number);
-  return error == std::errc() && end == text.end() ? std::optional(number) : std::nullopt;
+  const auto [end, error] = platform::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
 }
 
 std::optional<Value> number_filter(std::string_view name, const Value& subject, Call& call) {

@@ -28,7 +28,8 @@ std::string format_fields(std::string_view pattern, Call arguments) {
     if (end == at || end == std::string_view::npos) fail("a brace of 'format' has no partner");
     const std::string_view field = pattern.substr(at + 1, end - at - 1);
     std::size_t index = field.empty() && !doubled ? automatic++ : 0;
-    const bool numbered = std::from_chars(field.begin(), field.end(), index).ptr == field.end();
+    const char* field_end = field.data() + field.size();
+    const bool numbered = std::from_chars(field.data(), field_end, index).ptr == field_end;
     const Value* named = find_member(arguments.named, Value::string(std::string(field)));
     if (doubled) {
       append(text, pattern.substr(at, 1));

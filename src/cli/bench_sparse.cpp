@@ -21,7 +21,8 @@ struct SparseArguments {
 SparseCase parse_case(std::string_view text) {
   const auto positive = [&](std::string_view digits) {
     int value = 0;
-    if (std::from_chars(digits.begin(), digits.end(), value).ptr != digits.end() || value < 1) {
+    const char* end = digits.data() + digits.size();
+    if (std::from_chars(digits.data(), end, value).ptr != end || value < 1) {
       throw UsageError(fmt::format("--case must be RESOLUTIONxCHANNELS, such as 64x128, not \"{}\"", text));
     }
     return value;

@@ -7,6 +7,7 @@
 #include <CLI/Formatter.hpp>
 #include <charconv>
 
+#include "base/platform.h"
 #include "cli/output.h"
 #include "strop/runtime.h"
 
@@ -27,7 +28,7 @@ template <class Number>
 Number parse_number(const std::string& names, const std::string& text, std::string_view expected) {
   Number value{};
   const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  const auto [stop, error] = platform::from_chars(text.data(), end, value);
   if (error != std::errc() || stop != end) {
     throw UsageError(fmt::format("{} must be {}, found \"{}\"", names.substr(names.find("--")), expected, text));
   }

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <memory>
 
+#include "base/platform.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/progress.h"
@@ -26,7 +27,7 @@ struct QuantizeArguments {
 // The positive number at the start of `text`, or 0. The rest stays in `text`.
 double take_amount(std::string_view& text) {
   double value = 0;
-  text.remove_prefix(std::from_chars(text.data(), text.data() + text.size(), value).ptr - text.data());
+  text.remove_prefix(platform::from_chars(text.data(), text.data() + text.size(), value).ptr - text.data());
   return value > 0 && std::isfinite(value) ? value : 0;
 }
 

@@ -13,6 +13,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/platform.h"
 
 namespace strop {
 namespace {
@@ -20,8 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 fs::path& client_folder() {
-  std::error_code ignored;
-  static fs::path folder = fs::read_symlink("/proc/self/exe", ignored).parent_path();
+  static fs::path folder = platform::executable_path().parent_path();
   return folder;
 }
 
@@ -34,7 +34,7 @@ std::string client_program() {
 // The client is told the cache outright, so that it cannot read the environment differently from us.
 std::vector<std::string> client_environment(const fs::path& cache) {
   std::vector<std::string> variables = {"HF_HUB_CACHE=" + cache.string()};
-  for (char** variable = environ; *variable != nullptr; ++variable) {
+  for (char** variable = platform::environment(); *variable != nullptr; ++variable) {
     if (!std::string_view(*variable).starts_with("HF_HUB_CACHE=")) variables.emplace_back(*variable);
   }
   return variables;
@@ -50,7 +50,7 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
 class Child {
  public:
   Child() {
-    if (::pipe2(pipe_.data(), O_CLOEXEC) != 0) fail("cannot start the `hf` client: {}", std::strerror(errno));
+    if (!platform::open_pipe(pipe_)) fail("cannot start the `hf` client: {}", std::strerror(errno));
   }
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;

@@ -8,6 +8,7 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/platform.h"
 
 namespace strop {
 
@@ -28,7 +29,7 @@ LogitFile::LogitFile(std::filesystem::path folder, std::size_t floats)
     ::close(descriptor);
     fail_with(ENOMEM);
   }
-  if (const int cause = ::posix_fallocate(descriptor, 0, static_cast<off_t>(bytes_)); cause == ENOSPC || cause == EFBIG)
+  if (const int cause = platform::reserve_space(descriptor, bytes_); cause == ENOSPC || cause == EFBIG)
     fail_with(cause);
 }
 

@@ -10,6 +10,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "base/platform.h"
 #include "base/system.h"
 #include "measure/machine.h"
 #include "store/file.h"
@@ -49,7 +50,7 @@ void drop_from_page_cache(const std::filesystem::path& path) {
   }
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) fail("{}: cannot open it: {}", path.string(), std::strerror(errno));
-  ::posix_fadvise(descriptor, 0, 0, POSIX_FADV_DONTNEED);
+  platform::evict_pages(descriptor);
   ::close(descriptor);
 }
 

@@ -5,17 +5,14 @@
 #include <chrono>
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <thread>
 
 #include "base/error.h"
+#include "base/platform.h"
 #include "measure/timing.h"
 
 namespace strop::tune {
 namespace {
-
-constexpr const char* kSystemLibraries[] = {"libopenblas.so.0", "libmkl_rt.so.2", "libmkl_rt.so",
-                                            "libblis.so.4",     "libcblas.so.3",  "libblas.so.3"};
 
 // The wheels of SciPy and NumPy rename OpenBLAS's functions. The suffix means 64-bit sizes.
 struct Naming {
@@ -105,19 +102,6 @@ std::optional<Vendor> vendor_in(void* handle, int threads) {
   return describe(library, "sgemm_", library.fortran_sgemm());
 }
 
-int running_threads() {
-  int count = 0;
-  std::error_code ignored;
-  for (const auto& task : std::filesystem::directory_iterator("/proc/self/task", ignored)) {
-    std::string line;
-    std::getline(std::ifstream(task.path() / "stat"), line);
-    // The state follows the thread's name, which is in brackets.
-    const std::size_t name_end = line.rfind(')');
-    if (name_end != std::string::npos && line.compare(name_end, 3, ") R") == 0) ++count;
-  }
-  return count;
-}
-
 }  // namespace
 
 std::optional<Vendor> load_vendor(const std::optional<std::string>& path, int threads) {
@@ -126,7 +110,7 @@ std::optional<Vendor> load_vendor(const std::optional<std::string>& path, int th
     ::setenv(name, std::to_string(threads).c_str(), 1);
   }
   if (!path) {
-    for (const char* name : kSystemLibraries) {
+    for (const char* name : platform::blas_libraries()) {
       void* handle = ::dlopen(name, RTLD_NOW | RTLD_LOCAL);
       if (auto vendor = handle == nullptr ? std::nullopt : vendor_in(handle, threads)) return vendor;
     }
@@ -144,7 +128,7 @@ std::optional<Vendor> load_vendor(const std::optional<std::string>& path, int th
 
 void wait_for_idle_threads() {
   constexpr double kLongestWait = 5;
-  for (const double start = now_seconds(); running_threads() > 1;) {
+  for (const double start = now_seconds(); platform::running_threads() > 1;) {
     if (now_seconds() - start > kLongestWait) {
       fail("threads were still spinning {} s after the last call. Unset OMP_WAIT_POLICY and KMP_BLOCKTIME",
            kLongestWait);

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <cerrno>
 
+#include "base/platform.h"
 #include "serve/exchange.h"
 
 namespace strop::serve {
@@ -45,8 +46,7 @@ Connection::Trouble Connection::fill() {
   if (!flush()) return Trouble::kClosed;
   while (unread_.empty()) {
     // Neither TCP nor a client that writes a head and a body separately should wait for a delayed acknowledgement.
-    const int yes = 1;
-    ::setsockopt(socket(), IPPROTO_TCP, TCP_QUICKACK, &yes, sizeof yes);
+    platform::acknowledge_promptly(socket());
     if (const Trouble trouble = await(POLLIN, deadline_); trouble != Trouble::kNone) return trouble;
     const ssize_t size = ::recv(socket(), input_.data(), input_.size(), 0);
     if (size > 0) {
@@ -89,7 +89,7 @@ bool Connection::flush() {
 }
 
 void Connection::check() const {
-  std::array<pollfd, 2> watched = {{{socket(), POLLRDHUP, 0}, {stop_signal_, POLLIN, 0}}};
+  std::array<pollfd, 2> watched = {{{socket(), platform::peer_closed_event(), 0}, {stop_signal_, POLLIN, 0}}};
   if (::poll(watched.data(), watched.size(), 0) <= 0) return;
   if (watched[0].revents != 0) throw ClientGone();
   throw stopping();

@@ -1,8 +1,6 @@
 #include "serve/server.h"
 
 #include <arpa/inet.h>
-#include <fcntl.h>
-#include <malloc.h>
 #include <netdb.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -16,6 +14,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/platform.h"
 #include "serve/http.h"
 
 namespace strop::serve {
@@ -39,7 +38,7 @@ Descriptor listen_on(const Options& options) {
   // A name such as localhost has two addresses, and more clients try IPv4.
   const addrinfo* chosen = found;
   while (chosen->ai_family != AF_INET && chosen->ai_next != nullptr) chosen = chosen->ai_next;
-  Descriptor socket(::socket(chosen->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  Descriptor socket(platform::open_stream_socket(chosen->ai_family));
   const int yes = 1;
   if (socket.get() < 0 || ::setsockopt(socket.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes) != 0 ||
       ::bind(socket.get(), chosen->ai_addr, chosen->ai_addrlen) != 0 || ::listen(socket.get(), SOMAXCONN) != 0) {
@@ -48,23 +47,13 @@ Descriptor listen_on(const Options& options) {
   return socket;
 }
 
-// glibc raises these thresholds after each large block that it frees. Every thread's arena would then keep the memory
-// of the largest request that it has seen.
-void return_large_blocks_promptly() {
-#ifdef __GLIBC__
-  constexpr int kThresholdBytes = 128 << 10;
-  ::mallopt(M_MMAP_THRESHOLD, kThresholdBytes);
-  ::mallopt(M_TRIM_THRESHOLD, kThresholdBytes);
-#endif
-}
-
 // The threads of the open connections. Destroying it ends them.
 class Sessions {
  public:
   Sessions(const Options& options, Service& service, int listener)
       : options_(options), http_(options, service, listener) {
     std::array<int, 2> ends{};
-    if (::pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot open a pipe: {}. Raise `ulimit -n`", last_error());
+    if (!platform::open_pipe(ends)) fail("cannot open a pipe: {}. Raise `ulimit -n`", last_error());
     stop_signal_ = Descriptor(ends[0]);
     stop_switch_ = Descriptor(ends[1]);
   }
@@ -79,7 +68,7 @@ class Sessions {
   bool accept(int listener) {
     const auto most = static_cast<std::size_t>(options_.max_connections);
     if (sessions_.size() >= most + kRefusedConnections) return false;
-    Descriptor socket(::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+    Descriptor socket(platform::accept_connection(listener));
     if (socket.get() < 0) return false;
     const bool crowded = sessions_.size() >= most;
     Session& session = sessions_.emplace_back();
@@ -174,7 +163,7 @@ std::string Server::url() const {
 }
 
 void Server::run(const Model& model, const Poll& poll, const std::function<void()>& ready) {
-  return_large_blocks_promptly();
+  platform::return_large_blocks_promptly();
   Service service(model, state_->options);
   pollfd listener{.fd = state_->listener.get(), .events = POLLIN};
   Sessions sessions(state_->options, service, listener.fd);

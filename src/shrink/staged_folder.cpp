@@ -12,6 +12,7 @@
 
 #include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/platform.h"
 
 namespace strop::shrink {
 namespace {
@@ -90,7 +91,7 @@ void StagedFolder::commit(const fs::path& keystone) {
 SizedFile::SizedFile(fs::path path, std::size_t size)
     : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
   if (descriptor_ < 0) report(errno);
-  const int cause = ::posix_fallocate(descriptor_, 0, static_cast<off_t>(size));
+  const int cause = platform::reserve_space(descriptor_, size);
   if (cause != ENOSPC && cause != EFBIG && cause != EDQUOT) return;
   ::close(descriptor_);
   fail("{}: cannot reserve {} MB: {}. Free some space or choose another place", path_.string(), size / 1000000 + 1,
@@ -113,7 +114,7 @@ void SizedFile::write(std::size_t offset, std::span<const std::byte> bytes) cons
 }
 
 void SizedFile::sync() const {
-  if (::fsync(descriptor_) != 0) report(errno);
+  if (platform::sync_to_disk(descriptor_) != 0) report(errno);
 }
 
 }  // namespace strop::shrink

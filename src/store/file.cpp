@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -14,6 +13,7 @@
 #include "base/arithmetic.h"
 #include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/platform.h"
 #include "strop/store.h"
 
 namespace strop::store {
@@ -77,13 +77,12 @@ void InputFile::read(std::uint64_t offset, std::span<std::byte> out) const {
 }
 
 bool InputFile::read_or_request(std::uint64_t offset, std::span<std::byte> out) const {
-  const iovec target{out.data(), out.size()};
-  if (::preadv2(descriptor_, &target, 1, static_cast<off_t>(offset), RWF_NOWAIT) == std::ssize(out)) return true;
-  ::posix_fadvise(descriptor_, static_cast<off_t>(offset), std::ssize(out), POSIX_FADV_WILLNEED);
+  if (platform::read_if_cached(descriptor_, offset, out)) return true;
+  platform::request_pages(descriptor_, offset, out.size());
   return false;
 }
 
-void InputFile::disable_read_ahead() const { ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_RANDOM); }
+void InputFile::disable_read_ahead() const { platform::expect_random_reads(descriptor_); }
 
 OutputFile::OutputFile(std::filesystem::path path)
     : path_(std::move(path)),
@@ -122,17 +121,18 @@ void OutputFile::append(std::span<const std::byte> bytes) {
 
 void OutputFile::write_uncached(std::span<const std::byte> pages) {
   const bool direct =
-      ::fcntl(descriptor_, F_SETFL, O_DIRECT) == 0 && write_all({pages.data(), round_up(pages.size(), kPage)}) == 0;
+      platform::bypass_cache(descriptor_, true) && write_all({pages.data(), round_up(pages.size(), kPage)}) == 0;
   // Some file systems refuse the flag and some the write. A real failure shows again here.
   if (!direct) {
-    if (::fcntl(descriptor_, F_SETFL, 0) != 0 || ::lseek(descriptor_, 0, SEEK_SET) != 0) fail_to_write(errno);
+    if (!platform::bypass_cache(descriptor_, false) || ::lseek(descriptor_, 0, SEEK_SET) != 0) fail_to_write(errno);
     append(pages);
   }
   if (::ftruncate(descriptor_, std::ssize(pages)) != 0) fail_to_write(errno);
 }
 
 void OutputFile::commit() {
-  if (::fsync(descriptor_) != 0 || std::rename(partial_.c_str(), path_.c_str()) != 0) fail_to_write(errno);
+  if (platform::sync_to_disk(descriptor_) != 0 || std::rename(partial_.c_str(), path_.c_str()) != 0)
+    fail_to_write(errno);
   committed_ = true;
   sync_folder(path_.parent_path());
 }

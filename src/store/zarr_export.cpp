@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/platform.h"
 
 namespace strop::store {
 namespace {
@@ -24,17 +25,17 @@ main(*sys.argv[1:])
 
 void hand_over_to_zarr_export(const Reader& reader, const std::filesystem::path& output, const ExportOptions& options,
                               bool zstd, bool json) {
-  std::error_code error;
-  const std::filesystem::path beside = std::filesystem::read_symlink("/proc/self/exe", error).parent_path() / "python3";
-  std::vector<std::string> words{!error && ::access(beside.c_str(), X_OK) == 0 ? beside.string() : "python3",
-                                 "-c",
-                                 kZarrLauncher,
-                                 reader.folder().string(),
-                                 output.string(),
-                                 zstd ? "zarr-zstd" : "zarr",
-                                 options.dtype ? dtype_name(*options.dtype) : "",
-                                 options.seed ? std::to_string(*options.seed) : "",
-                                 json ? "json" : "text"};
+  const std::filesystem::path beside = platform::executable_path().parent_path() / "python3";
+  std::vector<std::string> words{
+      beside.is_absolute() && ::access(beside.c_str(), X_OK) == 0 ? beside.string() : "python3",
+      "-c",
+      kZarrLauncher,
+      reader.folder().string(),
+      output.string(),
+      zstd ? "zarr-zstd" : "zarr",
+      options.dtype ? dtype_name(*options.dtype) : "",
+      options.seed ? std::to_string(*options.seed) : "",
+      json ? "json" : "text"};
   words.insert(words.end(), options.taps.begin(), options.taps.end());
   std::vector<char*> arguments;
   arguments.reserve(words.size() + 1);

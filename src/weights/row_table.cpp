@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/platform.h"
 #include "weights/matrix.h"
 #include "weights/row.h"
 
@@ -33,7 +34,7 @@ RowFile::RowFile(RowTable table)
       descriptor_(::open(table_.file.c_str(), O_RDONLY | O_CLOEXEC)) {
   if (descriptor_ < 0) fail("{}: cannot open it: {}", table_.file, std::strerror(errno));
   // Reading ahead would fill the system's cache with the rows of tokens that merely have neighbouring ids.
-  ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_RANDOM);
+  platform::expect_random_reads(descriptor_);
 }
 
 RowFile::~RowFile() { ::close(descriptor_); }
@@ -67,14 +68,8 @@ void RowFile::read(int first, int count, std::byte* out) const {
   }
 }
 
-void RowFile::prefetch(int row) const {
-  ::posix_fadvise(descriptor_, static_cast<off_t>(table_.offset + stride_ * row), static_cast<off_t>(stride_),
-                  POSIX_FADV_WILLNEED);
-}
+void RowFile::prefetch(int row) const { platform::request_pages(descriptor_, table_.offset + stride_ * row, stride_); }
 
-void RowFile::evict() const {
-  ::posix_fadvise(descriptor_, static_cast<off_t>(table_.offset), static_cast<off_t>(stride_ * table_.rows),
-                  POSIX_FADV_DONTNEED);
-}
+void RowFile::evict() const { platform::evict_pages(descriptor_, table_.offset, stride_ * table_.rows); }
 
 }  // namespace strop
