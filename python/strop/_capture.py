@@ -23,6 +23,8 @@ def capture(
     weights: _arguments.Path = "exact",
     kv: str | None = None,
     threads: int | None = None,
+    device: str = "auto",
+    graphs: bool = True,
 ) -> Store:
     """`strop capture`: stores the taps' values for a file with a document on each line. The same call again resumes.
 
@@ -49,5 +51,7 @@ def capture(
         _arguments.path(weights),
         "" if kv is None else _arguments.text("kv", kv),
         0 if threads is None else _arguments.integer("threads", threads),
+        _arguments.text("device", device),
+        bool(graphs),
     )
     return Store(output)

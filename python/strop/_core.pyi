@@ -147,7 +147,16 @@ class CaptureOptions:
     shard_rows: int
 
 def capture(
-    model: bytes, input: bytes, output: bytes, options: CaptureOptions, weights: bytes, kv: str, threads: int, /
+    model: bytes,
+    input: bytes,
+    output: bytes,
+    options: CaptureOptions,
+    weights: bytes,
+    kv: str,
+    threads: int,
+    device: str,
+    graphs: bool,
+    /,
 ) -> None: ...
 
 class Geometry:

@@ -92,6 +92,12 @@ Command& Command::flag(const std::string& names, bool& target, const std::string
   return *this;
 }
 
+Command& Command::negative_flag(const std::string& names, bool& target, const std::string& help) {
+  app_->add_flag_callback(
+      names, [&target] { target = false; }, help);
+  return *this;
+}
+
 Command& Command::option(const std::string& names, std::string& target, const std::string& help) {
   add_value(app_, names, "TEXT", help, [&target](const std::string& text) { target = text; })->default_str(target);
   return *this;

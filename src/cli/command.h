@@ -33,6 +33,8 @@ class Command {
 
   Command& required(const std::string& names, std::string& target, const std::string& help);
   Command& flag(const std::string& names, bool& target, const std::string& help);
+  /// Sets its target to false.
+  Command& negative_flag(const std::string& names, bool& target, const std::string& help);
   Command& option(const std::string& names, std::string& target, const std::string& help);
   Command& option(const std::string& names, std::optional<std::string>& target, const std::string& help);
   /// May be given several times.

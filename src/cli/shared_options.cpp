@@ -19,8 +19,13 @@ void add_model_arguments(Command& command, ModelArguments& model) {
               "Gemma 4: rows of per-layer embeddings kept in memory (default: 64 MB of them)")
       .option("--ple-text", model.options.ple_text,
               "A text whose most frequent tokens get those rows (default: learned in use)");
-  add_device_option(command, model.options.device);
+  add_backend_options(command, model.options);
   add_threads_option(command, model.options.threads);
+}
+
+void add_backend_options(Command& command, LoadOptions& options) {
+  add_device_option(command, options.device);
+  command.negative_flag("--no-graphs", options.graphs, "With cuda: launch the same kernels one by one");
 }
 
 void add_device_option(Command& command, std::string& device) {

@@ -57,7 +57,7 @@ void add_sweep(Command& parent) {
       .option("--tokens", request.tokens, 2, kMostTokens, "Tokens to score, from the start of the text")
       .option("--context", request.context, 2, kMostTokens, "Tokens in a window, at most the model's context")
       .option("--tuning", request.options.tuning, "A replayed tuning.json, or none (default: the installed one)");
-  add_device_option(command, request.options.device);
+  add_backend_options(command, request.options);
   add_threads_option(command, request.options.threads);
   add_timing_options(command, request.plan);
 }

@@ -5,6 +5,7 @@
 
 #include "cpu/barriers.h"
 #include "program/cost.h"
+#include "program/profile.h"
 
 namespace strop::cpu {
 namespace {
@@ -107,14 +108,6 @@ class Replay final : public Executable {
     });
   }
 
-  Cost cost_in_frame(const Node& node) const {
-    if (!std::holds_alternative<Attention>(node.op)) return cost_of(device_.graph, node, 0, frame_.rows);
-    Cost cost;
-    for (const Segment& segment : frame_.segments)
-      cost += cost_of(device_.graph, node, segment.position, segment.rows, segment.memory_length);
-    return cost;
-  }
-
   void run_profiled(std::size_t first, std::size_t end, Profile& profile) {
     std::vector<Clock::time_point> times(steps_.size() + 1, Clock::now());
     device_.pool.run([&](int thread) {
@@ -125,15 +118,8 @@ class Replay final : public Executable {
       }
     });
     for (std::size_t i = first; i < end; ++i) {
-      const Node& node = program_.nodes[i];
-      auto entry = std::find_if(profile.entries.begin(), profile.entries.end(),
-                                [&](const Profile::Entry& known) { return known.label == node.label; });
-      if (entry == profile.entries.end()) entry = profile.entries.insert(entry, {node.label});
-      const Cost cost = cost_in_frame(node);
-      entry->seconds += std::chrono::duration<double>(times[i + 1] - times[i]).count();
-      entry->calls += 1;
-      entry->bytes += cost.bytes;
-      entry->operations += cost.operations;
+      add_to_profile(profile, device_.graph, program_.nodes[i], frame_.segments,
+                     std::chrono::duration<double>(times[i + 1] - times[i]).count());
     }
   }
 

@@ -49,6 +49,11 @@ __device__ __forceinline__ void store(void* address, T value) {
   *static_cast<T*>(address) = value;
 }
 
+/// A hint, for an address inside an allocation.
+__device__ __forceinline__ void prefetch_to_l2(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
+}
+
 // One instruction each. cuda_fp16.h would add seconds to every file's build.
 __device__ __forceinline__ float from_f16(std::uint16_t bits) {
   float value;

@@ -42,4 +42,21 @@ void list_banned(const SearchSettings& settings, const SearchRequest& request, s
   }
 }
 
+ChoiceRule choice_rule(const SearchSettings& settings, const SearchRequest& request, std::span<const TokenId> sequence,
+                       int vocab_size, RuleLists& lists) {
+  list_banned(settings, request, sequence, lists.banned);
+  // The source may have a larger vocabulary.
+  std::erase_if(lists.banned, [&](TokenId id) { return id >= vocab_size; });
+  if (settings.repetition_penalty != 1) {
+    lists.penalized.assign(sequence.begin(), sequence.end());
+    std::ranges::sort(lists.penalized);
+    lists.penalized.erase(std::unique(lists.penalized.begin(), lists.penalized.end()), lists.penalized.end());
+  }
+  return {.log_softmax = settings.beams > 1,
+          .penalized = lists.penalized,
+          .penalty = static_cast<float>(settings.repetition_penalty),
+          .banned = lists.banned,
+          .renormalize = settings.beams > 1 && settings.renormalize};
+}
+
 }  // namespace strop

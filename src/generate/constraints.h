@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "models/search_settings.h"
+#include "program/choice_rule.h"
 
 namespace strop {
 
@@ -24,5 +25,14 @@ std::optional<TokenId> forced_token(const SearchSettings& settings, const Search
 /// Replaces `banned` with the tokens that may not follow.
 void list_banned(const SearchSettings& settings, const SearchRequest& request, std::span<const TokenId> sequence,
                  std::vector<TokenId>& banned);
+
+struct RuleLists {
+  std::vector<TokenId> penalized;
+  std::vector<TokenId> banned;
+};
+
+/// The rule for the one best token that may follow. It refers to `lists`.
+ChoiceRule choice_rule(const SearchSettings& settings, const SearchRequest& request, std::span<const TokenId> sequence,
+                       int vocab_size, RuleLists& lists);
 
 }  // namespace strop

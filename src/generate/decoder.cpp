@@ -5,6 +5,9 @@
 #include "base/buffer.h"
 #include "base/error.h"
 #include "cpu/backend.h"
+#include "cuda/backend.h"
+#include "program/builder.h"
+#include "strop/device.h"
 #include "weights/narrowing.h"
 
 namespace strop {
@@ -24,17 +27,22 @@ ModelGraph with_narrowest_floats(ModelGraph model) {
   return model;
 }
 
+// For a back end that takes greedy steps by itself. No other program runs the op.
+ModelGraph with_choices(ModelGraph model) {
+  if (model.choices == kAbsent) model.choices = Builder(model.graph).choose("choices", model.logits);
+  return model;
+}
+
 }  // namespace
 
 std::unique_ptr<Backend> load_backend(const ModelGraph& model, const LoadOptions& options, const Poll& poll) {
-  if (options.device == "cuda") fail("this build of Strop has no CUDA back end; use the device cpu or auto");
-  if (options.device != "auto" && options.device != "cpu")
-    fail("unknown device \"{}\"; use auto or cpu", options.device);
+  if (parse_device(options.device) == Device::kCuda)
+    return cuda::make_backend(model.graph, model.sources, {options.graphs, options.threads}, poll);
   return cpu::make_backend(model.graph, model.sources, cpu::kernels(), options.threads, poll, options.tuning);
 }
 
 Decoder::Decoder(const Checkpoint& checkpoint, const LoadOptions& options, const Poll& poll)
-    : model_(with_narrowest_floats(describe_model(checkpoint, options))),
+    : model_(with_choices(with_narrowest_floats(describe_model(checkpoint, options)))),
       inputs_(model_, checkpoint.folder(), options, poll),
       backend_(load_backend(model_, options, poll)),
       step_{{1, {model_.logits}}},

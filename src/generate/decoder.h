@@ -54,6 +54,9 @@ class Decoder {
   /// Throws NonFiniteLogits.
   [[noreturn]] void blame(ValueId culprit) const;
 
+  /// For ChainedTokens, beside which it is defined. Chooses nothing unless just the row's last token is not cached.
+  void run_chain(const ChoiceRule& rule, const Chain& chain, const Poll& poll);
+
   /// Adds the time of each op to `profile` from now on; null stops it.
   void set_profile(Profile* profile) { profile_ = profile; }
   Profile* profile() const { return profile_; }
@@ -77,6 +80,7 @@ class Decoder {
   ModelGraph model_;
   TokenInputs inputs_;
   std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Executable> chained_;  ///< prepared on first use, once settled
   LazyProgram step_;
   LazyProgram inner_chunk_;
   LazyProgram last_chunk_;

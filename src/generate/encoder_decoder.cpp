@@ -77,7 +77,7 @@ void EncoderDecoder::encode(std::span<const TokenId> tokens, std::span<const Seg
 }
 
 const float* EncoderDecoder::step(std::span<const TokenId> tokens, std::span<const Segment> segments,
-                                  std::span<const ChoiceRule> rules, const Poll& poll) {
+                                  std::span<const ChoiceRule> rules, const Poll& poll, const Chain* chain) {
   const int rows = static_cast<int>(tokens.size());
   choices_.resize(std::max(choices_.size(), tokens.size() * Choose::kWidth));
   float* output = choices_.data();
@@ -87,7 +87,8 @@ const float* EncoderDecoder::step(std::span<const TokenId> tokens, std::span<con
             .profile = decoder_.profile(),
             .poll = &poll,
             .segments = segments,
-            .rules = rules});
+            .rules = rules,
+            .chain = chain});
   return output;
 }
 

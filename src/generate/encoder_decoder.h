@@ -40,8 +40,9 @@ class EncoderDecoder {
   /// The positions that a source takes in a memory cache.
   int memory_length(std::span<const TokenId> source) const;
   /// Decodes one token for each segment. Returns the output of the Choose op, which lasts until the next call.
+  /// With a chain, the tokens are there instead.
   const float* step(std::span<const TokenId> tokens, std::span<const Segment> segments,
-                    std::span<const ChoiceRule> rules, const Poll& poll);
+                    std::span<const ChoiceRule> rules, const Poll& poll, const Chain* chain = nullptr);
 
  private:
   /// By the most rows that each takes. A run works only on the rows that it has.

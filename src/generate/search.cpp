@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "generate/greedy_chain.h"
 #include "models/footprint.h"
 
 namespace strop {
@@ -53,10 +54,6 @@ class Batch {
     std::size_t request = 0;
     std::optional<Beams> beams;
   };
-  struct TokenLists {
-    std::vector<TokenId> penalized;
-    std::vector<TokenId> banned;
-  };
 
   int first_sequence(const Lane& lane) const { return static_cast<int>(&lane - lanes_.data()) * settings_.beams; }
 
@@ -84,21 +81,10 @@ class Batch {
   }
 
   ChoiceRule rule_for(const SearchRequest& request, const Beams& beams, std::span<const TokenId> sequence) {
-    TokenLists& lists = lists_[rules_.size()];
-    list_banned(settings_, request, sequence, lists.banned);
-    // The source may have a larger vocabulary.
-    std::erase_if(lists.banned, [&](TokenId id) { return id >= model_.model().dimensions.vocab_size; });
-    if (settings_.repetition_penalty != 1) {
-      lists.penalized.assign(sequence.begin(), sequence.end());
-      std::ranges::sort(lists.penalized);
-      lists.penalized.erase(std::unique(lists.penalized.begin(), lists.penalized.end()), lists.penalized.end());
-    }
-    return {.log_softmax = settings_.beams > 1,
-            .penalized = lists.penalized,
-            .penalty = static_cast<float>(settings_.repetition_penalty),
-            .banned = lists.banned,
-            .renormalize = settings_.beams > 1 && settings_.renormalize,
-            .count = beams.candidates()};
+    ChoiceRule rule =
+        choice_rule(settings_, request, sequence, model_.model().dimensions.vocab_size, lists_[rules_.size()]);
+    rule.count = beams.candidates();
+    return rule;
   }
 
   void step() {
@@ -115,6 +101,7 @@ class Batch {
         rules_.push_back(rule_for(request, *lane.beams, beam.tokens));
       }
     }
+    if (step_in_chain()) return;
     const float* choices = model_.step(tokens_, segments_, rules_, poll_);
     for (Lane& lane : lanes_) {
       if (!lane.beams) continue;
@@ -124,11 +111,35 @@ class Batch {
         choices += Choose::kWidth;
       }
       lane.beams->advance(first, model_.backend());
-      if (!lane.beams->running().empty()) continue;
-      results_[lane.request] = lane.beams->result();
-      lane.beams.reset();
-      --busy_;
+      if (lane.beams->running().empty()) retire(lane);
     }
+  }
+
+  void retire(Lane& lane) {
+    results_[lane.request] = lane.beams->result();
+    lane.beams.reset();
+    --busy_;
+  }
+
+  // False if the step is still to be taken, as it is when a row has no finite score.
+  bool step_in_chain() {
+    if (settings_.beams != 1 || model_.backend().chain_steps() == 0) return false;
+    chain_.begin(model_.backend().chain_steps());
+    for (const Lane& lane : lanes_) {
+      if (lane.beams) chain_.add_row(settings_, requests_[lane.request], lane.beams->running().front().tokens);
+    }
+    model_.step(tokens_, segments_, rules_, poll_, &chain_.plan(settings_));
+    if (!chain_.every_row_chose()) return false;
+    std::size_t row = 0;
+    for (Lane& lane : lanes_) {
+      if (!lane.beams) continue;
+      for (const TokenId id : chain_.chosen(row++)) {
+        const float choice[] = {0, static_cast<float>(id)};
+        lane.beams->advance(choice, model_.backend());
+      }
+      if (lane.beams->running().empty()) retire(lane);
+    }
+    return true;
   }
 
   // Alone, the beam gives the same logits, and an Error that names where they went wrong.
@@ -147,7 +158,8 @@ class Batch {
   std::vector<TokenId> tokens_;
   std::vector<Segment> segments_;
   std::vector<ChoiceRule> rules_;
-  std::vector<TokenLists> lists_;  ///< by row
+  std::vector<RuleLists> lists_;  ///< by row
+  GreedyChain chain_;
   std::vector<SearchResult> results_;
 };
 

@@ -15,6 +15,7 @@ class SourceGeneration {
   SourceGeneration(EncoderDecoder& model, std::span<const TokenId> source, const GenerateOptions& options);
 
   const SearchSettings& settings() const { return settings_; }
+  const SearchRequest& request() const { return request_; }
   // In these, `sequence` is the decoder's input so far.
   std::span<float> next_logits(std::span<const TokenId> sequence, const Poll& poll);
   std::span<const TokenId> banned(std::span<const TokenId> sequence);

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "generate/greedy_chain.h"
 #include "generate/model_state.h"
 #include "generate/sampler.h"
 #include "generate/source_generation.h"
@@ -42,6 +43,11 @@ struct Stream::State {
       fail("beams must be 1 for a decoder-only model, found {}: only encoder-decoder models have beam search",
            options.beams);
     }
+    if (model->decoder.backend().chain_steps() != 0 && ChainedTokens::can_follow(options)) {
+      chained = source ? ChainedTokens(source->settings(), source->request())
+                       : ChainedTokens(options, model->stop_ids, static_cast<int>(sequence.size()),
+                                       dimensions().context_length);
+    }
     if (model->codec) {
       target_text.emplace(*model->codec);
     } else if (const std::optional<Tokenizer>& tokenizer = model->tokenizer) {
@@ -71,20 +77,33 @@ struct Stream::State {
     return piece;
   }
 
-  // These three give the next token, or else set the finish reason.
-  std::optional<TokenId> continue_prompt(const Poll& poll) {
+  // The first token comes with the prompt.
+  std::optional<TokenId> chained_token(const Poll& poll) {
+    if (!chained || result.ids.empty()) return std::nullopt;
+    if (std::optional<EncoderDecoder>& seq2seq = model->seq2seq) seq2seq->attend_to(source->request().source, poll);
+    return chained->next(model->decoder, sequence, poll);
+  }
+
+  TokenId pick_after_prompt(const Poll& poll) {
     const std::span<const TokenId> banned(model->stop_ids.data(),
                                           std::ssize(result.ids) < options.min_tokens ? model->stop_ids.size() : 0);
     const std::span<float> logits = model->decoder.next_logits(sequence, poll);
     if (result.ids.empty()) result.cached_tokens = static_cast<int>(model->decoder.reused());
-    const TokenId id = sampler.pick(logits, banned);
+    return sampler.pick(logits, banned);
+  }
+
+  // These three give the next token, or else set the finish reason.
+  std::optional<TokenId> continue_prompt(const Poll& poll) {
+    const std::optional<TokenId> known = chained_token(poll);
+    const TokenId id = known ? *known : pick_after_prompt(poll);
     if (std::ranges::find(model->stop_ids, id) == model->stop_ids.end()) return id;
     result.finish_reason = FinishReason::kStop;
     return std::nullopt;
   }
 
   std::optional<TokenId> continue_target(SourceGeneration& from, const Poll& poll) {
-    const TokenId picked = sampler.pick(from.next_logits(sequence, poll), from.banned(sequence));
+    const std::optional<TokenId> known = chained_token(poll);
+    const TokenId picked = known ? *known : sampler.pick(from.next_logits(sequence, poll), from.banned(sequence));
     const TokenId id = from.forced(sequence).value_or(picked);
     const SearchSettings& settings = from.settings();
     if (std::ranges::find(settings.stops, id) == settings.stops.end()) return id;
@@ -119,6 +138,7 @@ struct Stream::State {
   Sampler sampler;
   StopFilter stops;
   std::vector<TokenId> sequence;  ///< the decoder's input
+  std::optional<ChainedTokens> chained;
   std::optional<StreamDecoder> text;
   // For an encoder-decoder model.
   std::optional<SourceGeneration> source;

@@ -11,11 +11,9 @@
 namespace strop {
 namespace {
 
-constexpr int kSignPeriod = 512;
-
 // Without these, a constant vector would become one outlier.
-constexpr std::array<float, kSignPeriod> kRotationSigns = [] {
-  std::array<float, kSignPeriod> signs{};
+constexpr std::array<float, kKvSignPeriod> kRotationSigns = [] {
+  std::array<float, kKvSignPeriod> signs{};
   std::uint32_t state = 1;
   for (float& sign : signs) {
     state = state * 1664525U + 1013904223U;
@@ -27,7 +25,7 @@ constexpr std::array<float, kSignPeriod> kRotationSigns = [] {
 // Also divides by the root of the size, which makes the Hadamard transform beside it orthogonal.
 void change_signs(float* values, int size) {
   const float factor = 1 / std::sqrt(static_cast<float>(size));
-  const int run = std::min(size, kSignPeriod);
+  const int run = std::min(size, kKvSignPeriod);
   for (int first = 0; first < size; first += run) {
     for (int i = 0; i < run; ++i) values[first + i] *= factor * kRotationSigns[i];
   }
@@ -109,6 +107,8 @@ BF16 encode_levels(const float (&magnitudes)[Count], KvFit fit, const float* val
 }  // namespace
 
 int kv_words(KvFormat format, int size) { return ceil_div(round_up(size, 8) * kv_bits(format), 32); }
+
+std::span<const float, kKvSignPeriod> kv_rotation_signs() { return kRotationSigns; }
 
 // A size that is no power of two takes two transforms, which overlap.
 void hadamard_rotate(float* values, int size) {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "base/float16.h"
 #include "weights/kv_format.h"
@@ -23,6 +24,9 @@ int kv_words(KvFormat format, int size);
 /// dimensions, and keeps dot products if both sides take it.
 void hadamard_rotate(float* values, int size);
 void hadamard_rotate_back(float* values, int size);
+/// The map's signs, which repeat.
+constexpr int kKvSignPeriod = 512;
+std::span<const float, kKvSignPeriod> kv_rotation_signs();
 
 /// How a scale is fitted below 8 bits. The one with the least error would shrink every vector.
 enum class KvFit {

@@ -100,6 +100,14 @@ def test_bad_input(strop_cli, arguments, named):
     assert_refused(strop_cli(*arguments), 1, *named)
 
 
+def test_cuda_without_a_gpu_gives_the_reason_and_auto_stays_on_the_cpu(strop_cli):
+    hidden = {"CUDA_VISIBLE_DEVICES": ""}
+    refused = strop_cli("run", LLAMA, "a", "--device", "cuda", "--no-graphs", env=hidden)
+    assert_refused(refused, 1)
+    assert any(reason in refused.stderr for reason in ("driver", "nvcc"))
+    assert strop_cli("run", LLAMA, "a", "-n", 1, "--device", "auto", env=hidden).returncode == 0
+
+
 def test_ids_continue_as_in_transformers(strop_cli, ask):
     reference = {name: values.tolist() for name, values in load_file(GPT2 / "reference.bin").items()}
     done = strop_cli("run", GPT2, "--ids", reference["ids"], "-n", "020")

@@ -157,6 +157,11 @@ inline int __float2int_rn(float value) {
 inline float rsqrtf(float value) { return 1 / sqrtf(value); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
+  const std::uint64_t bytes = std::uint64_t{high} << 32 | low;
+  const auto pick = [&](int i) { return static_cast<unsigned>(bytes >> (selectors >> 4 * i & 7) * 8 & 0xFF) << 8 * i; };
+  return pick(0) | pick(1) | pick(2) | pick(3);
+}
 inline int __dp4a(int a, int b, int sum) {
   for (int shift = 0; shift < 32; shift += 8) {
     sum += static_cast<signed char>(a >> shift) * static_cast<signed char>(b >> shift);
@@ -191,6 +196,9 @@ void store(void* address, T value) {
   if (reinterpret_cast<std::uintptr_t>(address) % alignof(T) != 0) stand_in::misaligned();
   std::memcpy(address, &value, sizeof value);
 }
+
+/// Reads, so that an address outside an allocation shows.
+inline void prefetch_to_l2(const void* address) { static_cast<void>(+*static_cast<const volatile char*>(address)); }
 
 inline float from_f16(std::uint16_t bits) { return to_float(F16{bits}); }
 inline std::uint16_t to_f16_bits(float value) { return to_f16(value).bits; }

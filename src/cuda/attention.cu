@@ -1,0 +1,201 @@
+#include "cuda/kv_codes.cuh"
+
+namespace strop::cuda {
+namespace {
+
+constexpr int kAttentionThreads = 128;
+static_assert(kAttentionThreads * kKvUnit >= KvShape::kWidestHead, "each unit of a value needs a thread");
+
+// A block for each row and head, once for keys and once for values.
+__global__ void cache_write_kernel(CacheWriteArguments a) {
+  const int row = row_at(a.rows, blockIdx.x);
+  if (row < 0) return;
+  const KvShape& shape = a.cache;
+  const int head = blockIdx.y;
+  const RowState& state = a.rows.states[row];
+  std::byte* position = position_in(shape, state.caches[shape.id], state.position);
+  float* vector = block_shared<HeadVector>().values;
+  if (blockIdx.z == 0) {
+    to_key_space(shape, row_of(a.keys, row) + head * shape.head_size, vector);
+    encode_part(*shape.tables, shape.keys[0], false, vector, position, head);
+    encode_part(*shape.tables, shape.keys[1], false, vector + units_of(shape.keys[0]) * kKvUnit, position, head);
+    return;
+  }
+  for (int i = thread_index(); i < units_of(shape.values) * kKvUnit; i += thread_count()) {
+    vector[i] = i < shape.head_size ? row_of(a.values, row)[head * shape.head_size + i] : 0;
+  }
+  __syncthreads();
+  rotate_part(*shape.tables, shape.values, vector, false);
+  encode_part(*shape.tables, shape.values, true, vector, position, head);
+}
+
+struct AttentionShared {
+  float weights[kAttentionThreads];
+  float mixed[kAttentionThreads][kKvUnit];
+};
+
+struct SeenKeys {
+  int start;
+  int end;
+  int per_split;
+};
+
+__device__ SeenKeys keys_seen(const AttentionArguments& a, const RowState& state) {
+  const int start = a.reads_memory ? 0 : max(0, state.position - a.before);
+  const int end =
+      a.reads_memory ? state.memory_length : state.position + 1 + min(a.after, state.length - 1 - state.position);
+  const int even_share = (end - start - 1) / AttentionArguments::kSplits + 1;
+  return {start, end, a.partials == nullptr ? end - start : max(+AttentionArguments::kSplitKeys, even_share)};
+}
+
+__device__ float* partial_of(const AttentionArguments& a, int split) {
+  const std::size_t query = blockIdx.x * a.heads + blockIdx.y;
+  return a.partials + (query * AttentionArguments::kSplits + split) * (a.cache.head_size + 2);
+}
+
+__device__ __forceinline__ float score_key(const KvShape& shape, const std::byte* position, int head,
+                                           const float* query) {
+  float score = 0;
+  for (int p = 0; p < 2 && shape.keys[p].size != 0; ++p) {
+    const KvPart& part = shape.keys[p];
+    const std::byte* codes = position + codes_of(part, head);
+    float dot = 0;
+    with_bits_of(part, [&](auto format) {
+      constexpr int kBits = decltype(format)::kBits;
+      for (int unit = 0; unit < units_of(part); ++unit) {
+        float key[kKvUnit];
+        read_unit<kBits>(*shape.tables, codes + unit * kBits, key);
+        STROP_UNROLL
+        for (int i = 0; i < kKvUnit; ++i) dot = fmaf(key[i], query[unit * kKvUnit + i], dot);
+      }
+    });
+    score = fmaf(dot, scale_of(part, position, head), score);
+    query += units_of(part) * kKvUnit;
+  }
+  return score;
+}
+
+// `vector` holds the weighted sum of the values, whose weights add up to `total`.
+__device__ void write_head(const AttentionArguments& a, int row, float* vector, float total) {
+  __syncthreads();
+  rotate_part(*a.cache.tables, a.cache.values, vector, true);
+  for (int i = thread_index(); i < a.cache.head_size; i += thread_count()) {
+    row_of(a.output, row)[blockIdx.y * a.cache.head_size + i] = vector[i] / total;
+  }
+}
+
+// A block for each row, query head and split, with a running softmax over tiles of keys. In a tile, each thread
+// scores one key. Then each mixes one unit of the values, from every so many positions.
+__global__ void __launch_bounds__(kAttentionThreads) attention_kernel(AttentionArguments a) {
+  const int row = row_at(a.rows, blockIdx.x);
+  if (row < 0) return;
+  const KvShape& shape = a.cache;
+  const RowState& state = a.rows.states[row];
+  const SeenKeys seen = keys_seen(a, state);
+  const int start = seen.start + static_cast<int>(blockIdx.z) * seen.per_split;
+  const int end = min(seen.end, start + seen.per_split);
+  if (blockIdx.z != 0 && start >= end) return;
+  const int head = blockIdx.y;
+  const int kv_head = head / (a.heads / shape.heads);
+  std::byte* cache = (a.reads_memory ? state.memory : state.caches)[shape.id];
+  auto& shared = block_shared<AttentionShared>();
+  float* vector = block_shared<HeadVector>().values;
+  to_key_space(shape, row_of(a.queries, row) + head * shape.head_size, vector);
+
+  const int units = units_of(shape.values);
+  const int slices = thread_count() / units;
+  const int slice = thread_index() / units;
+  const int own_codes = codes_of(shape.values, kv_head) + thread_index() % units * shape.values.bits;
+  float best = -INFINITY;
+  float total = 0;
+  float mixed[kKvUnit] = {};
+  for (int first = start; first < end; first += thread_count()) {
+    const int key = first + thread_index();
+    float score = -INFINITY;
+    float value_scale = 0;
+    if (key < end) {
+      const std::byte* position = position_in(shape, cache, key);
+      value_scale = scale_of(shape.values, position, kv_head);
+      score = score_key(shape, position, kv_head, vector);
+      if (a.relative_bias != nullptr) {
+        const int offset = min(max(a.bias_size / 2 + key - state.position, 0), a.bias_size - 1);
+        score += a.relative_bias[head * a.bias_size + offset];
+      }
+      score *= a.scale;
+    }
+    const float new_best = fmaxf(best, reduce_block(score, Largest{}));
+    const float shrink = expf(best - new_best);
+    const float weight = expf(score - new_best);
+    best = new_best;
+    total = fmaf(total, shrink, weight);
+    shared.weights[thread_index()] = weight * value_scale;
+    __syncthreads();
+    STROP_UNROLL
+    for (int i = 0; i < kKvUnit; ++i) mixed[i] *= shrink;
+    const int count = slice < slices ? min(thread_count(), end - first) : 0;
+    with_bits_of(shape.values, [&](auto format) {
+      for (int k = slice; k < count; k += slices) {
+        float value[kKvUnit];
+        read_unit<decltype(format)::kBits>(*shape.tables, position_in(shape, cache, first + k) + own_codes, value);
+        STROP_UNROLL
+        for (int i = 0; i < kKvUnit; ++i) mixed[i] = fmaf(shared.weights[k], value[i], mixed[i]);
+      }
+    });
+    __syncthreads();
+  }
+
+  total = reduce_block(total, Sum{});
+  STROP_UNROLL
+  for (int i = 0; i < kKvUnit; ++i) shared.mixed[thread_index()][i] = mixed[i];
+  __syncthreads();
+  float* sums = a.partials == nullptr ? vector : partial_of(a, blockIdx.z);
+  for (int i = thread_index(); i < shape.head_size; i += thread_count()) {
+    float sum = 0;
+    for (int s = 0; s < slices; ++s) sum += shared.mixed[s * units + i / kKvUnit][i % kKvUnit];
+    sums[i] = sum;
+  }
+  if (a.partials == nullptr) return write_head(a, row, vector, total);
+  if (thread_index() != 0) return;
+  sums[shape.head_size] = best;
+  sums[shape.head_size + 1] = total;
+}
+
+// A query that needed only one split gets the bits that it would have got alone.
+__global__ void merge_splits_kernel(AttentionArguments a) {
+  const int row = row_at(a.rows, blockIdx.x);
+  if (row < 0) return;
+  const SeenKeys seen = keys_seen(a, a.rows.states[row]);
+  const int splits = (seen.end - seen.start - 1) / seen.per_split + 1;
+  const int size = a.cache.head_size;
+  float best = -INFINITY;
+  for (int split = 0; split < splits; ++split) best = fmaxf(best, partial_of(a, split)[size]);
+  const auto merged = [&](int i) {
+    float sum = 0;
+    for (int split = 0; split < splits; ++split) {
+      const float* partial = partial_of(a, split);
+      sum = fmaf(expf(partial[size] - best), partial[i], sum);
+    }
+    return sum;
+  };
+  float* vector = block_shared<HeadVector>().values;
+  for (int i = thread_index(); i < size; i += thread_count()) vector[i] = merged(i);
+  write_head(a, row, vector, merged(size + 1));
+}
+
+}  // namespace
+
+void launch_cache_write(Stream& stream, const CacheWriteArguments& a) {
+  const Dims grid{static_cast<unsigned>(a.rows.most), static_cast<unsigned>(a.cache.heads), 2};
+  launch(stream, "cache write", cache_write_kernel, {grid, {threads_for(a.cache.head_size, kAttentionThreads)}}, a);
+}
+
+void launch_attention(Stream& stream, const AttentionArguments& a) {
+  const LaunchShape queries{{static_cast<unsigned>(a.rows.most), static_cast<unsigned>(a.heads)},
+                            {threads_for(2 * a.cache.head_size, kAttentionThreads)}};
+  LaunchShape splits = queries;
+  if (a.partials != nullptr) splits.grid.z = AttentionArguments::kSplits;
+  launch(stream, "attention", attention_kernel, splits, a);
+  if (a.partials != nullptr) launch(stream, "merge splits", merge_splits_kernel, queries, a);
+}
+
+}  // namespace strop::cuda

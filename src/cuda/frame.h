@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+
+// A graph freezes its kernels' arguments, so all that changes from run to run lies in device memory, in these forms.
+namespace strop::cuda {
+
+struct TokenList {
+  int* ids;
+  int size;
+};
+
+struct RowState {
+  int token;
+  int position;
+  int length;  ///< of its sequence, with all the rows of this run
+  int memory_length;
+  std::byte* const* caches;  ///< by CacheId
+  std::byte* const* memory;  ///< likewise, of the sequence that cross-attention reads
+
+  // As in ChoiceRule. A chain has room after both lists.
+  int candidates;
+  bool log_softmax;
+  bool renormalize;
+  float penalty;
+  TokenList penalized;
+  TokenList banned;
+
+  // As in Chain.
+  bool in_chain;  ///< false once the row has ended
+  TokenList history;
+  TokenList source;
+  TokenList chosen;
+};
+
+/// Of a run. A RowState follows it for each row of the run's bucket.
+struct Frame {
+  int rows;  ///< falls to 0 when a chain's last row ends, which turns the remaining steps' kernels off
+  int rows_in_chain;
+  // As in Chain.
+  int min_tokens;
+  int no_repeat_ngram;
+  int no_source_ngram;
+  TokenList stops;
+  TokenList banned_words;  ///< all banned sequences, one after another
+  TokenList banned_ends;   ///< where each ends
+};
+
+/// The rows that a kernel is launched for. It leaves out those that the run does not have.
+struct RowSpan {
+  Frame* frame;
+  RowState* states;
+  int most;        ///< the bucket, or 1
+  bool last_only;  ///< the one row is the run's last
+};
+
+/// A value's rows. One that has only the last row, or the same for all, has stride 0.
+struct View {
+  float* data = nullptr;
+  std::size_t stride = 0;
+};
+
+}  // namespace strop::cuda

@@ -1,0 +1,185 @@
+#pragma once
+
+#include "cuda/attention.h"
+#include "cuda/rows.cuh"
+
+// weights/kv_codes.h for a block of threads. Every thread calls each function but read_unit and scale_of.
+namespace strop::cuda {
+
+constexpr int kKvUnit = KvPart::kUnit;
+
+/// One head. Each part of it is padded with zeros to whole units.
+struct HeadVector {
+  alignas(16) float values[KvShape::kWidestHead + kKvUnit];
+};
+
+__device__ __forceinline__ int units_of(const KvPart& part) { return (part.size + kKvUnit - 1) / kKvUnit; }
+__device__ __forceinline__ bool is_coded(const KvPart& part) { return part.bits < 16; }
+
+__device__ __forceinline__ std::byte* position_in(const KvShape& shape, std::byte* cache, int position) {
+  return cache + position % shape.ring * shape.position_bytes;
+}
+
+__device__ __forceinline__ int codes_of(const KvPart& part, int head) {
+  return part.codes + head * units_of(part) * part.bits;
+}
+
+__device__ inline void change_signs(const KvTables& tables, float* values, int size) {
+  const float factor = 1 / sqrtf(static_cast<float>(size));
+  for (int i = thread_index(); i < size; i += thread_count()) values[i] *= factor * tables.signs[i % KvTables::kSigns];
+  __syncthreads();
+}
+
+__device__ inline void hadamard(float* values, int size) {
+  for (int half = 1; half < size; half *= 2) {
+    for (int pair = thread_index(); pair < size / 2; pair += thread_count()) {
+      const int low = 2 * pair - (pair & (half - 1));
+      const float a = values[low];
+      const float b = values[low + half];
+      values[low] = a + b;
+      values[low + half] = a - b;
+    }
+    __syncthreads();
+  }
+}
+
+/// Of a coded part in shared memory, between barriers.
+__device__ inline void rotate_part(const KvTables& tables, const KvPart& part, float* values, bool back) {
+  if (part.size == 0 || !is_coded(part)) return;
+  int run = 1;
+  while (2 * run <= part.size) run *= 2;
+  const int passes = run == part.size ? 1 : 2;
+  for (int pass = 0; pass < passes; ++pass) {
+    float* first = values + ((back ? passes - 1 - pass : pass) == 0 ? 0 : part.size - run);
+    if (!back) change_signs(tables, first, run);
+    hadamard(first, run);
+    if (back) change_signs(tables, first, run);
+  }
+}
+
+/// Puts a head of a query or a key into the order and rotation in which keys are held. Ends in a barrier.
+__device__ inline void to_key_space(const KvShape& shape, const float* head, float* out) {
+  const int second = units_of(shape.keys[0]) * kKvUnit;
+  for (int i = thread_index(); i < second + units_of(shape.keys[1]) * kKvUnit; i += thread_count()) {
+    const bool rotated = i < second;
+    const int j = rotated ? i : i - second;
+    const int size = rotated ? shape.keys[0].size : shape.keys[1].size;
+    // Each of two parts takes its dimensions from both halves of the head.
+    const int start = rotated ? 0 : shape.rope_pairs;
+    const int skipped = shape.keys[1].size != 0 && j >= size / 2 ? (shape.head_size - size) / 2 : 0;
+    out[i] = j < size ? head[start + j + skipped] : 0;
+  }
+  __syncthreads();
+  rotate_part(*shape.tables, shape.keys[0], out, false);
+  rotate_part(*shape.tables, shape.keys[1], out + second, false);
+}
+
+__device__ inline void encode_codes(const KvTables& tables, const KvPart& part, bool unbiased, const float* values,
+                                    std::byte* codes, std::byte* scale_out) {
+  double energy = 0;
+  float largest = 0;
+  for (int i = thread_index(); i < part.size; i += thread_count()) {
+    energy += static_cast<double>(values[i]) * values[i];
+    largest = fmaxf(largest, fabsf(values[i]));
+  }
+  energy = reduce_block(energy, Sum{});
+  const bool finite = energy < INFINITY;
+  const bool usable = finite && energy >= 1e-50;
+  float scale = part.bits == 8 ? from_bf16(to_bf16_bits(reduce_block(largest, Largest{}) * (1.004F / 127))) : 1;
+  const float inverse = 1 / scale;
+  const auto deviation = static_cast<float>(sqrt(energy / part.size));
+  const int magnitudes = 1 << (part.bits - 1);
+
+  double fit = 0;
+  for (int unit = thread_index(); unit < units_of(part); unit += thread_count()) {
+    std::uint64_t packed = 0;
+    for (int i = 0; usable && i < min(kKvUnit, part.size - unit * kKvUnit); ++i) {
+      const float value = values[unit * kKvUnit + i];
+      int code = 0;
+      if (part.bits == 8) {
+        code = static_cast<int>(value * inverse + copysignf(0.5F, value)) & 0xFF;
+      } else {
+        const float* levels = tables.levels[part.bits / 2];
+        for (int m = 1; m < magnitudes; ++m) code += fabsf(value) > deviation * (0.5F * (levels[m - 1] + levels[m]));
+        fit += levels[code] * (unbiased ? fabsf(value) : levels[code]);
+        if (value < 0) code += magnitudes;
+      }
+      packed |= static_cast<std::uint64_t>(code) << i * part.bits;
+    }
+    for (int i = 0; i < part.bits; ++i) store(codes + unit * part.bits + i, static_cast<std::uint8_t>(packed >> 8 * i));
+  }
+  if (part.bits != 8) {
+    fit = reduce_block(fit, Sum{});
+    scale = static_cast<float>(unbiased ? energy / fit : sqrt(energy / fit));
+  }
+  if (thread_index() == 0) store(scale_out, to_bf16_bits(usable ? scale : finite ? 0 : NAN));
+}
+
+/// `values` are padded, and rotated if the part is coded.
+__device__ inline void encode_part(const KvTables& tables, const KvPart& part, bool unbiased, const float* values,
+                                   std::byte* position, int head) {
+  if (part.size == 0) return;
+  std::byte* codes = position + codes_of(part, head);
+  if (is_coded(part)) return encode_codes(tables, part, unbiased, values, codes, position + part.scales + 2 * head);
+  for (int i = thread_index(); i < units_of(part) * kKvUnit; i += thread_count()) {
+    if (part.bits == 32) {
+      store(codes + 4 * i, values[i]);
+    } else {
+      store(codes + 2 * i, to_f16_bits(values[i]));
+    }
+  }
+}
+
+__device__ __forceinline__ float scale_of(const KvPart& part, const std::byte* position, int head) {
+  return is_coded(part) ? from_bf16(load<std::uint16_t>(position + part.scales + 2 * head)) : 1;
+}
+
+/// Eight dimensions, before their scale.
+template <int Bits>
+__device__ __forceinline__ void read_unit(const KvTables& tables, const std::byte* unit, float (&out)[kKvUnit]) {
+  if constexpr (Bits >= 16) {
+    const auto low = load<uint4>(unit);
+    const auto high = Bits == 32 ? load<uint4>(unit + sizeof(uint4)) : low;
+    const unsigned words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    STROP_UNROLL
+    for (int i = 0; i < kKvUnit; ++i) {
+      out[i] =
+          Bits == 32 ? __uint_as_float(words[i]) : from_f16(static_cast<std::uint16_t>(words[i / 2] >> i % 2 * 16));
+    }
+  } else if constexpr (Bits == 8) {
+    const auto codes = load<std::uint64_t>(unit);
+    STROP_UNROLL
+    for (int i = 0; i < kKvUnit; ++i) out[i] = static_cast<std::int8_t>(codes >> 8 * i);
+  } else {
+    using Word = std::conditional_t<Bits == 4, unsigned, std::conditional_t<Bits == 2, std::uint16_t, std::uint8_t>>;
+    const unsigned codes = load<Word>(unit);
+    STROP_UNROLL
+    for (int i = 0; i < kKvUnit; ++i) out[i] = tables.levels[Bits / 2][codes >> i * Bits & ((1U << Bits) - 1)];
+  }
+}
+
+template <int Bits>
+struct KvBits {
+  static constexpr int kBits = Bits;
+};
+
+/// Keeps the choice of a format out of the loops in `body`.
+template <class Body>
+__device__ __forceinline__ void with_bits_of(const KvPart& part, const Body& body) {
+  switch (part.bits) {
+    case 32:
+      return body(KvBits<32>{});
+    case 16:
+      return body(KvBits<16>{});
+    case 8:
+      return body(KvBits<8>{});
+    case 4:
+      return body(KvBits<4>{});
+    case 2:
+      return body(KvBits<2>{});
+    default:
+      return body(KvBits<1>{});
+  }
+}
+
+}  // namespace strop::cuda

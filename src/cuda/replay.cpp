@@ -1,0 +1,208 @@
+#include "cuda/replay.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <map>
+
+#include "cuda/node_launcher.h"
+#include "program/profile.h"
+
+namespace strop::cuda {
+namespace {
+
+class GraphReplay final : public Executable {
+ public:
+  GraphReplay(ResidentModel& model, Program program)
+      : model_(model), stream_(model.stream), program_(std::move(program)), launcher_(model, program_, frame_) {
+    for (ValueId id = 0; id < std::ssize(program_.placements); ++id) {
+      if (program_.placements[id].input != kAbsent) inputs_.push_back(id);
+    }
+    for (const Node& node : program_.nodes) {
+      if (const auto* write = std::get_if<CacheWrite>(&node.op)) written_.push_back(write->cache);
+      if (const auto* attention = std::get_if<Attention>(&node.op)) attended_.push_back(attention->cache);
+    }
+    cut_stages();
+  }
+
+  void run(const RunArguments& arguments) override {
+    const RunShape shape = begin(arguments);
+    if (const Chain* chain = arguments.chain) {
+      for (int step = 0; step < chain->steps; ++step) {
+        for (Stage& stage : stages_) enqueue(stage, shape, arguments.profile);
+      }
+      return frame_.read_chosen(stream_, chain->chosen);
+    }
+    for (Stage& stage : stages_) {
+      enqueue(stage, shape, arguments.profile);
+      download(stage);
+    }
+    for (const Stage& stage : stages_) {
+      if (&stage == &stages_.back()) {
+        stream_.synchronize();
+      } else {
+        stage.copied.synchronize();
+      }
+      for (const Output& output : stage.outputs) {
+        std::copy_n(pinned_.as<float>() + output.offset, floats_of(output, rows_),
+                    arguments.outputs[program_.placements[output.value].output]);
+      }
+    }
+  }
+
+  ValueId find_non_finite(const RunArguments& arguments) override {
+    const RunShape shape = begin(arguments);
+    std::vector<float> values;
+    for (const Node& node : program_.nodes) {
+      launcher_.launch(node, shape);
+      for (const ValueId value : outputs_of(node.op)) {
+        values.resize(width(value) * (node.rows == Rows::kAll ? rows_ : 1));
+        stream_.download(values.data(), launcher_.view(value).data, sizeof(float) * values.size());
+        stream_.synchronize();
+        if (!std::ranges::all_of(values, [](float x) { return std::isfinite(x); })) return value;
+      }
+    }
+    stream_.synchronize();
+    return kAbsent;
+  }
+
+ private:
+  struct Output {
+    ValueId value;
+    bool all_rows;
+    std::size_t offset;  ///< in the pinned floats
+  };
+
+  // The ops up to one that finishes an output, which is then copied out beside the next stage.
+  struct Stage {
+    std::span<const Node> nodes;
+    std::vector<Output> outputs;
+    std::map<RunShape, Graph> graphs;
+    Event computed;
+    Event copied;
+  };
+
+  std::size_t width(ValueId value) const { return model_.graph.values[value].width; }
+  std::size_t floats_of(const Output& output, int rows) const {
+    return width(output.value) * (output.all_rows ? rows : 1);
+  }
+
+  void cut_stages() {
+    const std::span<const Node> nodes = program_.nodes;
+    std::vector<std::size_t> last_writer(program_.placements.size());
+    for (std::size_t i = 0; i < nodes.size(); ++i) {
+      for (const ValueId value : outputs_of(nodes[i].op)) last_writer[value] = i;
+      if (const auto* choose = std::get_if<Choose>(&nodes[i].op)) last_writer[choose->logits] = i;
+    }
+    std::map<std::size_t, std::vector<Output>> by_end{{nodes.size(), {}}};
+    std::size_t floats = 0;
+    for (ValueId id = 0; id < std::ssize(program_.placements); ++id) {
+      const Placement& place = program_.placements[id];
+      if (place.output == kAbsent) continue;
+      const Output output{id, place.size == 0 && place.rows == Rows::kAll, floats};
+      by_end[last_writer[id] + 1].push_back(output);
+      floats += floats_of(output, program_.max_rows);
+    }
+    pinned_ = PinnedMemory(sizeof(float) * floats, "a program's outputs");
+    std::size_t first = 0;
+    for (auto& [end, outputs] : by_end) {
+      stages_.push_back({nodes.subspan(first, end - first), std::move(outputs)});
+      first = end;
+    }
+  }
+
+  // Does all that may allocate, and then queues the run's arguments.
+  RunShape begin(const RunArguments& arguments) {
+    if (arguments.poll != nullptr && *arguments.poll) (*arguments.poll)();
+    rows_ = static_cast<int>(arguments.tokens.size());
+    segments_.assign(arguments.segments.begin(), arguments.segments.end());
+    if (segments_.empty()) segments_.push_back({rows_, arguments.position});
+    const int later_steps = arguments.chain != nullptr ? arguments.chain->steps - 1 : 0;
+    int most_keys = 0;
+    for (const Segment& segment : segments_) {
+      const int length = segment.position + segment.rows + later_steps;
+      most_keys = std::max({most_keys, length, segment.memory_length});
+      for (const CacheId id : written_) model_.caches.reserve(segment.sequence, id, length);
+      for (const CacheId id : attended_) {
+        if (model_.graph.caches[id].kind == CacheKind::kMemory)
+          model_.caches.reserve(segment.memory, id, segment.memory_length);
+      }
+    }
+    const RunShape shape{std::min(static_cast<int>(std::bit_ceil<unsigned>(rows_)), program_.max_rows),
+                         most_keys > AttentionArguments::kSplitKeys, arguments.chain != nullptr};
+    if (frame_.write(arguments, segments_, shape.bucket, model_.caches)) {
+      for (Stage& stage : stages_) stage.graphs.clear();
+    }
+    for (Stage& stage : stages_) {
+      if (!uses_graphs(stage, arguments.profile) || stage.graphs.contains(shape)) continue;
+      stage.graphs.emplace(shape, stream_.capture([&] { launch_all(stage, shape); }));
+    }
+    frame_.upload(stream_);
+    for (const ValueId id : inputs_) {
+      stream_.upload(launcher_.view(id).data, arguments.inputs[program_.placements[id].input],
+                     sizeof(float) * rows_ * width(id));
+    }
+    return shape;
+  }
+
+  bool uses_graphs(const Stage& stage, const Profile* profile) const {
+    return model_.options.graphs && profile == nullptr && !stage.nodes.empty();
+  }
+
+  void launch_all(const Stage& stage, RunShape shape) {
+    for (const Node& node : stage.nodes) launcher_.launch(node, shape);
+  }
+
+  void enqueue(Stage& stage, RunShape shape, Profile* profile) {
+    if (uses_graphs(stage, profile)) return stream_.replay(stage.graphs.at(shape));
+    if (profile == nullptr) return launch_all(stage, shape);
+    std::vector<Event> marks(stage.nodes.size() + 1);
+    stream_.record(marks[0]);
+    for (std::size_t i = 0; i < stage.nodes.size(); ++i) {
+      launcher_.launch(stage.nodes[i], shape);
+      stream_.record(marks[i + 1]);
+    }
+    for (std::size_t i = 0; i < stage.nodes.size(); ++i) {
+      add_to_profile(*profile, model_.graph, stage.nodes[i], segments_, marks[i + 1].seconds_since(marks[i]));
+    }
+  }
+
+  // Nothing follows the last stage, so a second stream would only delay its outputs.
+  void download(Stage& stage) {
+    const bool beside = &stage != &stages_.back();
+    Stream& stream = beside ? model_.copies : stream_;
+    if (beside) {
+      stream_.record(stage.computed);
+      stream.wait(stage.computed);
+    }
+    for (const Output& output : stage.outputs) {
+      const View view = launcher_.view(output.value);
+      stream.download(pinned_.as<float>() + output.offset,
+                      view.data + (output.all_rows ? 0 : (rows_ - 1) * view.stride),
+                      sizeof(float) * floats_of(output, rows_));
+    }
+    if (beside) stream.record(stage.copied);
+  }
+
+  ResidentModel& model_;
+  Stream& stream_;
+  Program program_;
+  FrameBuffer frame_;
+  NodeLauncher launcher_;
+  std::vector<ValueId> inputs_;
+  std::vector<CacheId> written_;
+  std::vector<CacheId> attended_;
+  PinnedMemory pinned_;
+  std::vector<Stage> stages_;
+  // Of the current run.
+  int rows_ = 0;
+  std::vector<Segment> segments_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> make_replay(ResidentModel& model, Program program) {
+  return std::make_unique<GraphReplay>(model, std::move(program));
+}
+
+}  // namespace strop::cuda

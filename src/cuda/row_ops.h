@@ -1,0 +1,66 @@
+#pragma once
+
+#include "cuda/frame.h"
+#include "cuda/runtime.h"
+#include "program/activation.h"
+
+// The ops whose rows are independent and cheap. program/ops.h says what each computes.
+namespace strop::cuda {
+
+struct NormGroup {
+  int width = 0;
+  bool centered = false;
+  float epsilon = 0;
+  const float* gain = nullptr;
+  const float* bias = nullptr;
+};
+
+struct NormArguments {
+  RowSpan rows;
+  View input;
+  View output;
+  NormGroup group;
+  int groups;
+};
+
+/// output = activation(input + bias) * (factor + factor_bias) + addend, without the parts that are null
+struct Epilogue {
+  const float* bias = nullptr;
+  Activation activation = Activation::kIdentity;
+  const float* factor_bias = nullptr;
+  View addend;
+  View output;
+};
+
+struct CombineArguments {
+  RowSpan rows;
+  int width;
+  View input;  ///< may be the output
+  View factor;
+  Epilogue epilogue;
+  float constant = 1;  ///< multiplies the input first
+};
+
+struct AnglesArguments {
+  RowSpan rows;
+  const float* frequencies;
+  int count;
+  float scale;
+  View output;
+};
+
+struct RotateArguments {
+  RowSpan rows;
+  int width;
+  int head_size;
+  View input;
+  View angles;
+  View output;
+};
+
+STROP_LAUNCHER void launch_norm(Stream& stream, const NormArguments& arguments);
+STROP_LAUNCHER void launch_combine(Stream& stream, const CombineArguments& arguments);
+STROP_LAUNCHER void launch_angles(Stream& stream, const AnglesArguments& arguments);
+STROP_LAUNCHER void launch_rotate(Stream& stream, const RotateArguments& arguments);
+
+}  // namespace strop::cuda

@@ -1,0 +1,33 @@
+#include "program/profile.h"
+
+#include <algorithm>
+
+#include "program/cost.h"
+
+namespace strop {
+namespace {
+
+Cost cost_in_run(const Graph& graph, const Node& node, std::span<const Segment> segments) {
+  Cost attention;
+  int rows = 0;
+  for (const Segment& segment : segments) {
+    attention += cost_of(graph, node, segment.position, segment.rows, segment.memory_length);
+    rows += segment.rows;
+  }
+  return std::holds_alternative<Attention>(node.op) ? attention : cost_of(graph, node, 0, rows);
+}
+
+}  // namespace
+
+void add_to_profile(Profile& profile, const Graph& graph, const Node& node, std::span<const Segment> segments,
+                    double seconds) {
+  auto entry = std::ranges::find(profile.entries, node.label, &Profile::Entry::label);
+  if (entry == profile.entries.end()) entry = profile.entries.insert(entry, {node.label});
+  const Cost cost = cost_in_run(graph, node, segments);
+  entry->seconds += seconds;
+  entry->calls += 1;
+  entry->bytes += cost.bytes;
+  entry->operations += cost.operations;
+}
+
+}  // namespace strop

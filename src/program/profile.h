@@ -1,0 +1,11 @@
+#pragma once
+
+#include "program/backend.h"
+
+namespace strop {
+
+/// Files one run of an op under its label.
+void add_to_profile(Profile& profile, const Graph& graph, const Node& node, std::span<const Segment> segments,
+                    double seconds);
+
+}  // namespace strop
