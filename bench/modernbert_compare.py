@@ -70,7 +70,7 @@ def measure(contender: str, folder: str, sources: list[list[int]], steps: int, t
     else:
         import strop
 
-        model = strop.load(folder, weights=contender, threads=threads)
+        model = strop.load(folder, weights=contender, threads=threads, draft="none")
         version, logits = strop.__version__, model.logits(sources[0], decoder_ids=decoder_ids)
 
         def generate(ids: list[int]) -> list[int]:

@@ -31,7 +31,7 @@ REST_SECONDS = 0.002
 
 @contextlib.contextmanager
 def server(arguments: argparse.Namespace) -> Iterator[int]:
-    command = [arguments.strop, "serve", arguments.model, "--port", "0", "--json", "--beams", "1"]
+    command = [arguments.strop, "serve", arguments.model, "--port", "0", "--json", "--beams", "1", "--draft", "none"]
     command += ["-w", arguments.weights, "-t", str(arguments.threads), "--prefix", arguments.prefix]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         try:
@@ -57,7 +57,7 @@ def post(connection: socket.socket, path: str, body: object, end: bytes) -> byte
 
 
 def contenders(arguments: argparse.Namespace, port: int) -> dict[str, Callable[[str], str]]:
-    model = strop.load(arguments.model, weights=arguments.weights, threads=arguments.threads)
+    model = strop.load(arguments.model, weights=arguments.weights, threads=arguments.threads, draft="none")
     address = ("127.0.0.1", port)
     kept = socket.create_connection(address)
     library = http.client.HTTPConnection(*address)

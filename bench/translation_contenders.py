@@ -35,7 +35,7 @@ def cap(source_tokens: int) -> int:
 def load_strop(setup: Setup, weights: str) -> Translator:
     import strop
 
-    model = strop.load(setup.model, weights, threads=setup.threads)
+    model = strop.load(setup.model, weights, threads=setup.threads, draft="none")
     return strop.__version__, lambda lines: [r.text for r in model.translations(lines, setup.prefix, setup.beams)]
 
 

@@ -27,6 +27,8 @@ void bind_generation(nb::module_& module) {
   nb::class_<Generation>(module, "Generation")
       .def_ro("text", &Generation::text)
       .def_ro("ids", &Generation::ids)
+      .def_ro("drafted_tokens", &Generation::drafted_tokens)
+      .def_ro("accepted_tokens", &Generation::accepted_tokens)
       .def_prop_ro("finish_reason", [](const Generation& self) { return to_string(self.finish_reason); });
 
   nb::class_<Stream>(module, "Stream")
@@ -71,20 +73,23 @@ void bind_model(nb::module_& module) {
           },
           WithoutGil());
 
-  module.def("load_model", [](const nb::bytes& path_or_name, const nb::bytes& weights, const std::string& kv,
-                              const std::string& device, int threads, const nb::bytes& tuning,
-                              std::optional<int> ple_hot, const nb::bytes& ple_text) {
-    const std::string name = string_of(path_or_name);
-    const LoadOptions options{.weights = string_of(weights),
-                              .kv = kv,
-                              .device = device,
-                              .threads = threads,
-                              .tuning = string_of(tuning),
-                              .ple_hot = ple_hot,
-                              .ple_text = string_of(ple_text)};
-    const GilReleased released;
-    return Model(name, options, signal_poll());
-  });
+  module.def("load_model",
+             [](const nb::bytes& path_or_name, const nb::bytes& weights, const std::string& kv,
+                const std::string& device, int threads, const nb::bytes& tuning, std::optional<int> ple_hot,
+                const nb::bytes& ple_text, const nb::bytes& draft, const nb::bytes& draft_weights) {
+               const std::string name = string_of(path_or_name);
+               const LoadOptions options{.weights = string_of(weights),
+                                         .kv = kv,
+                                         .device = device,
+                                         .threads = threads,
+                                         .tuning = string_of(tuning),
+                                         .ple_hot = ple_hot,
+                                         .ple_text = string_of(ple_text),
+                                         .draft = string_of(draft),
+                                         .draft_weights = string_of(draft_weights)};
+               const GilReleased released;
+               return Model(name, options, signal_poll());
+             });
 }
 
 }  // namespace strop::python

@@ -36,6 +36,8 @@ class Generation:
     text: str
     ids: list[int]
     finish_reason: str
+    drafted_tokens: int
+    accepted_tokens: int
 
 class Stream:
     def next(self) -> str | None: ...
@@ -63,6 +65,8 @@ def load_model(
     tuning: bytes,
     ple_hot: int | None,
     ple_text: bytes,
+    draft: bytes,
+    draft_weights: bytes,
     /,
 ) -> Model: ...
 

@@ -1,7 +1,7 @@
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,10 +18,15 @@ class Generation:
     text: str  # empty if the model has no tokenizer
     ids: list[int]  # new tokens only, without the stop token
     finish_reason: str | None  # "stop", "length" or "context"; None while a stream is going
+    # How the output was reached is no part of it, so equality ignores these.
+    drafted_tokens: int = field(default=0, compare=False)  # guesses that were verified
+    accepted_tokens: int = field(default=0, compare=False)  # those of them that are in `ids`
 
 
 def _generation(native: _core.Generation) -> Generation:
-    return Generation(native.text, native.ids, native.finish_reason or None)
+    return Generation(
+        native.text, native.ids, native.finish_reason or None, native.drafted_tokens, native.accepted_tokens
+    )
 
 
 def _stop_strings(value: object) -> list[str]:
@@ -168,6 +173,10 @@ class Model:
         return _arguments.token_ids(ids, self.vocab_size)
 
 
+def _name_or_path(name: str, value: str | os.PathLike[str]) -> bytes:
+    return _arguments.path(value) if isinstance(value, os.PathLike) else _arguments.text(name, value).encode()
+
+
 def load(
     path_or_name: _arguments.Path,
     weights: str | os.PathLike[str] = "exact",
@@ -177,6 +186,8 @@ def load(
     tuning: _arguments.Path | None = None,
     ple_hot: int | None = None,
     ple_text: _arguments.Path | None = None,
+    draft: str | os.PathLike[str] | None = "auto",
+    draft_weights: str | os.PathLike[str] = "exact",
 ) -> Model:
     """Loads a checkpoint folder or a hub name, downloading what the Hugging Face cache lacks.
 
@@ -185,15 +196,20 @@ def load(
     `threads` defaults to what `set_threads` chose. `tuning` is a tuning.json that `strop tune replay` wrote, or
     "none"; by default the installed one is used. `ple_hot` rows of Gemma 4's per-layer embeddings stay in memory:
     those of the most frequent tokens in the file `ple_text`, or else those most used.
+
+    `draft` guesses tokens ahead, which gives the same output sooner: "lookup" in the text so far, a smaller model of
+    the same vocabulary with `draft_weights`, or "none" or None. "auto" is lookup on the CPU.
     """
     native = _core.load_model(
         _arguments.path(path_or_name),
-        _arguments.path(weights) if isinstance(weights, os.PathLike) else _arguments.text("weights", weights).encode(),
+        _name_or_path("weights", weights),
         "" if kv is None else _arguments.text("kv", kv),
         _arguments.text("device", device),
         0 if threads is None else _arguments.integer("threads", threads),
         b"" if tuning is None else _arguments.path(tuning),
         None if ple_hot is None else _arguments.integer("ple_hot", ple_hot),
         b"" if ple_text is None else _arguments.path(ple_text),
+        b"none" if draft is None else _name_or_path("draft", draft),
+        _name_or_path("draft_weights", draft_weights),
     )
     return Model(native)

@@ -49,6 +49,8 @@ void add_bench_latency(Command& parent) {
                      "strop bench latency google-t5/t5-small -w q8 --from en --to de --input lines.txt --warm 20",
                      [arguments](bool json) { time_lines(*arguments, json); });
   add_model_arguments(command, arguments->model);
+  arguments->model.options.draft = "none";
+  add_draft_options(command, arguments->model.options);
   command.required("--input", arguments->input, "A text file or a .jsonl file, with one text on each line")
       .option("--warm", arguments->workload.warm, 0, kMostWarmLines, "Lines to translate first, untimed")
       .option("-o,--output", arguments->output, "Write the JSON Lines here, and only the summary to standard output")

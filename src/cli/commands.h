@@ -16,6 +16,7 @@ void add_tune(Command& parent);
 void add_serve(Command& parent);
 void add_bench_machine(Command& parent);
 void add_bench_decode(Command& parent);
+void add_bench_draft(Command& parent);
 void add_bench_latency(Command& parent);
 void add_bench_ple(Command& parent);
 void add_bench_layers(Command& parent);

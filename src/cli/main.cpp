@@ -24,6 +24,7 @@ void declare_commands(Command& root) {
   Command bench = root.group("bench", "Measure the machine or a model", "strop bench machine");
   add_bench_machine(bench);
   add_bench_decode(bench);
+  add_bench_draft(bench);
   add_bench_latency(bench);
   add_bench_ple(bench);
   add_bench_layers(bench);

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 #include <memory>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/thread_pool.h"
@@ -59,8 +60,12 @@ void drain(Stream& stream, bool as_ids, bool quiet, Statistics& statistics) {
 void report(const Arguments& arguments, const Generation& result, const Statistics& statistics, bool json) {
   const int threads = arguments.model.options.threads != 0 ? arguments.model.options.threads : default_threads();
   std::optional<double> rate;
-  // The median, because the first step also packs exact weights.
-  if (!statistics.step_seconds.empty()) rate = 1 / spread_of(statistics.step_seconds).median;
+  // Without the first step, which also packs exact weights, unless it is the only one.
+  const auto steps = std::span(statistics.step_seconds).subspan(statistics.step_seconds.size() > 1 ? 1 : 0);
+  if (!steps.empty()) rate = static_cast<double>(steps.size()) / std::accumulate(steps.begin(), steps.end(), 0.0);
+  const std::string drafts = result.drafted_tokens > 0 ? fmt::format(" | drafts: {} of {} accepted",
+                                                                     result.accepted_tokens, result.drafted_tokens)
+                                                       : "";
   // As text, because a 64-bit seed does not survive readers that hold JSON numbers as doubles.
   std::optional<std::string> seed;
   if (arguments.generate.temperature > 0 && arguments.generate.seed) seed = std::to_string(*arguments.generate.seed);
@@ -72,6 +77,8 @@ void report(const Arguments& arguments, const Generation& result, const Statisti
                      .add("seed", seed)
                      .add("prompt_tokens", statistics.prompt_tokens)
                      .add("cached_tokens", result.cached_tokens)
+                     .add("drafted_tokens", result.drafted_tokens)
+                     .add("accepted_tokens", result.accepted_tokens)
                      .add("load_seconds", statistics.load_seconds)
                      .add("first_token_seconds", statistics.first_token_seconds)
                      .add("decode_tokens_per_second", rate)
@@ -83,10 +90,10 @@ void report(const Arguments& arguments, const Generation& result, const Statisti
   }
   write_note(fmt::format(
       "{}, {} thread{}, {} weights | load {:.2f} s | prompt {} tokens{}, {:.2f} s | output {} tokens{}"
-      " | finish: {}{}",
+      "{} | finish: {}{}",
       isa(), threads, threads == 1 ? "" : "s", arguments.model.options.weights, statistics.load_seconds,
       statistics.prompt_tokens, result.cached_tokens > 0 ? fmt::format(" ({} cached)", result.cached_tokens) : "",
-      statistics.first_token_seconds, result.ids.size(), rate ? fmt::format(", {:.1f} tokens/s", *rate) : "",
+      statistics.first_token_seconds, result.ids.size(), rate ? fmt::format(", {:.1f} tokens/s", *rate) : "", drafts,
       to_string(result.finish_reason), seed ? " | seed " + *seed : ""));
 }
 
@@ -195,6 +202,7 @@ void add_run(Command& parent) {
                      "strop run HuggingFaceTB/SmolLM2-135M-Instruct \"What is a razor?\" --temperature 0.3",
                      [arguments](bool json) { execute(*arguments, json); });
   add_model_arguments(command, arguments->model);
+  add_draft_options(command, arguments->model.options);
   arguments->input.declare(command, "PROMPT", "The message to answer, or the text to continue");
   command
       .option("-n,--max-tokens", arguments->max_tokens, 0, kMost,

@@ -53,6 +53,7 @@ void add_serve(Command& parent) {
                                    "strop serve HuggingFaceTB/SmolLM2-135M-Instruct -w q8 --port 8080",
                                    [arguments](bool json) { run_server(*arguments, json); });
   add_model_arguments(command, arguments->model);
+  add_draft_options(command, arguments->model.options);
   command.option("--host", server.host, "The address to listen on")
       .option("--port", server.port, 0, 65535, "0: any that is free")
       .option("--api-key", server.api_key, "What clients must send (default: STROP_API_KEY, else none)")

@@ -32,6 +32,14 @@ void add_device_option(Command& command, std::string& device) {
   command.option("--device", device, "cpu or cuda; auto is the CPU");
 }
 
+void add_draft_options(Command& command, LoadOptions& options) {
+  command
+      .option("--draft", options.draft,
+              "What guesses tokens ahead, for the same output sooner: lookup in the text, a smaller MODEL, or none; "
+              "auto is lookup on the CPU")
+      .option("--draft-weights", options.draft_weights, "As --weights, for a draft model");
+}
+
 void add_threads_option(Command& command, int& threads) {
   command.option("-t,--threads", threads, 0, ThreadPool::kMaxThreads, "0: one for each available core");
 }

@@ -64,6 +64,7 @@ void add_translate(Command& parent) {
                                    "strop translate google-t5/t5-small --from en --to de \"The house is small.\"",
                                    [arguments](bool json) { run_translate(*arguments, json); });
   add_model_arguments(command, arguments->model);
+  add_draft_options(command, arguments->model.options);
   command.option("TEXT", arguments->text, "The text to translate (default: the lines of standard input)")
       .option("--input", arguments->input, "Translate each line of a text file or a .jsonl file");
   arguments->translate.declare(command);

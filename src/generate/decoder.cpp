@@ -49,6 +49,7 @@ Decoder::Decoder(const Checkpoint& checkpoint, const LoadOptions& options, const
       inner_chunk_{{kChunk, {}}},
       last_chunk_{{kChunk, {model_.logits}}},
       every_row_{{kChunk, {model_.logits}, Rows::kAll}},
+      verification_{{1 + kMostDraftTokens, {model_.logits}, Rows::kAll}},
       logits_(model_.dimensions.vocab_size) {
   model_.sources.clear();
   if (!options.quick_start || model_.encoder) settle(poll);
@@ -75,7 +76,8 @@ std::unique_ptr<Executable> Decoder::prepare(ProgramRequest request) {
 }
 
 void Decoder::settle(const Poll& poll) {
-  for (LazyProgram* program : {&step_, &inner_chunk_, &last_chunk_, &every_row_}) program->executable.reset();
+  for (LazyProgram* program : {&step_, &inner_chunk_, &last_chunk_, &every_row_, &verification_})
+    program->executable.reset();
   backend_->settle(poll);
   stage_ = Stage::kSettled;
 }
@@ -92,6 +94,7 @@ void Decoder::begin_request(const Poll& poll) {
 
 void Decoder::reset() {
   cached_.clear();
+  ahead_.clear();
   furthest_ = 0;
 }
 
@@ -111,6 +114,7 @@ void Decoder::rewind(std::size_t length) {
   };
   if (length == 0 || std::any_of(caches.begin(), caches.end(), overwritten)) return reset();
   cached_.resize(length);
+  ahead_.clear();
 }
 
 void Decoder::append(LazyProgram& program, std::span<const TokenId> tokens, float* logits, const Poll& poll) {
@@ -122,7 +126,35 @@ void Decoder::append(LazyProgram& program, std::span<const TokenId> tokens, floa
   cached_.insert(cached_.end(), tokens.begin(), tokens.end());
 }
 
+bool Decoder::extends_cache(std::span<const TokenId> sequence) const {
+  return sequence.size() == cached_.size() + 1 && std::equal(cached_.begin(), cached_.end(), sequence.begin());
+}
+
+bool Decoder::needs_one_step(std::span<const TokenId> sequence) const {
+  return extends_cache(sequence) && !is_ready(sequence.back());
+}
+
+bool Decoder::run_ahead(TokenId token, std::span<const TokenId> draft, const Poll& poll) {
+  begin_request(poll);
+  ahead_.clear();
+  std::vector<TokenId> tokens{token};
+  tokens.insert(tokens.end(), draft.begin(), draft.end());
+  ahead_logits_.reserve((1 + kMostDraftTokens) * logits_.size() * sizeof(float));
+  append(verification_, tokens, ahead_logits_.as<float>(), poll);
+  cached_.resize(cached_.size() - tokens.size());
+  // Attention multiplies a later position's values by zero, so a NaN that only a wrong guess made spoils every row.
+  if (!all_finite({ahead_logits_.as<float>(), tokens.size() * logits_.size()})) return false;
+  ahead_ = std::move(tokens);
+  ahead_used_ = 0;
+  return true;
+}
+
 std::span<float> Decoder::next_logits(std::span<const TokenId> sequence, const Poll& poll) {
+  if (!ahead_.empty() && extends_cache(sequence) && is_ready(sequence.back())) {
+    reused_ = cached_.size();
+    cached_.push_back(sequence.back());
+    return {ahead_logits_.as<float>() + ahead_used_++ * logits_.size(), logits_.size()};
+  }
   const auto shared = static_cast<std::size_t>(std::ranges::mismatch(sequence, cached_).in1 - sequence.begin());
   check_from(sequence, shared);
   begin_request(poll);

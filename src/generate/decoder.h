@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "base/buffer.h"
 #include "formats/checkpoint.h"
 #include "models/model_graph.h"
 #include "models/token_inputs.h"
@@ -47,6 +48,14 @@ class Decoder {
   /// Forgets the cached sequence.
   void reset();
 
+  // For Drafter.
+  static constexpr int kMostDraftTokens = 11;
+  /// Whether the cache holds just what precedes the last token of `sequence`, and that token's logits are not ready.
+  bool needs_one_step(std::span<const TokenId> sequence) const;
+  /// Computes that `token` and a `draft` after it in one pass. next_logits() then has the answer at hand for as long as
+  /// the sequence follows the draft. False, with no answers, if a logit was not finite.
+  bool run_ahead(TokenId token, std::span<const TokenId> draft, const Poll& poll);
+
   // For EncoderDecoder.
   Backend& backend() { return *backend_; }
   /// Starts a new sequence, which attends to this many positions of sequence 0's memory caches.
@@ -74,6 +83,8 @@ class Decoder {
   void check_from(std::span<const TokenId> sequence, std::size_t first) const;
   Segment segment(std::size_t first, std::size_t rows) const;
   void rewind(std::size_t length);
+  bool extends_cache(std::span<const TokenId> sequence) const;
+  bool is_ready(TokenId token) const { return ahead_used_ < ahead_.size() && ahead_[ahead_used_] == token; }
   void append(LazyProgram& program, std::span<const TokenId> tokens, float* logits, const Poll& poll);
   void require_finite(std::span<const float> logits, std::span<const TokenId> sequence, const Poll& poll);
 
@@ -85,7 +96,12 @@ class Decoder {
   LazyProgram inner_chunk_;
   LazyProgram last_chunk_;
   LazyProgram every_row_;
+  LazyProgram verification_;
   std::vector<TokenId> cached_;
+  /// The tokens of the last run_ahead(). Each joins `cached_` when its logits are handed out.
+  std::vector<TokenId> ahead_;
+  std::size_t ahead_used_ = 0;
+  Buffer ahead_logits_;
   std::size_t furthest_ = 0;  ///< positions written since the cache was last empty
   std::size_t reused_ = 0;
   int memory_length_ = 0;

@@ -24,6 +24,7 @@ Model::State::State(const Checkpoint& checkpoint, const LoadOptions& options, co
       codec(has_encoder(checkpoint.config()) ? load_codec(folder, checkpoint.config()) : nullptr),
       decoder(checkpoint, options, poll) {
   if (const std::optional<EncoderGraph>& encoder = decoder.model().encoder) seq2seq.emplace(decoder, *encoder);
+  drafting = load_drafting(*this, options, poll);
 }
 
 EncoderDecoder& Model::State::encoder_decoder() {

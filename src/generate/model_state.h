@@ -3,6 +3,7 @@
 #include <mutex>
 #include <optional>
 
+#include "generate/drafter.h"
 #include "generate/encoder_decoder.h"
 #include "strop/model.h"
 #include "text/text_codec.h"
@@ -34,6 +35,7 @@ struct Model::State {
   const std::unique_ptr<const TextCodec> codec;
   Decoder decoder;
   std::optional<EncoderDecoder> seq2seq;
+  Drafting drafting;
   std::timed_mutex mutex;
 };
 

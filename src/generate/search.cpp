@@ -27,14 +27,15 @@ std::size_t lanes_for(const ModelGraph& model, int beams) {
 class Batch {
  public:
   Batch(EncoderDecoder& model, const SearchSettings& settings, std::span<const SearchRequest> requests,
-        const Poll& poll)
+        const Poll& poll, Drafting* drafting)
       : model_(model),
         settings_(settings),
         requests_(requests),
         poll_(poll),
+        drafting_(drafting != nullptr && drafting->enabled && settings.beams == 1 ? drafting : nullptr),
         waiting_(requests.size()),
         lanes_(std::min(requests.size(), lanes_for(model.model(), settings.beams))),
-        lists_(lanes_.size() * settings.beams),
+        lists_(lanes_.size() * settings.beams + Decoder::kMostDraftTokens),
         results_(requests.size()) {
     std::iota(waiting_.rbegin(), waiting_.rend(), 0);
     std::ranges::stable_sort(waiting_, {}, [&](std::size_t index) { return requests[index].source.size(); });
@@ -44,7 +45,12 @@ class Batch {
     while (busy_ > 0 || !waiting_.empty()) {
       // Sources wait for a few free lanes, so that one pass over the encoder's weights serves them all.
       if (8 * (lanes_.size() - busy_) >= lanes_.size()) admit();
-      step();
+      // Several requests share each pass over the weights already.
+      if (drafting_ != nullptr && busy_ == 1 && waiting_.empty()) {
+        finish_with_drafts(*drafting_);
+      } else {
+        step();
+      }
     }
     return std::move(results_);
   }
@@ -115,6 +121,49 @@ class Batch {
     }
   }
 
+  // The choices after a greedy lane's last token and after each token of `draft`. Null if any is not finite.
+  const float* verify(const Lane& lane, const Beams& beams, std::span<const TokenId> draft) {
+    const SearchRequest& request = requests_[lane.request];
+    const Beams::Beam& beam = beams.running().front();
+    const std::size_t length = beam.tokens.size();
+    tokens_ = beam.tokens;
+    tokens_.insert(tokens_.end(), draft.begin(), draft.end());
+    rules_.clear();
+    for (std::size_t end = length; end <= tokens_.size(); ++end)
+      rules_.push_back(rule_for(request, beams, std::span(tokens_).first(end)));
+    const Segment rows{static_cast<int>(rules_.size()), static_cast<int>(length) - 1, beam.sequence,
+                       first_sequence(lane), model_.memory_length(request.source)};
+    const float* choices = model_.step(std::span(tokens_).last(rules_.size()), {&rows, 1}, rules_, poll_);
+    for (std::size_t row = 0; row < rules_.size(); ++row) {
+      if (std::isnan(choices[row * Choose::kWidth])) return nullptr;
+    }
+    return choices;
+  }
+
+  void finish_with_drafts(Drafting& drafting) {
+    Lane& lane = *std::ranges::find_if(lanes_, [](const Lane& any) { return any.beams.has_value(); });
+    const SearchRequest& request = requests_[lane.request];
+    Beams& beams = *lane.beams;
+    const auto sequence = [&] { return std::span(beams.running().front().tokens); };
+    Drafter drafter(drafting, model_.model().dimensions, request.source);
+    while (true) {
+      const int tokens_left = request.max_tokens + 1 - static_cast<int>(sequence().size());
+      std::span<const TokenId> draft = drafter.propose(sequence(), tokens_left, poll_);
+      const float* choices = verify(lane, beams, draft);
+      drafter.verified(choices != nullptr);
+      if (choices == nullptr) {
+        draft = {};
+        choices = verify(lane, beams, draft);
+      }
+      if (choices == nullptr) explain_non_finite(request, beams.running().front());
+      for (std::size_t row = 0; row == 0 || (row <= draft.size() && draft[row - 1] == sequence().back()); ++row) {
+        beams.advance(choices + row * Choose::kWidth, model_.backend());
+        if (beams.running().empty()) return retire(lane);
+        drafter.observe(sequence());
+      }
+    }
+  }
+
   void retire(Lane& lane) {
     results_[lane.request] = lane.beams->result();
     lane.beams.reset();
@@ -152,6 +201,7 @@ class Batch {
   const SearchSettings& settings_;
   std::span<const SearchRequest> requests_;
   const Poll& poll_;
+  Drafting* drafting_;                ///< null if nothing is drafted
   std::vector<std::size_t> waiting_;  ///< the next request is the last
   std::vector<Lane> lanes_;
   std::size_t busy_ = 0;
@@ -166,7 +216,7 @@ class Batch {
 }  // namespace
 
 std::vector<SearchResult> search(EncoderDecoder& model, const SearchSettings& settings,
-                                 std::vector<SearchRequest> requests, const Poll& poll) {
+                                 std::vector<SearchRequest> requests, const Poll& poll, Drafting* drafting) {
   const int context = model.model().dimensions.context_length;
   std::vector<bool> bound_by_context;
   for (SearchRequest& request : requests) {
@@ -174,7 +224,7 @@ std::vector<SearchResult> search(EncoderDecoder& model, const SearchSettings& se
     bound_by_context.push_back(request.max_tokens > context);
     request.max_tokens = std::min(request.max_tokens, context);
   }
-  std::vector<SearchResult> results = Batch(model, settings, requests, poll).run();
+  std::vector<SearchResult> results = Batch(model, settings, requests, poll, drafting).run();
   for (std::size_t i = 0; i < results.size(); ++i) {
     FinishReason& reason = results[i].finish_reason;
     if (reason == FinishReason::kLength && bound_by_context[i]) reason = FinishReason::kContext;

@@ -55,6 +55,9 @@ struct Stream::State {
     } else if (!options.stop.empty()) {
       fail("{}: stop strings need a tokenizer.json, and there is none", model->folder.string());
     }
+    if (model->drafting.enabled && options.beams == 1)
+      drafter.emplace(model->drafting, dimensions(),
+                      source ? std::span(source->request().source) : std::span<const TokenId>());
     if (options.max_tokens == 0) result.finish_reason = FinishReason::kLength;
   }
 
@@ -64,6 +67,7 @@ struct Stream::State {
   // The caller has the model's turn. If `poll` throws, nothing has changed and the step can be taken again.
   std::string step(const Poll& poll) {
     if (poll) poll();
+    look_ahead(poll);
     const std::optional<TokenId> id = !source              ? continue_prompt(poll)
                                       : options.beams == 1 ? continue_target(*source, poll)
                                                            : replay_search(source->searched(poll));
@@ -75,6 +79,14 @@ struct Stream::State {
     if (stops.stopped()) result.finish_reason = FinishReason::kStop;
     result.text += piece;
     return piece;
+  }
+
+  // The first token comes with the prompt, and the second may wait for the weights to be packed.
+  void look_ahead(const Poll& poll) {
+    const int generated = static_cast<int>(result.ids.size());
+    if (!drafter || generated < 2) return;
+    drafter->look_ahead(model->decoder, sequence, options.max_tokens - generated, poll);
+    result.drafted_tokens = static_cast<int>(drafter->counts().drafted);
   }
 
   // The first token comes with the prompt.
@@ -125,6 +137,10 @@ struct Stream::State {
     if (sampler.keeps_logprobs()) result.logprobs.push_back(sampler.logprobs(id));
     sequence.push_back(id);
     result.ids.push_back(id);
+    if (drafter) {
+      drafter->observe(sequence);
+      result.accepted_tokens = static_cast<int>(drafter->counts().accepted);
+    }
     if (std::ssize(result.ids) == options.max_tokens) {
       result.finish_reason = FinishReason::kLength;
     } else if (std::ssize(sequence) > dimensions().context_length) {
@@ -143,6 +159,7 @@ struct Stream::State {
   // For an encoder-decoder model.
   std::optional<SourceGeneration> source;
   std::optional<CodecStream> target_text;
+  std::optional<Drafter> drafter;
   Generation result;
 };
 

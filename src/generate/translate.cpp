@@ -164,7 +164,7 @@ std::vector<Translation> translate(const Model& model, std::span<const std::stri
   SearchSettings settings = runner.model().search;
   if (options.beams != 0) settings.beams = options.beams;
   auto turn = state.take_turn(poll);
-  const std::vector<SearchResult> outputs = search(runner, settings, job.take_requests(), poll);
+  const std::vector<SearchResult> outputs = search(runner, settings, job.take_requests(), poll, &state.drafting);
   turn.unlock();
   return std::move(job).assemble(outputs);
 }

@@ -40,6 +40,8 @@ Report bench_latency(const std::string& path_or_name, const LoadOptions& options
   const double load_seconds = now_seconds() - loading;
   for (int i = 0; i < workload.warm; ++i) translate(model, lines.subspan(i % lines.size(), 1), workload.options);
 
+  DraftCounts& drafts = model.state().drafting.totals;
+  drafts = {};
   std::vector<double> times;
   std::int64_t tokens_in = 0;
   std::int64_t tokens_out = 0;
@@ -68,11 +70,14 @@ Report bench_latency(const std::string& path_or_name, const LoadOptions& options
           .add("model", "model", path_or_name)
           .add("weights", "weights", options.weights)
           .add("beams", "beams", workload.options.beams != 0 ? workload.options.beams : runner.model().search.beams)
+          .add("draft", "draft", options.draft)
           .add("lines", "lines", lines.size())
           .add("warm", "warm-up lines", workload.warm)
           .add("cut_off", "lines cut off", cut_off)
           .add("tokens_in", "tokens in", tokens_in)
           .add("tokens_out", "tokens out", tokens_out)
+          .add("drafted_tokens", "tokens drafted", drafts.drafted)
+          .add("accepted_tokens", "and accepted", drafts.accepted)
           .add("p50_ms", "p50, ms", percentile_of_sorted(times, 0.5))
           .add("p90_ms", "p90, ms", percentile_of_sorted(times, 0.9))
           .add("mean_ms", "mean, ms", total / static_cast<double>(times.size()))
