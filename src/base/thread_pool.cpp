@@ -52,14 +52,19 @@ class alignas(kCacheLine) Signal {
   void await_change(std::uint32_t seen) {
     constexpr int kSpins = 256;
     constexpr std::chrono::microseconds kYieldFor(500);
-    for (int spin = 0; spin < kSpins; ++spin) {
+    // A yield that takes this long has let another thread run. Spinning would then only keep that one waiting.
+    constexpr std::chrono::microseconds kDisplaced(4);
+    thread_local bool shares_core = false;
+    for (int spin = shares_core ? kSpins : 0; spin < kSpins; ++spin) {
       if (value() != seen) return;
       relax();
     }
-    const auto deadline = std::chrono::steady_clock::now() + kYieldFor;
-    while (std::chrono::steady_clock::now() < deadline) {
+    auto now = std::chrono::steady_clock::now();
+    for (const auto deadline = now + kYieldFor; now < deadline;) {
       if (value() != seen) return;
       std::this_thread::yield();
+      const auto before = std::exchange(now, std::chrono::steady_clock::now());
+      shares_core = now - before > kDisplaced;
     }
     std::unique_lock lock(mutex_);
     ++sleepers_;
