@@ -74,14 +74,15 @@ need_python_packages() {
   done
 }
 
-# configure FOLDER CMAKE_ARGUMENT...
+# [project=SOURCE_FOLDER] configure FOLDER CMAKE_ARGUMENT...
 configure() {
   local folder=$1
   shift
   # Warnings are errors only on request, because a newer compiler may know new ones.
   set -- "$@" -DSTROP_WERROR="${STROP_WERROR:-OFF}"
   [[ -f $folder/build.ninja && -f $folder/arguments && $(<"$folder/arguments") == "$root $*" ]] && return
-  cmake --fresh --log-level=WARNING -S "$root" -B "$folder" "$@" | sed '/^Preset CMake variables\|^  [A-Za-z_]*=\|^$/d'
+  cmake --fresh --log-level=WARNING -S "${project:-$root}" -B "$folder" "$@" |
+    sed '/^Preset CMake variables\|^  [A-Za-z_]*=\|^$/d'
   echo "$root $*" >"$folder/arguments"
 }
 

@@ -34,12 +34,13 @@ int balanced_panels(int panels, int threads, int narrowest, int widest, int step
 // Memory bandwidth is the limit: each weight is read once, in order, and asked for well ahead.
 Schedule streaming_schedule(const MatrixLayout& weights, int rows, int threads) {
   constexpr std::size_t kTaskBytes = 48U << 10;
-  constexpr std::size_t kAheadBytes = 1536;
   const FormatInfo& format = info(weights.format);
+  // A float tile reads several panels at once, and each is asked for this far ahead.
+  const std::size_t ahead_bytes = format.is_float() ? 4096 : 8192;
   // A float tile needs several panels to hide the latency of its sums.
   const int narrowest = format.is_float() ? 2 : 1;
   const int widest = std::max(static_cast<int>(kTaskBytes / weights.panel_bytes()), format.is_float() ? 4 : 1);
-  const int prefetch = static_cast<int>(kAheadBytes * kBlockDepth / format.block_bytes);
+  const int prefetch = static_cast<int>(ahead_bytes * kBlockDepth / format.block_bytes);
   return {.tile = {format.is_float() ? shapes().float_rows : shapes().streaming_rows, kPanelWidth, true, prefetch},
           .block_rows = rows,
           .block_columns = balanced_panels(weights.panels(), threads, narrowest, widest) * kPanelWidth,
@@ -61,6 +62,13 @@ Schedule compute_schedule(const MatrixLayout& weights, int rows, int threads) {
   schedule.block_depth = even_block(weights.depth, floats_in_half_l2() / (kWidestPanels * kPanelWidth), kBlockDepth);
   schedule.unpack = weights.format != WeightFormat::kF32 || weights.storage != Storage::kPanels;
   return schedule;
+}
+
+int rows_worth_unpacking(const MatrixLayout& weights) {
+  // Reading by columns transposes the weights again for every three rows.
+  if (weights.storage == Storage::kColumns) return 4;
+  // Large tiles convert packed weights at little cost, and while more are on their way from memory.
+  return weights.storage == Storage::kPanels && shapes().float_panels > 1 ? 3 * kManyRows : kManyRows;
 }
 
 // The rows fit one tile, so B is read once, where it lies, a few long rows at a time, while the sums stay in L1.
@@ -114,9 +122,7 @@ Schedule blocked_gemm_schedule(int rows, int columns, int depth, int threads) {
 Schedule default_schedule(const MatrixLayout& weights, int rows, int threads) {
   if (weights.storage == Storage::kRows && rows < kManyRows)
     return default_gemm_schedule(rows, weights.columns, weights.depth, threads);
-  // Reading by columns transposes the weights again for every three rows.
-  const int many = weights.storage == Storage::kColumns ? 4 : kManyRows;
-  return rows < many ? streaming_schedule(weights, rows, threads) : compute_schedule(weights, rows, threads);
+  return (rows < rows_worth_unpacking(weights) ? streaming_schedule : compute_schedule)(weights, rows, threads);
 }
 
 Schedule default_gemm_schedule(int rows, int columns, int depth, int threads) {

@@ -1,4 +1,4 @@
-# The kernels, the thread pool and their tests alone, cross-compiled for qemu-user. scripts/test-aarch64 runs this.
+# The kernels and their tests alone, cross-compiled for qemu-user. scripts/test-aarch64 runs this.
 cmake_minimum_required(VERSION 3.25)
 set(CMAKE_SYSTEM_NAME Linux)
 set(CMAKE_SYSTEM_PROCESSOR aarch64)
@@ -28,4 +28,3 @@ strop_add_isas(kernel_tests)
 set_target_properties(kernel_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(kernel_tests PRIVATE ${root}/include ${root}/src ${root}/tests ${gtest} ${gtest}/include)
 target_compile_definitions(kernel_tests PRIVATE FMT_HEADER_ONLY)
-target_link_options(kernel_tests PRIVATE -static -pthread)

@@ -32,11 +32,13 @@ struct FloatTile {
     }
   }
 
-  /// For weights that may be far away.
+  /// For weights in memory, or else in the second-level cache.
+  template <bool InMemory>
   STROP_INLINE void add(const float* const (&inputs)[Rows], Panels weights, int depth, std::size_t prefetch_bytes) {
     _Pragma("GCC unroll 2") for (std::size_t k = 0; k != static_cast<std::size_t>(depth); ++k) {
       STROP_UNROLL for (int v = 0; v < Vectors; v += kPanelVectors) {
-        __builtin_prefetch(weights.data + v / kPanelVectors * weights.panel_stride + prefetch_bytes);
+        __builtin_prefetch(weights.data + v / kPanelVectors * weights.panel_stride + prefetch_bytes, 0,
+                           InMemory ? 2 : 3);
       }
       step(inputs, k, weights);
     }
@@ -172,7 +174,7 @@ class FloatProduct {
     const int panels = p.columns / kPanelWidth;
     const auto copy = [&](int panel, int k) __attribute__((always_inline)) {
       const std::byte* source = from.data + panel * from.panel_stride + k * from.depth_stride;
-      __builtin_prefetch(source + prefetch * from.depth_stride);
+      STROP_PREFETCH_FAR(source + prefetch * from.depth_stride);
       STROP_UNROLL for (int lane = 0; lane < kPanelWidth; lane += V::kLanes) {
         V::store(out + panel * panel_floats + k * kPanelWidth + lane,
                  V::load(reinterpret_cast<const Weight*>(source) + lane));
@@ -254,13 +256,14 @@ class FloatProduct {
     if constexpr (std::is_same_v<Weight, float>) {
       if (tile.prefetch == 0) line = multiply_line<Rows, Vectors, Ragged, true>;
     }
+    const std::size_t ahead = tile.prefetch * p.weights.depth_stride;
+    const bool in_panels = p.weights.panel_stride > p.weights.depth_stride;
+    const int near_depth = in_panels && tile.prefetch < p.depth ? p.depth - tile.prefetch : p.depth;
     if (tile.columns_outer || column_tiles == 1) {
-      const Line down{row_tiles, Rows * p.input_stride, 0, Rows * p.output_stride,
-                      tile.prefetch * p.weights.depth_stride};
+      const Line down{row_tiles, Rows * p.input_stride, 0, Rows * p.output_stride, ahead, near_depth};
       for (int column = 0; column < p.columns; column += kColumns) line(slice(p, 0, Rows, column, p.columns), down);
     } else {
-      const Line across{column_tiles, 0, kColumns / kPanelWidth * p.weights.panel_stride, kColumns,
-                        tile.prefetch * p.weights.depth_stride};
+      const Line across{column_tiles, 0, kColumns / kPanelWidth * p.weights.panel_stride, kColumns, ahead, near_depth};
       for (int row = 0; row < p.rows; row += Rows) line(slice(p, row, Rows, 0, p.columns), across);
     }
   }
@@ -272,6 +275,7 @@ class FloatProduct {
     std::size_t weight_step;
     std::size_t output_step;
     std::size_t prefetch_bytes;
+    int near_depth;  // up to here, what is prefetched lies in the tile's own panels
   };
 
   template <int Rows, int Vectors, bool Ragged, bool Cached>
@@ -296,7 +300,16 @@ class FloatProduct {
         // Between them, the tiles of a row fetch the inputs of the next row of tiles.
         registers.add_cached(inputs, weights, p.depth, input + (Rows + index % Rows) * p.input_stride);
       } else {
-        registers.add(inputs, weights, p.depth, line.prefetch_bytes);
+        // Past the end of its panels, a tile asks for the start of the next tile's.
+        Panels rest = weights;
+        std::size_t ahead = line.prefetch_bytes;
+        _Pragma("GCC unroll 1") for (int done = 0, run = line.near_depth; done < p.depth; run = p.depth - done) {
+          registers.template add<true>(inputs, rest, run, ahead);
+          done += run;
+          STROP_UNROLL for (const float*& row : inputs) row += run;
+          rest.data += run * rest.depth_stride;
+          ahead += Vectors / kPanelVectors * rest.panel_stride - p.depth * rest.depth_stride;
+        }
       }
       registers.end(outputs);
       input += line.input_step;

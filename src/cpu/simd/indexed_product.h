@@ -101,10 +101,10 @@ class IndexedKernel {
       for (const auto* row = upcoming.first; row != upcoming.last; ++row) {
         __builtin_prefetch(*row + k * upcoming.value_bytes);
       }
-      registers.add(inputs, weights, kStep, kWeightsAhead);
+      registers.template add<false>(inputs, weights, kStep, kWeightsAhead);
       STROP_UNROLL for (int r = 0; r < Rows; ++r) inputs[r] += kStep;
     }
-    if (k < p.depth) registers.add(inputs, weights, p.depth - k, kWeightsAhead);
+    if (k < p.depth) registers.template add<false>(inputs, weights, p.depth - k, kWeightsAhead);
     registers.end(outputs);
   }
 

@@ -86,7 +86,7 @@ class IntegerProduct {
 
   STROP_INLINE static void prefetch(const Block* block, std::size_t bytes_ahead) {
     STROP_UNROLL for (std::size_t line = 0; line < sizeof(Block); line += 64) {
-      __builtin_prefetch(reinterpret_cast<const std::byte*>(block) + bytes_ahead + line);
+      STROP_PREFETCH_FAR(reinterpret_cast<const std::byte*>(block) + bytes_ahead + line);
     }
   }
 

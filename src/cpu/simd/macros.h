@@ -14,3 +14,6 @@
 #define STROP_PIN(vector) asm volatile("" : "+v"(vector))
 #endif
 #endif
+
+// Asks memory for a line on behalf of the second-level cache, which keeps more misses in flight than the first.
+#define STROP_PREFETCH_FAR(address) __builtin_prefetch(address, 0, 2)
