@@ -48,6 +48,7 @@ target_include_directories(strop_cuda PRIVATE include)
 target_link_libraries(strop_cuda PRIVATE strop_internal)
 strop_unite_folders(strop_cuda)
 target_sources(strop PRIVATE $<TARGET_OBJECTS:strop_cuda>)
+strop_hash_kernels(cuda "nvcc ${CUDAToolkit_VERSION}" src/cuda/gemm* src/cuda/tile.cuh cmake/Cuda.cmake)
 
 if(STROP_CUDA)
   strop_add_cuda_kernels(strop ${cuda_kernel_sources})
@@ -55,5 +56,8 @@ if(STROP_CUDA)
   # The static runtime looks for the driver only when it is first called.
   target_link_libraries(strop PRIVATE CUDA::cudart_static)
 else()
+  target_compile_definitions(strop PRIVATE STROP_WITHOUT_NVCC)
   target_compile_definitions(strop_cuda PRIVATE STROP_WITHOUT_NVCC)
+  # Apple's linker refuses even a weak symbol that nothing defines.
+  target_link_options(strop INTERFACE $<$<PLATFORM_ID:Darwin>:LINKER:-undefined,dynamic_lookup>)
 endif()

@@ -10,14 +10,18 @@ set_source_files_properties(${PROJECT_SOURCE_DIR}/src/store/codec.cpp PROPERTIES
 
 # A tuning holds for the code that it timed. The hash is made at build time, into a source file of its own, so that a
 # change to a kernel rebuilds nothing else.
-file(GLOB hashed_sources CONFIGURE_DEPENDS
+function(strop_hash_kernels space compiler)
+  file(GLOB hashed_sources CONFIGURE_DEPENDS ${ARGN})
+  set(output ${PROJECT_BINARY_DIR}/${space}_kernel_hash.cpp)
+  add_custom_command(
+    OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} "-DSOURCES=${hashed_sources}" -DOUTPUT=${output} -DSPACE=${space} "-DCOMPILER=${compiler}"
+      -P ${PROJECT_SOURCE_DIR}/cmake/KernelHash.cmake
+    DEPENDS ${hashed_sources} ${PROJECT_SOURCE_DIR}/cmake/KernelHash.cmake
+    VERBATIM)
+  target_sources(strop PRIVATE ${output})
+endfunction()
+
+strop_hash_kernels(cpu "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${STROP_SANITIZE}"
   src/cpu/*/*.cpp src/cpu/*/*.h src/cpu/gemm.* src/cpu/kernels.h src/cpu/linear_step.cpp src/cpu/schedule.*
   src/cpu/task_queue.h src/base/thread_pool.* src/weights/format.h cmake/Compiler.cmake cmake/Isas.cmake)
-add_custom_command(
-  OUTPUT ${PROJECT_BINARY_DIR}/kernel_hash.cpp
-  COMMAND ${CMAKE_COMMAND} "-DSOURCES=${hashed_sources}" -DOUTPUT=${PROJECT_BINARY_DIR}/kernel_hash.cpp
-    "-DCOMPILER=${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION} ${STROP_SANITIZE}"
-    -P ${PROJECT_SOURCE_DIR}/cmake/KernelHash.cmake
-  DEPENDS ${hashed_sources} ${PROJECT_SOURCE_DIR}/cmake/KernelHash.cmake
-  VERBATIM)
-target_sources(strop PRIVATE ${PROJECT_BINARY_DIR}/kernel_hash.cpp)

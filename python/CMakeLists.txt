@@ -28,7 +28,7 @@ else()
   link_package(_core ${CMAKE_CURRENT_BINARY_DIR})
 endif()
 
-if(STROP_BUILD_TESTS)
+if(TARGET stand_in)
   add_library(stand_in_core MODULE $<TARGET_OBJECTS:_core>)
   target_link_libraries(stand_in_core PRIVATE stand_in nanobind-static)
   set_target_properties(stand_in_core PROPERTIES PREFIX "" OUTPUT_NAME _core)

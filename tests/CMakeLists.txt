@@ -17,5 +17,7 @@ target_link_libraries(strop_tests PRIVATE test_support)
 strop_unite_folders(strop_tests)
 gtest_discover_tests(strop_tests DISCOVERY_MODE PRE_TEST)
 
-add_subdirectory(cuda)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  add_subdirectory(cuda)
+endif()
 add_subdirectory(simde)

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "strop/device.h"
 #include "strop/error.h"
 
 namespace strop {
@@ -19,5 +20,9 @@ struct MatrixView {
 /// The result's bits depend on neither the thread count nor a tuning, and a row's not on the other rows.
 /// Throws Error if the shapes disagree or `out` overlaps an input.
 void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out);
+
+/// The same on `device`. For Device::kCuda the operands are copied to the GPU and the result back, and the bits may
+/// differ from the CPU's. Throws Error if the device cannot be used.
+void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out, Device device);
 
 }  // namespace strop

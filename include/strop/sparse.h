@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "strop/device.h"
 #include "strop/error.h"
 #include "strop/poll.h"
 
@@ -51,6 +52,7 @@ class Neighbors {
 
  private:
   friend class Convolution;
+  friend class CudaConvolution;
   Neighbors(std::shared_ptr<const State> state, bool inverse) : state_(std::move(state)), inverse_(inverse) {}
 
   std::shared_ptr<const State> state_;
@@ -71,6 +73,7 @@ class Weights {
 
  private:
   friend class Convolution;
+  friend class CudaConvolution;
   std::shared_ptr<const State> state_;
 };
 
@@ -84,7 +87,9 @@ struct Features {
 };
 
 /// Cross-correlation, summed in fp32 and rounded once to the output's type. `bias` may be empty.
+/// For Device::kCuda the features are copied to the GPU and the output back. A map and weights stay there once used.
 void conv(const Features<const void>& input, const Neighbors& neighbors, const Weights& weights,
-          std::span<const float> bias, const Features<void>& output, const Poll& poll = {});
+          std::span<const float> bias, const Features<void>& output, const Poll& poll = {},
+          Device device = Device::kCpu);
 
 }  // namespace strop::sparse

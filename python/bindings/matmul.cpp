@@ -1,5 +1,7 @@
 #include "strop/matmul.h"
 
+#include <nanobind/stl/string_view.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
@@ -42,12 +44,12 @@ class FloatMatrix {
   Py_buffer buffer_{};
 };
 
-// A large product goes in slices of rows, with a look for Ctrl-C between them.
-void multiply_in_slices(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out) {
+// On the CPU a large product goes in slices of rows, with a look for Ctrl-C between them.
+void multiply_in_slices(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out, Device device) {
   constexpr std::size_t kSliceWork = 1ULL << 35;
   const std::size_t slice = std::max<std::size_t>(kSliceWork / std::max<std::size_t>(b.rows * b.columns, 1), 1024);
   const GilReleased released;
-  if (a.rows <= slice) return matmul(a, b, out);
+  if (a.rows <= slice || device == Device::kCuda) return matmul(a, b, out, device);
   const Poll poll = signal_poll();
   for (std::size_t row = 0; row < a.rows; row += slice) {
     const std::size_t rows = std::min(slice, a.rows - row);
@@ -64,7 +66,8 @@ bool overlap(const MatrixView<A>& a, const MatrixView<B>& b) {
 }
 
 // Returns None unless the arguments can be used as they are; the Python layer then converts them or says why not.
-nb::object try_matmul(nb::handle a_object, nb::handle b_object, nb::handle out_object, nb::handle allocate) {
+nb::object try_matmul(nb::handle a_object, nb::handle b_object, nb::handle out_object, nb::handle allocate,
+                      std::string_view device) {
   const FloatMatrix a_matrix(a_object, PyBUF_RECORDS_RO);
   const FloatMatrix b_matrix(b_object, PyBUF_RECORDS_RO);
   if (!a_matrix.usable() || !b_matrix.usable()) return nb::none();
@@ -76,14 +79,14 @@ nb::object try_matmul(nb::handle a_object, nb::handle b_object, nb::handle out_o
   if (!out_matrix.usable()) return nb::none();
   const auto out = out_matrix.view<float>();
   if (out.rows != a.rows || out.columns != b.columns || overlap(out, a) || overlap(out, b)) return nb::none();
-  multiply_in_slices(a, b, out);
+  multiply_in_slices(a, b, out, parse_device(device));
   return result;
 }
 
 }  // namespace
 
 void bind_matmul(nb::module_& module) {
-  module.def("try_matmul", &try_matmul, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg());
+  module.def("try_matmul", &try_matmul, nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg(), nb::arg());
 }
 
 }  // namespace strop::python

@@ -1,6 +1,7 @@
 #include "strop/sparse.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
@@ -79,14 +80,14 @@ void bind_sparse(nb::module_& module) {
            })
       .def_prop_ro("shape", &Weights::shape);
 
-  module.def(
-      "sparse_conv", [](const Dense<nb::ro, nb::ndim<2>>& input, const Neighbors& neighbors, const Weights& weights,
-                        const Dense<const float, nb::ndim<1>>& bias, const Dense<nb::ndim<2>>& output) {
-        const sparse::Features<const void> from{input.data(), input.shape(0), input.shape(1), dtype_of(input.dtype())};
-        const sparse::Features<void> to{output.data(), output.shape(0), output.shape(1), dtype_of(output.dtype())};
-        const GilReleased released;
-        sparse::conv(from, neighbors, weights, {bias.data(), bias.size()}, to, signal_poll());
-      });
+  module.def("sparse_conv", [](const Dense<nb::ro, nb::ndim<2>>& input, const Neighbors& neighbors,
+                               const Weights& weights, const Dense<const float, nb::ndim<1>>& bias,
+                               const Dense<nb::ndim<2>>& output, std::string_view device) {
+    const sparse::Features<const void> from{input.data(), input.shape(0), input.shape(1), dtype_of(input.dtype())};
+    const sparse::Features<void> to{output.data(), output.shape(0), output.shape(1), dtype_of(output.dtype())};
+    const GilReleased released;
+    sparse::conv(from, neighbors, weights, {bias.data(), bias.size()}, to, signal_poll(), parse_device(device));
+  });
   module.def("fingerprint", [](const Dense<nb::ro>& values) {
     const GilReleased released;
     return sparse::fingerprint({static_cast<const std::byte*>(values.data()), values.nbytes()});

@@ -94,12 +94,19 @@ class PackedWeight:
 
 
 def conv(
-    features: _Array, neighbors: Neighbors, weight: _Array, bias: _Array = None, *, out: _Array = None
+    features: _Array,
+    neighbors: Neighbors,
+    weight: _Array,
+    bias: _Array = None,
+    *,
+    out: _Array = None,
+    device: str = "cpu",
 ) -> NDArray[Any]:
     """Cross-correlates `features` [rows, in] with `weight` [out, *kernel_size, in], or with a PackedWeight.
 
     Sums are fp32. The result is float16 or ml_dtypes' bfloat16 if `features` is, and otherwise float32. With `out`,
     a contiguous array of any of the three types, the result is written there and `out` is returned.
+    With device="cuda" the features are copied to the GPU and the result back; the map and a PackedWeight stay there.
     """
     if not isinstance(neighbors, Neighbors):
         raise Error(f"neighbors must come from strop.sparse.neighbors, found {type(neighbors).__name__}")
@@ -116,7 +123,7 @@ def conv(
     if out is None:
         dtype = rows.dtype if rows.dtype != np.uint16 else features.dtype if _is_bfloat16(features) else np.float32
         out = _empty(neighbors._map.output_rows, channels, dtype)
-    _core.sparse_conv(rows, neighbors._map, packed._packed, offsets, _writable(out))
+    _core.sparse_conv(rows, neighbors._map, packed._packed, offsets, _writable(out), _arguments.text("device", device))
     return out  # type: ignore[no-any-return]
 
 

@@ -15,6 +15,7 @@ struct SparseArguments {
   SparseWorkload workload;
   std::vector<std::string> cases;
   std::vector<std::string> files;
+  std::string device = "auto";
   TimingPlan plan{.rounds = 6, .sample_ms = 40};
 };
 
@@ -37,6 +38,7 @@ void run_sparse_bench(const SparseArguments& arguments, bool json) {
   if (!(workload.occupancy > 0 && workload.occupancy <= 1)) {
     throw UsageError(fmt::format("--occupancy must be above 0 and at most 1, not {}", workload.occupancy));
   }
+  workload.device = parse_device(arguments.device);
   if (!arguments.cases.empty()) workload.cases.clear();
   for (const std::string& text : arguments.cases) workload.cases.push_back(parse_case(text));
   const BenchResult result = bench_sparse(workload, arguments.plan);
@@ -55,6 +57,7 @@ void add_bench_sparse(Command& parent) {
       .option("--case", arguments->cases, "RESOLUTIONxCHANNELS; may be repeated (default: 32x64 64x64 64x128 128x128)")
       .files("--compare", arguments->files,
              "Measure nothing, and put the --json output of earlier runs into one table");
+  add_device_option(command, arguments->device);
   add_threads_option(command, arguments->workload.threads);
   add_timing_options(command, arguments->plan);
 }

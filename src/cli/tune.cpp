@@ -56,6 +56,8 @@ void search(const SearchArguments& arguments, bool json) {
   if (!std::isfinite(request.budget_seconds) || request.budget_seconds <= 0) {
     throw UsageError("--budget must be a positive number of seconds");
   }
+  request.device = parse_device(arguments.options.device);
+  if (request.device == Device::kCuda && arguments.model) throw UsageError("--device cuda tunes --shape, not --model");
   request.folder = output_folder(arguments.output);
   request.matmuls = parse_shapes(arguments.shapes);
   if (arguments.model) {
@@ -83,6 +85,7 @@ void add_search(Command& parent) {
       .option("-w,--weights", arguments->options.weights, "The model's weights: exact, a format or a policy")
       .option("--config", arguments->request.config, "A JSON list of candidates (default: generate them)")
       .option("--budget", arguments->request.budget_seconds, "Seconds for the whole search");
+  add_device_option(command, arguments->options.device);
   add_threads_option(command, arguments->request.threads);
 }
 
@@ -91,6 +94,7 @@ struct ReplayArguments {
   std::string output;
   std::vector<std::string> shapes;
   std::optional<std::string> vendor;
+  std::optional<std::string> device;
   tune::ReplayRequest request;
 };
 
@@ -103,6 +107,11 @@ void replay(const ReplayArguments& arguments, bool json) {
   request.tuning = tuning_file(arguments.tuning);
   request.folder = output_folder(arguments.output);
   request.shapes = parse_shapes(arguments.shapes);
+  if (arguments.device) request.device = parse_device(*arguments.device);
+  if (arguments.vendor && arguments.vendor != "none" &&
+      cpu::Tuning::read(request.tuning).target.device == Device::kCuda) {
+    throw UsageError("a GPU's vendor is cuBLASLt, so --vendor may only be none");
+  }
   if (arguments.vendor != "none") {
     request.vendor = [&](int threads) { return tune::load_vendor(arguments.vendor, threads); };
   }
@@ -113,8 +122,9 @@ void replay(const ReplayArguments& arguments, bool json) {
   write_report(result.report, json);
   if (result.failure) throw Error(*result.failure);
   if (!result.any_faster) return write_note("Nothing was found faster, so the engine keeps its defaults");
-  write_note(
-      fmt::format("To use it: --tuning {0}, or strop tune install {0}", (request.folder / "tuning.json").string()));
+  const std::string file = (request.folder / "tuning.json").string();
+  if (result.device == Device::kCuda) return write_note("To use it: strop tune install " + file);
+  write_note(fmt::format("To use it: --tuning {0}, or strop tune install {0}", file));
 }
 
 void add_replay(Command& parent) {
@@ -124,7 +134,8 @@ void add_replay(Command& parent) {
                                    [arguments](bool json) { replay(*arguments, json); });
   command.required("TUNING", arguments->tuning, "A search's tuning.json")
       .required("-o,--output", arguments->output, "The folder for the results and the tuning with its verdicts")
-      .option("--vendor", arguments->vendor, "A CBLAS library, or none (default: the system's)")
+      .option("--vendor", arguments->vendor, "A CBLAS library, or none (default: the system's, or cuBLASLt)")
+      .option("--device", arguments->device, "Refuse a tuning for another device")
       .option("--shape", arguments->shapes, "Replay only this MxNxK. May be repeated")
       .option("-t,--threads", arguments->request.threads, 1, ThreadPool::kMaxThreads,
               "Refuse a tuning for another thread count");

@@ -8,7 +8,6 @@
 #include <set>
 
 #include "base/error.h"
-#include "cpu/tuning.h"
 
 namespace strop::cpu {
 namespace {
@@ -27,21 +26,26 @@ struct TuningFile {
   std::filesystem::path path;
   Tuning tuning;
 
+  std::vector<Tuning::Entry> proven_entries(const TuningTarget& here) const {
+    if (const auto obstacle = tuning.obstacle(here)) {
+      warn_once(fmt::format("{}: {}", path.string(), *obstacle));
+      return {};
+    }
+    std::vector<Tuning::Entry> entries = tuning.entries;
+    std::erase_if(entries, [](const Tuning::Entry& entry) { return !entry.proven(); });
+    return entries;
+  }
+
   ScheduleTable schedules(int threads) const {
     ScheduleTable table;
-    if (const auto obstacle = tuning.obstacle(threads)) {
-      warn_once(fmt::format("{}: {}", path.string(), *obstacle));
-      return table;
-    }
-    for (const Tuning::Entry& entry : tuning.entries) {
-      if (entry.proven()) table.add(entry.matmul, entry.schedule);
-    }
+    for (const Tuning::Entry& entry : proven_entries(TuningTarget::here(threads)))
+      table.add(entry.matmul, entry.schedule);
     return table;
   }
 };
 
-std::optional<TuningFile> read_installed() {
-  const auto path = installed_tuning_path();
+std::optional<TuningFile> read_installed(strop::Device device = strop::Device::kCpu) {
+  const auto path = installed_tuning_path(device);
   std::error_code ignored;
   if (!path || !std::filesystem::exists(*path, ignored)) return std::nullopt;
   try {
@@ -54,13 +58,19 @@ std::optional<TuningFile> read_installed() {
 
 }  // namespace
 
-std::optional<std::filesystem::path> installed_tuning_path() {
+std::optional<std::filesystem::path> installed_tuning_path(strop::Device device) {
+  const char* file = device == strop::Device::kCuda ? "tuning-cuda.json" : "tuning.json";
   for (const auto& [name, below] :
        {std::pair{"STROP_CACHE", ""}, {"XDG_CACHE_HOME", "strop"}, {"HOME", ".cache/strop"}}) {
     const char* folder = std::getenv(name);
-    if (folder != nullptr && *folder != '\0') return std::filesystem::path(folder) / below / "tuning.json";
+    if (folder != nullptr && *folder != '\0') return std::filesystem::path(folder) / below / file;
   }
   return std::nullopt;
+}
+
+std::vector<Tuning::Entry> installed_entries(const TuningTarget& here) {
+  const auto file = read_installed(here.device);
+  return file ? file->proven_entries(here) : std::vector<Tuning::Entry>();
 }
 
 ScheduleTable load_schedules(const std::string& tuning, int threads) {

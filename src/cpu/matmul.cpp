@@ -1,11 +1,10 @@
-#include "strop/matmul.h"
+#include "cpu/matmul.h"
 
 #include <algorithm>
 #include <cstdint>
 
 #include "base/error.h"
 #include "cpu/active_tuning.h"
-#include "cpu/gemm.h"
 
 namespace strop {
 namespace {
@@ -30,7 +29,7 @@ Extent checked_extent(const char* name, const MatrixView<T>& m) {
 
 }  // namespace
 
-void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out) {
+cpu::Gemm cpu::checked_gemm(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out) {
   if (a.columns != b.rows) {
     fail("matmul: a is {} x {} and b is {} x {}, but a's columns must equal b's rows", a.rows, a.columns, b.rows,
          b.columns);
@@ -43,15 +42,19 @@ void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<flo
     if (read.begin < written.end && written.begin < read.end)
       fail("matmul: out overlaps an input; give it memory of its own");
   }
-  const cpu::Gemm problem{a.data,
-                          a.stride,
-                          b.data,
-                          b.stride,
-                          out.data,
-                          out.stride,
-                          static_cast<int>(a.rows),
-                          static_cast<int>(b.columns),
-                          static_cast<int>(a.columns)};
+  return {a.data,
+          a.stride,
+          b.data,
+          b.stride,
+          out.data,
+          out.stride,
+          static_cast<int>(a.rows),
+          static_cast<int>(b.columns),
+          static_cast<int>(a.columns)};
+}
+
+void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out) {
+  const cpu::Gemm problem = cpu::checked_gemm(a, b, out);
   const std::shared_ptr<ThreadPool> pool = shared_pool();
   const cpu::Schedule schedule = cpu::gemm_schedule(std::max(problem.rows, 1), std::max(problem.columns, 1),
                                                     std::max(problem.depth, 1), pool->size());

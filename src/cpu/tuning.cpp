@@ -40,8 +40,15 @@ int read_multiple(const Json& value, int step, int most) {
   return number;
 }
 
-Tuning::Entry read_entry(const Json& value) {
-  Tuning::Entry entry{read_matmul(value), read_schedule(value["schedule"])};
+strop::Device read_device(const Json& value) {
+  const std::string name = value.string_or("cpu");
+  if (name != "cpu" && name != "cuda") value.reject(R"(must be "cpu" or "cuda")");
+  return parse_device(name);
+}
+
+Tuning::Entry read_entry(const Json& value, strop::Device device) {
+  Tuning::Entry entry{read_matmul(value), read_schedule(value["schedule"], nullptr, device)};
+  if (entry.matmul.weights && device == strop::Device::kCuda) value["weights"].reject("must be null for a GPU");
   if (working_bytes(entry.matmul, entry.schedule) > kMaxWorkingBytes) {
     value["schedule"].reject(fmt::format("needs more than {} MiB of scratch memory", kMaxWorkingBytes >> 20));
   }
@@ -58,7 +65,9 @@ Tuning read_document(const Json& document) {
   Tuning tuning{.target = TuningTarget::read(document),
                 .complete = document["complete"].boolean(),
                 .checksum = document["checksum"].string_or("")};
-  for (const Json& entry : document["entries"].elements()) tuning.entries.push_back(read_entry(entry));
+  for (const Json& entry : document["entries"].elements()) {
+    tuning.entries.push_back(read_entry(entry, tuning.target.device));
+  }
   return tuning;
 }
 
@@ -68,11 +77,15 @@ TuningTarget TuningTarget::here(int threads) { return {cpu_name(), kernels().nam
 
 TuningTarget TuningTarget::read(const Json& document) {
   return {read_label(document["cpu"]), read_label(document["isa"]),
-          document["threads"].integer(1, ThreadPool::kMaxThreads), read_label(document["kernel_hash"])};
+          document["threads"].integer(1, ThreadPool::kMaxThreads), read_label(document["kernel_hash"]),
+          read_device(document["device"])};
 }
 
 std::optional<std::string> TuningTarget::difference(const TuningTarget& actual) const {
-  if (cpu != actual.cpu) return fmt::format("another CPU ({}, not {})", cpu, actual.cpu);
+  if (device != actual.device || cpu != actual.cpu) {
+    const char* kind = device != actual.device ? "device" : device == strop::Device::kCuda ? "GPU" : "CPU";
+    return fmt::format("another {} ({}, not {})", kind, cpu, actual.cpu);
+  }
   if (isa != actual.isa) return fmt::format("another ISA ({}, not {})", isa, actual.isa);
   if (kernel_hash != actual.kernel_hash) {
     return fmt::format("another build (kernel hash {}, not {})", kernel_hash, actual.kernel_hash);
@@ -91,8 +104,8 @@ Tuning Tuning::read(const std::filesystem::path& path) {
   }
 }
 
-std::optional<std::string> Tuning::obstacle(int threads) const {
-  if (const auto difference = target.difference(TuningTarget::here(threads))) {
+std::optional<std::string> Tuning::obstacle(const TuningTarget& actual) const {
+  if (const auto difference = target.difference(actual)) {
     return fmt::format("it is stale: it was made for {}. Run `strop tune search` again", *difference);
   }
   if (!complete) return "its search is unfinished. Repeat the `strop tune search` command to resume it";
@@ -110,21 +123,23 @@ Matmul read_matmul(const Json& value) {
   return matmul;
 }
 
-Schedule read_schedule(const Json& value, const Schedule* base) {
+Schedule read_schedule(const Json& value, const Schedule* base, strop::Device device) {
+  const bool on_cpu = device == strop::Device::kCpu;
   Schedule schedule = base == nullptr ? Schedule{} : *base;
   const auto given = [&](const char* key) { return base == nullptr || !value[key].is_null(); };
   const auto read_size = [&](const char* key, int step, int most, int& field) {
     if (given(key)) field = read_multiple(value[key], step, most);
   };
   read_size("tile_rows", 1, kMaxTile, schedule.tile.rows);
-  read_size("tile_columns", kPanelWidth, kMaxTile, schedule.tile.columns);
+  read_size("tile_columns", on_cpu ? kPanelWidth : 1, kMaxTile, schedule.tile.columns);
   read_size("block_rows", 1, Matmul::kMaxSize, schedule.block_rows);
   read_size("block_columns", kPanelWidth, Matmul::kMaxSize, schedule.block_columns);
-  read_size("block_depth", kBlockDepth, Matmul::kMaxSize, schedule.block_depth);
+  read_size("block_depth", on_cpu ? kBlockDepth : 1, Matmul::kMaxSize, schedule.block_depth);
+  if (given("split")) schedule.split = read_split(value["split"]);
+  if (!on_cpu) return schedule;
   if (given("prefetch")) schedule.tile.prefetch = value["prefetch"].integer(0, kMaxPrefetch);
   if (given("columns_outer")) schedule.tile.columns_outer = value["columns_outer"].boolean();
   if (given("unpack")) schedule.unpack = value["unpack"].boolean();
-  if (given("split")) schedule.split = read_split(value["split"]);
   return schedule;
 }
 

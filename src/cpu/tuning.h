@@ -7,6 +7,7 @@
 
 #include "base/json.h"
 #include "cpu/schedule_table.h"
+#include "strop/device.h"
 
 // Reads tuning.json. The tuner writes it.
 namespace strop::cpu {
@@ -14,12 +15,13 @@ namespace strop::cpu {
 /// Of the kernel and schedule sources and the compiler. The build generates this function.
 const char* kernel_hash();
 
-/// What a tuning holds for.
+/// What a tuning holds for. On a GPU, `cpu` and `isa` name that, and `threads` is 1.
 struct TuningTarget {
   std::string cpu;
   std::string isa;
   int threads;
   std::string kernel_hash;
+  strop::Device device = strop::Device::kCpu;
 
   static TuningTarget here(int threads);
   static TuningTarget read(const Json& document);
@@ -46,13 +48,14 @@ struct Tuning {
 
   /// Every schedule that it returns is safe to run. Keys that it does not know are ignored.
   static Tuning read(const std::filesystem::path& path);
-  /// Why the engine cannot use it with this many threads, with the remedy.
-  std::optional<std::string> obstacle(int threads) const;
+  /// Why the engine cannot use it there, with the remedy.
+  std::optional<std::string> obstacle(const TuningTarget& actual) const;
+  std::optional<std::string> obstacle(int threads) const { return obstacle(TuningTarget::here(threads)); }
 };
 
 Matmul read_matmul(const Json& value);
 /// Checks each field's range. With `base`, absent fields keep its values.
-Schedule read_schedule(const Json& value, const Schedule* base = nullptr);
+Schedule read_schedule(const Json& value, const Schedule* base = nullptr, strop::Device device = strop::Device::kCpu);
 const char* split_name(Split split);
 
 }  // namespace strop::cpu

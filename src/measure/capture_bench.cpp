@@ -167,7 +167,7 @@ BenchResult bench_capture(const std::string& path_or_name, const LoadOptions& op
               .add("bytes", "store", {bytes, Unit::kBytes})
               .add("rounds", "rounds", plan.rounds)
               .add("status", "status", failure ? "INCOMPLETE" : "complete")
-              .add("machine", "Machine", describe_machine(decoder.threads()))
+              .add("machine", "Machine", describe_machine(decoder.threads(), parse_device(options.device)))
               .add("passes", "Passes, median [min, max]", describe_passes(timings, static_cast<double>(rows)))
               .add("timings", timings.raw()),
           failure};

@@ -82,8 +82,9 @@ BenchResult bench_decode(const std::string& path_or_name, const LoadOptions& opt
                             .add("packed_bytes", "packed weights", {footprint(model).packed_bytes, Unit::kBytes})
                             .add("kv_bytes", "KV cache", {kv_bytes(model, static_cast<int>(ids.size())), Unit::kBytes});
 
-  Ceilings ceilings(decoder.threads());
-  const bool integers = multiplies_integers(model);
+  const Device device = parse_device(options.device);
+  Ceilings ceilings(decoder.threads(), device);
+  const bool integers = device == Device::kCpu && multiplies_integers(model);
   const Ceiling peak = integers ? ceilings.int8_peak() : ceilings.fp32_peak();
   const Ceiling bandwidth = ceilings.read_bandwidth();
   const Timings timings = time_contenders(std::array{prefill, decode, peak.contender, bandwidth.contender}, plan);
@@ -104,7 +105,7 @@ BenchResult bench_decode(const std::string& path_or_name, const LoadOptions& opt
                       .add("load_seconds", "load", {load_seconds, Unit::kSeconds})
                       .add("rounds", "rounds", plan.rounds)
                       .add("status", "status", failure ? "INCOMPLETE" : "complete")
-                      .add("machine", "Machine", describe_machine(decoder.threads()))
+                      .add("machine", "Machine", describe_machine(decoder.threads(), device))
                       .add("prefill", "Prefill, median [min, max]", describe_phase(prefill_phase, peak, timings))
                       .add("decode", "Decode, median [min, max]", describe_phase(decode_phase, bandwidth, timings))
                       .add("memory", "Memory", memory);

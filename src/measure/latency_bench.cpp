@@ -85,7 +85,7 @@ Report bench_latency(const std::string& path_or_name, const LoadOptions& options
           .add("load_seconds", "load", {load_seconds, Unit::kSeconds})
           .add("build_seconds", "building programs", {runner.build_seconds(), Unit::kSeconds})
           .add("peak_bytes", "peak resident", {peak_resident_bytes(), Unit::kBytes})
-          .add("machine", "Machine", describe_machine(model.state().decoder.threads()));
+          .add("machine", "Machine", describe_machine(model.state().decoder.threads(), parse_device(options.device)));
   if (workload.profile) summary.add("profile", "By op", profile_lines(model, lines, workload.options));
   return summary;
 }

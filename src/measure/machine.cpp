@@ -1,11 +1,12 @@
 #include "measure/machine.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 
 #include "base/system.h"
 #include "cpu/kernels.h"
+#include "measure/cuda_ceilings.h"
+#include "strop/error.h"
 #include "strop/runtime.h"
 
 namespace strop {
@@ -19,21 +20,23 @@ constexpr std::int64_t kPeakRounds = 200'000;
 
 }  // namespace
 
-Report describe_machine(int threads) {
+Report describe_machine(int threads, Device device) {
   const CacheSizes& caches = cache_sizes();
-  return Report::record()
-      .add("cpu", "CPU", cpu_name())
-      .add("cores", "cores", available_cores())
-      .add("threads", "threads", threads)
-      .add("isa", "ISA", isa())
-      .add("l1_bytes", "L1 data cache", {caches.l1, Unit::kBytes})
-      .add("l2_bytes", "L2 cache", {caches.l2, Unit::kBytes})
-      .add("l3_bytes", "L3 cache", {caches.l3, Unit::kBytes})
-      .add("version", "Strop", version())
-      .add("compiler", __VERSION__);
+  Report machine = Report::record()
+                       .add("cpu", "CPU", cpu_name())
+                       .add("cores", "cores", available_cores())
+                       .add("threads", "threads", threads)
+                       .add("isa", "ISA", isa())
+                       .add("l1_bytes", "L1 data cache", {caches.l1, Unit::kBytes})
+                       .add("l2_bytes", "L2 cache", {caches.l2, Unit::kBytes})
+                       .add("l3_bytes", "L3 cache", {caches.l3, Unit::kBytes})
+                       .add("version", "Strop", version())
+                       .add("compiler", __VERSION__);
+  return device == Device::kCuda ? with_gpu(machine) : machine;
 }
 
 Ceiling Ceilings::read_bandwidth() {
+  if (device_ == Device::kCuda) return cuda_read_bandwidth();
   const std::size_t pieces = std::max(4 * cache_sizes().l3, 512 * kMegabyte) / kReadPiece;
   buffer_.reserve(pieces * kReadPiece);
   // Pages that were never written all map to one page of zeros, which stays in cache.
@@ -46,7 +49,10 @@ Ceiling Ceilings::read_bandwidth() {
   return {{"read bandwidth", read}, static_cast<double>(pieces * kReadPiece)};
 }
 
-Ceiling Ceilings::fp32_peak() { return peak("fp32 peak", cpu::kernels().probes.peak_fp32); }
+Ceiling Ceilings::fp32_peak() {
+  return device_ == Device::kCuda ? cuda_fp32_peak() : peak("fp32 peak", cpu::kernels().probes.peak_fp32);
+}
+
 Ceiling Ceilings::int8_peak() { return peak("int8 peak", cpu::kernels().probes.peak_int8); }
 
 Ceiling Ceilings::peak(const char* name, double (*probe)(std::int64_t)) {
@@ -55,21 +61,23 @@ Ceiling Ceilings::peak(const char* name, double (*probe)(std::int64_t)) {
   return {{name, compute}, static_cast<double>(pieces) * probe(kPeakRounds)};
 }
 
-Report bench_machine(int threads, const TimingPlan& plan) {
-  Ceilings ceilings(threads);
+Report bench_machine(int threads, const TimingPlan& plan, Device device) {
+  Ceilings ceilings(threads, device);
   const Ceiling read = ceilings.read_bandwidth();
   const Ceiling fp32 = ceilings.fp32_peak();
-  const Ceiling int8 = ceilings.int8_peak();
-  const Timings timings = time_contenders(std::array{read.contender, fp32.contender, int8.contender}, plan);
-  const Report rates =
+  const std::optional<Ceiling> int8 = device == Device::kCpu ? std::optional(ceilings.int8_peak()) : std::nullopt;
+  std::vector contenders{read.contender, fp32.contender};
+  if (int8) contenders.push_back(int8->contender);
+  const Timings timings = time_contenders(contenders, plan);
+  if (const auto failure = timings.failure()) throw Error(*failure);
+  Report rates =
       Report::record()
           .add("read_bytes_per_second", "read bandwidth", {timings.rate(0, read.work), Unit::kBytesPerSecond})
-          .add("fp32_flops_per_second", "fp32 peak", {timings.rate(1, fp32.work), Unit::kFlopsPerSecond})
-          .add("int8_ops_per_second", "int8 peak", {timings.rate(2, int8.work), Unit::kOpsPerSecond})
-          .add("read_buffer_bytes", read.work);
+          .add("fp32_flops_per_second", "fp32 peak", {timings.rate(1, fp32.work), Unit::kFlopsPerSecond});
+  if (int8) rates.add("int8_ops_per_second", "int8 peak", {timings.rate(2, int8->work), Unit::kOpsPerSecond});
   return Report::record()
-      .add("machine", "Machine", describe_machine(ceilings.threads()))
-      .add("ceilings", "Ceilings, median [min, max]", rates)
+      .add("machine", "Machine", describe_machine(ceilings.threads(), device))
+      .add("ceilings", "Ceilings, median [min, max]", rates.add("read_buffer_bytes", read.work))
       .add("timings", timings.raw());
 }
 

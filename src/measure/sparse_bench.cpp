@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "measure/machine.h"
+#include "sparse/cuda_conv.h"
 #include "strop/runtime.h"
 #include "strop/sparse.h"
 
@@ -22,7 +23,7 @@ constexpr double kMostFeatureBytes = 4e9;
 
 using Voxel = std::array<std::int32_t, 4>;
 
-enum SparseSlot : std::size_t { kMap, kConv, kSparsePeak };
+enum SparseSlot : std::size_t { kMap, kConv, kSparsePeak, kWithCopies };
 
 std::vector<Voxel> make_voxels(const SparseCase& size, bool surface, double occupancy, std::mt19937& random) {
   const int resolution = size.resolution;
@@ -90,10 +91,10 @@ void check_result(const std::vector<Voxel>& voxels, const std::vector<float>& fe
   }
 }
 
-void measure_case(const SparseCase& size, bool surface, double occupancy, const Ceiling& peak, const TimingPlan& plan,
-                  Report& row) {
+void measure_case(const SparseCase& size, bool surface, const SparseWorkload& workload, const Ceiling& peak,
+                  const TimingPlan& plan, Report& row) {
   std::mt19937 random(0);
-  const std::vector<Voxel> voxels = make_voxels(size, surface, occupancy, random);
+  const std::vector<Voxel> voxels = make_voxels(size, surface, workload.occupancy, random);
   const std::span coords(voxels.front().data(), voxels.size() * 4);
   const std::size_t count = voxels.size();
   const std::size_t channels = size.channels;
@@ -103,14 +104,22 @@ void measure_case(const SparseCase& size, bool surface, double occupancy, const 
   const sparse::Neighbors neighbors = sparse::Neighbors::submanifold(coords);
   const Buffer output(features.size() * sizeof(float));
   const Contender map{"map", [&] { sparse::Neighbors::submanifold(coords); }};
-  const Contender conv{
-      "convolution", [&] {
-        sparse::conv({features.data(), count, channels}, neighbors, packed, {}, {output.data(), count, channels});
-      }};
+  const Contender conv{"convolution", [&] {
+                         sparse::conv({features.data(), count, channels}, neighbors, packed, {},
+                                      {output.data(), count, channels}, {}, workload.device);
+                       }};
   conv.call();
   check_result(voxels, features, weight, output.as<float>(), random);
 
-  const Timings timings = time_contenders(std::array{map, conv, peak.contender}, plan);
+  std::vector contenders{map, conv, peak.contender};
+  std::optional<sparse::CudaConvolution> resident;
+  if (workload.device == Device::kCuda) {
+    resident.emplace(sparse::Features<const void>{features.data(), count, channels}, neighbors, packed,
+                     std::span<const float>());
+    contenders[kConv].call = [&] { resident->run(); };
+    contenders.push_back({"with copies", conv.call});
+  }
+  const Timings timings = time_contenders(contenders, plan);
   const auto pairs = static_cast<double>(neighbors.pairs());
   const double work = 2 * pairs * size.channels * size.channels;
   const double millions = static_cast<double>(count) / 1e6;
@@ -127,6 +136,9 @@ void measure_case(const SparseCase& size, bool surface, double occupancy, const 
       .add("peak_flops_per_second", timings.rate(kSparsePeak, peak.work))
       .add("share_of_peak", "of peak [min, max]", {timings.speedup(kConv, kSparsePeak, work / peak.work), Unit::kShare})
       .add("timings", timings.raw());
+  if (resident) {
+    row.add("with_copies_seconds", "conv with copies", {median(timings.seconds(kWithCopies)), Unit::kSeconds});
+  }
   if (const auto failure = timings.failure()) throw Error(*failure);
 }
 
@@ -137,6 +149,7 @@ Report compared_row(const std::string& path, const Json& machine, const Json& re
                    .add("channels", "channels", result["channels"].integer())
                    .add("file", "file", path)
                    .add("cpu", "CPU", machine["cpu"].string())
+                   .add("gpu", "GPU", machine["gpu"].is_null() ? Report() : machine["gpu"].string())
                    .add("isa", "ISA", machine["isa"].string())
                    .add("threads", "threads", machine["threads"].integer());
   if (!result["error"].is_null()) return row.add("error", "error", result["error"].string());
@@ -155,7 +168,7 @@ Report compared_row(const std::string& path, const Json& machine, const Json& re
 
 BenchResult bench_sparse(const SparseWorkload& workload, const TimingPlan& plan) {
   set_threads(workload.threads);
-  Ceilings ceilings(workload.threads);
+  Ceilings ceilings(workload.threads, workload.device);
   const Ceiling peak = ceilings.fp32_peak();
   Report rows = Report::list();
   std::optional<std::string> failure;
@@ -167,7 +180,7 @@ BenchResult bench_sparse(const SparseWorkload& workload, const TimingPlan& plan)
                        .add("resolution", "res", size.resolution)
                        .add("channels", "channels", size.channels);
       try {
-        measure_case(size, surface, workload.occupancy, peak, plan, row);
+        measure_case(size, surface, workload, peak, plan, row);
       } catch (const std::exception& error) {
         row.add("error", "error", error.what());
         if (!failure)
@@ -181,7 +194,7 @@ BenchResult bench_sparse(const SparseWorkload& workload, const TimingPlan& plan)
               .add("occupancy", "uniform occupancy", {workload.occupancy, Unit::kShare})
               .add("rounds", "rounds", plan.rounds)
               .add("status", "status", failure ? "INCOMPLETE" : "complete")
-              .add("machine", "Machine", describe_machine(ceilings.threads()))
+              .add("machine", "Machine", describe_machine(ceilings.threads(), workload.device))
               .add("cases", "3x3x3 submanifold convolution in f32, medians", rows),
           failure};
 }

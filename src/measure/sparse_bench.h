@@ -1,6 +1,7 @@
 #pragma once
 
 #include "measure/decode_bench.h"
+#include "strop/device.h"
 
 namespace strop {
 
@@ -14,6 +15,7 @@ struct SparseWorkload {
   std::vector<SparseCase> cases = {{32, 64}, {64, 64}, {64, 128}, {128, 128}};
   double occupancy = 0.10;
   int threads = 0;
+  Device device = Device::kCpu;
 };
 
 /// Times the map and a 3x3x3 submanifold convolution in the same rounds as the fp32 peak, after checking the result.

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "measure/tune_device.h"
 #include "measure/tuning_writer.h"
 #include "text/text_file.h"
 
@@ -36,8 +37,8 @@ std::vector<std::pair<int, int>> tile_shapes(const Matmul& m) {
 }
 
 // A misspelt key would silently time the default.
-void require_known_keys(const Json& candidate) {
-  const Report example = describe(Schedule{});
+void require_known_keys(const Json& candidate, Device device) {
+  const Report example = describe(Schedule{}, device);
   const auto& fields = std::get<Report::Record>(example.content());
   candidate.for_each_member([&](const std::string& key, const Json& value) {
     if (std::ranges::find(fields, key, &ReportField::key) != fields.end()) return;
@@ -107,7 +108,7 @@ std::vector<Schedule> neighbours(const Matmul& m, const Schedule& from, int thre
 }
 
 std::vector<std::vector<Schedule>> read_config(const std::string& path, const std::vector<Matmul>& matmuls,
-                                               int threads) {
+                                               const cpu::TuningTarget& target) {
   constexpr std::size_t kMostCandidates = 10'000;
   const Json document = Json::parse(read_text(path), path);
   const Json list = document.is_object() ? document["candidates"] : document;
@@ -116,10 +117,10 @@ std::vector<std::vector<Schedule>> read_config(const std::string& path, const st
   }
   std::vector<std::vector<Schedule>> candidates(matmuls.size());
   for (const Json& candidate : list.elements()) {
-    require_known_keys(candidate);
+    require_known_keys(candidate, target.device);
     for (std::size_t i = 0; i < matmuls.size(); ++i) {
-      const Schedule untuned = matmuls[i].untuned(threads);
-      candidates[i].push_back(cpu::read_schedule(candidate, &untuned));
+      const Schedule untuned = untuned_for(target, matmuls[i]);
+      candidates[i].push_back(cpu::read_schedule(candidate, &untuned, target.device));
     }
   }
   return candidates;

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "cpu/schedule_table.h"
+#include "cpu/tuning.h"
 
 namespace strop::tune {
 
@@ -12,7 +12,7 @@ std::vector<cpu::Schedule> neighbours(const cpu::Matmul& matmul, const cpu::Sche
 
 /// The candidates of a `--config` file for each matmul. Fields that it leaves out keep the default's values.
 std::vector<std::vector<cpu::Schedule>> read_config(const std::string& path, const std::vector<cpu::Matmul>& matmuls,
-                                                    int threads);
+                                                    const cpu::TuningTarget& target);
 
 /// Reads "MxNxK".
 std::optional<cpu::Matmul> parse_shape(std::string_view text);

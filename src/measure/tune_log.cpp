@@ -21,13 +21,13 @@ const char* status_of(const MatmulLog& log, std::size_t index) {
   return index > 0 && trial.speedups.empty() ? "out of time" : "passed";
 }
 
-Report describe_trials(const MatmulLog& log) {
+Report describe_trials(const MatmulLog& log, Device device) {
   Report rows = Report::list();
   for (std::size_t index = 0; index < log.trials.size(); ++index) {
     const Trial& trial = log.trials[index];
     rows.push(Report::record()
-                  .add("summary", "schedule", (index == 0 ? "default, " : "") + summarize(trial.schedule))
-                  .add("schedule", describe(trial.schedule))
+                  .add("summary", "schedule", (index == 0 ? "default, " : "") + summarize(trial.schedule, device))
+                  .add("schedule", describe(trial.schedule, device))
                   .add("status", "status", status_of(log, index))
                   .add("speedup", "speed over default", spread_or_null(trial.speedups))
                   .add("final_speedup", "timed again", spread_or_null(trial.final_speedups))
@@ -38,10 +38,10 @@ Report describe_trials(const MatmulLog& log) {
   return rows;
 }
 
-Report describe_log(const MatmulLog& log) {
+Report describe_log(const MatmulLog& log, Device device) {
   const auto failed = std::ranges::count_if(log.trials, [](const Trial& trial) { return trial.failure.has_value(); });
   Report choice;
-  if (log.selected) choice = *log.selected == 0 ? "the default" : summarize(log.trials[*log.selected].schedule);
+  if (log.selected) choice = *log.selected == 0 ? "the default" : summarize(log.trials[*log.selected].schedule, device);
   return describe(log.matmul)
       .add("name", "matmul", log.matmul.name())
       .add("tried", "candidates", log.trials.size())
@@ -49,7 +49,7 @@ Report describe_log(const MatmulLog& log) {
       .add("seconds", "time", {log.seconds, Unit::kSeconds})
       .add("choice", "selected", choice)
       .add("selected", log.selected)
-      .add("candidates", describe_trials(log));
+      .add("candidates", describe_trials(log, device));
 }
 
 std::vector<double> read_numbers(const Json& list) {
@@ -58,10 +58,10 @@ std::vector<double> read_numbers(const Json& list) {
   return numbers;
 }
 
-MatmulLog read_log(const Json& value) {
+MatmulLog read_log(const Json& value, Device device) {
   MatmulLog log{.matmul = cpu::read_matmul(value), .seconds = std::max(value["seconds"].number(), 0.0)};
   for (const Json& item : value["candidates"].elements()) {
-    Trial& trial = log.trials.emplace_back(Trial{cpu::read_schedule(item["schedule"])});
+    Trial& trial = log.trials.emplace_back(Trial{cpu::read_schedule(item["schedule"], nullptr, device)});
     if (!item["failure"].is_null()) trial.failure = item["failure"].string();
     trial.speedups = read_numbers(item["speedups"]);
     trial.final_speedups = read_numbers(item["final_speedups"]);
@@ -89,7 +89,7 @@ bool SearchLog::complete() const {
 
 Report SearchLog::report(bool every_trial) const {
   Report rows = Report::list();
-  for (const MatmulLog& log : matmuls) rows.push(describe_log(log));
+  for (const MatmulLog& log : matmuls) rows.push(describe_log(log, target.device));
   Report results = Report::record()
                        .add("kind", kKind)
                        .add("status", "status", complete() ? "complete" : "unfinished")
@@ -97,12 +97,12 @@ Report SearchLog::report(bool every_trial) const {
                        .add("target", describe(target))
                        .add("request", request)
                        .add("tolerance", kTolerance)
-                       .add("machine", "Machine", describe_machine(target.threads))
+                       .add("machine", "Machine", describe_machine(target.threads, target.device))
                        .add("matmuls", "Choices", rows);
   if (!every_trial) return results;
   for (const MatmulLog& log : matmuls) {
     if (!log.trials.empty())
-      results.add(log.matmul.name(), "Candidates for " + log.matmul.name(), describe_trials(log));
+      results.add(log.matmul.name(), "Candidates for " + log.matmul.name(), describe_trials(log, target.device));
   }
   return results;
 }
@@ -122,7 +122,7 @@ std::optional<SearchLog> SearchLog::unfinished_in(const std::filesystem::path& f
     const Json document = results_in(folder);
     if (document.is_null() || document["status"].string() == "complete") return std::nullopt;
     SearchLog log{cpu::TuningTarget::read(document["target"]), document["request"].string()};
-    for (const Json& value : document["matmuls"].elements()) log.matmuls.push_back(read_log(value));
+    for (const Json& value : document["matmuls"].elements()) log.matmuls.push_back(read_log(value, log.target.device));
     return log;
   } catch (const Error& error) {
     const std::string_view message = error.what();

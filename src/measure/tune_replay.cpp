@@ -4,7 +4,9 @@
 #include <array>
 
 #include "base/error.h"
+#include "cuda/runtime.h"
 #include "measure/machine.h"
+#include "measure/tune_device.h"
 #include "measure/tune_workload.h"
 #include "measure/tuning_writer.h"
 
@@ -22,7 +24,8 @@ Tuning accepted_tuning(const ReplayRequest& request) {
   const std::string path = request.tuning.string();
   Tuning tuning = Tuning::read(request.tuning);
   if (!tuning.complete) fail("{}: its search is unfinished. Repeat the `strop tune search` command to resume it", path);
-  const auto here = cpu::TuningTarget::here(request.threads.value_or(tuning.target.threads));
+  const auto here =
+      target_here(request.device.value_or(tuning.target.device), request.threads.value_or(tuning.target.threads));
   if (const auto difference = tuning.target.difference(here)) {
     fail("{}: it was made for {}. Run `strop tune search` again", path, *difference);
   }
@@ -44,17 +47,25 @@ Contender contender(const char* name, const Workload::Call& call, const std::opt
   return {.name = name, .call = call, .finish = wait_for_idle_threads};
 }
 
+std::optional<Vendor> vendor_for(const ReplayRequest& request, const cpu::TuningTarget& target) {
+  if (!request.vendor) return std::nullopt;
+  if (target.device == Device::kCpu) return request.vendor(target.threads);
+  if (cuda::Blas::unavailable_reason()) return std::nullopt;
+  return Vendor{"cuBLASLt", cuda::Blas::version() + ", TF32 off", true};
+}
+
 class Judge {
  public:
-  Judge(const ReplayRequest& request, int threads)
+  Judge(const ReplayRequest& request, const cpu::TuningTarget& target)
       : request_(request),
+        target_(target),
         kernels_(request.kernels == nullptr ? cpu::kernels() : *request.kernels),
-        vendor_(request.vendor ? request.vendor(threads) : std::nullopt),
-        ceilings_(threads) {}
+        vendor_(vendor_for(request, target)),
+        ceilings_(target.threads, target.device) {}
 
   void judge(Tuning::Entry& entry) {
     const Matmul& m = entry.matmul;
-    const auto workload = Workload::make(m, kernels_, ceilings_.threads());
+    const auto workload = Workload::make(m, kernels_, target_.threads, target_.device);
     const int burst = workload->burst();
     const Timings throughput = measure(entry, *workload, Mode::kThroughput, burst);
     const Timings latency = measure(entry, *workload, Mode::kLatency, 1);
@@ -64,7 +75,7 @@ class Judge {
 
     const auto failure = throughput.failure() ? throughput.failure() : latency.failure();
     if (failure && !failure_) failure_ = fmt::format("{} is {}: {}", m.name(), kIncomplete, *failure);
-    const bool unchanged = same_schedule(entry.schedule, m.untuned(ceilings_.threads()));
+    const bool unchanged = same_schedule(entry.schedule, untuned_for(target_, m));
     const auto verdict = [&](const Timings& timings) -> std::string {
       if (failure) return kIncomplete;
       // A schedule that beats itself was lucky.
@@ -79,13 +90,14 @@ class Judge {
     latency_.push(row(m, latency, verdict(latency), [&](ReplaySlot slot) {
                     return Report(latency.seconds(slot), Unit::kSeconds);
                   }).add("timings", latency.raw()));
-    verdicts_.push(describe(m)
-                       .add("name", "matmul", m.name())
-                       .add("verdict", "verdict", entry.verdict)
-                       .add("in_use", "used", entry.proven())
-                       .add("summary", "selected", unchanged ? "the default" : summarize(entry.schedule))
-                       .add("schedule", describe(entry.schedule))
-                       .add("failure", failure ? "failure" : "", failure));
+    verdicts_.push(
+        describe(m)
+            .add("name", "matmul", m.name())
+            .add("verdict", "verdict", entry.verdict)
+            .add("in_use", "used", entry.proven())
+            .add("summary", "selected", unchanged ? "the default" : summarize(entry.schedule, target_.device))
+            .add("schedule", describe(entry.schedule, target_.device))
+            .add("failure", failure ? "failure" : "", failure));
     has_packed_ = has_packed_ || m.weights;
   }
 
@@ -100,8 +112,12 @@ class Judge {
     if (has_packed_) {
       report.add("model_note", "model matmuls", "no vendor, because CBLAS cannot read packed or quantised weights");
     }
-    report.add("target", describe(cpu::TuningTarget::here(ceilings_.threads())))
-        .add("machine", "Machine", describe_machine(ceilings_.threads()))
+    if (target_.device == Device::kCuda) {
+      report.add("clock_note", "clocks",
+                 "throughput is device time within a graph; latency is host time for a launch and its wait");
+    }
+    report.add("target", describe(target_))
+        .add("machine", "Machine", describe_machine(target_.threads, target_.device))
         .add("throughput", "Throughput; ratios are paired speed-ups, median [min, max]", throughput_)
         .add("latency", "Latency of one call", latency_)
         .add("verdicts", "Verdicts", verdicts_);
@@ -110,6 +126,9 @@ class Judge {
 
  private:
   std::string vendor_note() const {
+    if (!vendor_ && target_.device == Device::kCuda) {
+      return request_.vendor ? "none: " + cuda::Blas::unavailable_reason().value_or("") : "none";
+    }
     if (!vendor_) return "none, so only default and selected are compared; --vendor names a CBLAS library";
     return fmt::format("{} ({}){}", vendor_->path, vendor_->version.value_or("version unknown"),
                        vendor_->threads_set ? "" : "; its thread count was set through the environment only");
@@ -118,19 +137,18 @@ class Judge {
   Timings measure(const Tuning::Entry& entry, Workload& workload, Mode mode, int count) const {
     std::vector<Contender> contenders;
     for (const auto& [name, schedule] :
-         {std::pair{"default", entry.matmul.untuned(ceilings_.threads())}, {"selected", entry.schedule}}) {
+         {std::pair{"default", untuned_for(target_, entry.matmul)}, {"selected", entry.schedule}}) {
       const Workload::Call call = workload.call(schedule, count);
       contenders.push_back(contender(name, call, workload.check_bits(call)));
     }
-    if (vendor_ && workload.gemm() != nullptr) {
-      const auto call = [this, &gemm = *workload.gemm()] { vendor_->multiply(gemm); };
+    if (const Workload::Call call = vendor_ ? workload.vendor_call(*vendor_, count) : nullptr) {
       contenders.push_back(contender("vendor", call, workload.check_values(call)));
     }
     wait_for_idle_threads();
     TimingPlan plan = request_.plan;
     plan.order = Order::kAll;
     plan.mode = mode;
-    return time_contenders(contenders, plan);
+    return time_contenders(contenders, plan, mode == Mode::kThroughput ? workload.burst_clock() : now_seconds);
   }
 
   static Report row(const Matmul& m, const Timings& timings, const std::string& verdict,
@@ -171,6 +189,7 @@ class Judge {
   }
 
   const ReplayRequest& request_;
+  cpu::TuningTarget target_;
   const cpu::Kernels& kernels_;
   std::optional<Vendor> vendor_;
   Ceilings ceilings_;
@@ -205,7 +224,7 @@ ReplayResult replay(const ReplayRequest& request) {
     const Matmul shape{entry.matmul.rows, entry.matmul.columns, entry.matmul.depth};
     if (request.shapes.empty() || std::ranges::count(request.shapes, shape) > 0) chosen.push_back(&entry);
   }
-  Judge judge(request, tuning.target.threads);
+  Judge judge(request, tuning.target);
   // This also finds a folder that cannot be written before any time is spent.
   write_tuning(request.folder / "tuning.json", tuning);
   SearchLog::set_aside(request.folder);
@@ -215,6 +234,7 @@ ReplayResult replay(const ReplayRequest& request) {
     judge.judge(*chosen[i]);
   }
   ReplayResult result = judge.result();
+  result.device = tuning.target.device;
   result.any_faster = std::ranges::any_of(tuning.entries, &Tuning::Entry::proven);
   write_results(request.folder, "Replay", result.report, result.report);
   write_tuning(request.folder / "tuning.json", tuning);

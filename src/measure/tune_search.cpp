@@ -5,8 +5,10 @@
 #include <random>
 
 #include "base/error.h"
+#include "cuda/gemm_schedule.h"
 #include "measure/timing.h"
 #include "measure/tune_candidates.h"
+#include "measure/tune_device.h"
 #include "measure/tune_workload.h"
 #include "measure/tuning_writer.h"
 
@@ -29,15 +31,15 @@ constexpr double kLeastGain = 1.005;
 // partly luck.
 class MatmulSearch {
  public:
-  MatmulSearch(MatmulLog& log, const std::vector<Schedule>* given, const cpu::Kernels& kernels, int threads,
-               double allowance)
+  MatmulSearch(MatmulLog& log, const std::vector<Schedule>* given, const cpu::Kernels& kernels,
+               const cpu::TuningTarget& target, double allowance)
       : log_(log),
         given_(given),
-        threads_(threads),
+        threads_(target.threads),
         allowance_(allowance),
         start_(now_seconds() - log.seconds),
-        workload_(Workload::make(log.matmul, kernels, threads)) {
-    const Schedule untuned = log.matmul.untuned(threads);
+        workload_(Workload::make(log.matmul, kernels, target.threads, target.device)) {
+    const Schedule untuned = untuned_for(target, log.matmul);
     if (log.trials.empty()) log.trials.emplace_back();
     log.trials[0] = {untuned};
     default_call_ = checked_call(log.trials[0]);
@@ -144,8 +146,9 @@ class MatmulSearch {
     }
     const int count = static_cast<int>(contenders.size());
     if (count > 1) {
-      const Timings timings = time_contenders(
-          contenders, {.rounds = round_up(static_cast<int>(kHeatSize), count), .sample_ms = sample_ms_});
+      const Timings timings =
+          time_contenders(contenders, {.rounds = round_up(static_cast<int>(kHeatSize), count), .sample_ms = sample_ms_},
+                          workload_->burst_clock());
       for (int i = 1; i < count; ++i) record(timings.turns[i], timings.turns[0], *runners[i], speedups);
     }
     log_.seconds = elapsed();
@@ -180,12 +183,12 @@ std::vector<Matmul> distinct(const std::vector<Matmul>& matmuls) {
 }
 
 SearchLog open_log(const SearchRequest& request, const std::vector<Matmul>& matmuls,
-                   const std::vector<std::vector<Schedule>>& given, int threads) {
+                   const std::vector<std::vector<Schedule>>& given, const cpu::TuningTarget& target) {
   std::string candidates;
   for (const auto& schedules : given) {
-    for (const Schedule& schedule : schedules) candidates += summarize(schedule);
+    for (const Schedule& schedule : schedules) candidates += summarize(schedule, target.device);
   }
-  SearchLog fresh{cpu::TuningTarget::here(threads), fingerprint(candidates)};
+  SearchLog fresh{target, fingerprint(candidates)};
   for (const Matmul& matmul : matmuls) fresh.matmuls.push_back({matmul});
   const auto earlier = SearchLog::unfinished_in(request.folder);
   if (!earlier) return fresh;
@@ -206,12 +209,19 @@ SearchLog open_log(const SearchRequest& request, const std::vector<Matmul>& matm
 }  // namespace
 
 SearchLog search(const SearchRequest& request) {
-  const int threads = request.threads == 0 ? default_threads() : request.threads;
+  const cpu::TuningTarget target =
+      target_here(request.device, request.threads == 0 ? default_threads() : request.threads);
+  const bool on_gpu = target.device == Device::kCuda;
   const cpu::Kernels& kernels = request.kernels == nullptr ? cpu::kernels() : *request.kernels;
   const std::vector<Matmul> matmuls = distinct(request.matmuls);
+  if (on_gpu && std::ranges::any_of(matmuls, [](const Matmul& m) { return m.weights.has_value(); })) {
+    fail("only fp32 GEMMs can be tuned on a GPU, not a model's matmuls");
+  }
   std::vector<std::vector<Schedule>> given;
-  if (request.config) given = read_config(*request.config, matmuls, threads);
-  SearchLog log = open_log(request, matmuls, given, threads);
+  // A GPU has few enough schedules to try them all.
+  if (on_gpu) given.assign(matmuls.size(), cuda::gemm_schedules());
+  if (request.config) given = read_config(*request.config, matmuls, target);
+  SearchLog log = open_log(request, matmuls, given, target);
   log.save(request.folder);
 
   double remaining = request.budget_seconds;
@@ -225,11 +235,11 @@ SearchLog search(const SearchRequest& request) {
       if (request.progress) request.progress(done, matmuls[i].name());
     };
     report_progress();
-    MatmulSearch climb(current, given.empty() ? nullptr : &given[i], kernels, threads, allowance);
+    MatmulSearch climb(current, given.empty() ? nullptr : &given[i], kernels, target, allowance);
     if (const auto& failure = current.trials[0].failure) {
       log.save(request.folder);
-      fail("the default schedule fails on {}: {}. Please report this; STROP_ISA=scalar avoids the vector kernels",
-           matmuls[i].name(), *failure);
+      fail("the default schedule fails on {}: {}. Please report this{}", matmuls[i].name(), *failure,
+           on_gpu ? "" : "; STROP_ISA=scalar avoids the vector kernels");
     }
     while (climb.run_heat()) {
       log.save(request.folder);

@@ -19,6 +19,7 @@ struct SearchRequest {
   const cpu::Kernels* kernels = nullptr;  ///< null: the table in use
   Progress progress;
   std::function<void()> on_resume;
+  Device device = Device::kCpu;
 };
 
 /// Chooses a schedule for each matmul, or goes on with the same search if the folder holds it unfinished.

@@ -12,6 +12,7 @@
 #include "cpu/panels.h"
 #include "cpu/replay.h"
 #include "formats/hub.h"
+#include "measure/tune_cuda_workload.h"
 #include "models/model_graph.h"
 
 namespace strop::tune {
@@ -41,22 +42,19 @@ void require_memory(const Matmul& m) {
 class GemmWorkload final : public Workload {
  public:
   GemmWorkload(const Matmul& m, const cpu::Kernels& kernels, int threads)
-      : Workload(m), kernels_(kernels), pool_(threads), weights_(sizeof(float) * elements(m.depth, m.columns)) {
+      : Workload(m), kernels_(kernels), pool_(threads), weights_(draw_gemm_weights(pool_)) {
     const std::size_t depth = m.depth;
     const std::size_t columns = m.columns;
-    auto* b = weights_.as<float>();
-    std::mt19937 random(2);
-    std::generate_n(b, depth * columns, [&] { return draw(random) * weight_limit(m.depth); });
-    gemm_ = {input_.as<float>(), depth, b, columns, output_.as<float>(), columns, m.rows, m.columns, m.depth};
-    compute_oracle(pool_, [&](int column, float* out) {
-      for (std::size_t k = 0; k < depth; ++k) out[k] = b[k * columns + column];
-    });
+    gemm_ = {input_.as<float>(), depth,  weights_.as<float>(), columns, output_.as<float>(), columns, m.rows,
+             m.columns,          m.depth};
   }
 
   Call call(const cpu::Schedule& schedule, int /*count*/) override {
     return [this, schedule] { cpu::gemm(kernels_, gemm_, schedule, pool_); };
   }
-  const cpu::Gemm* gemm() const override { return &gemm_; }
+  Call vendor_call(const Vendor& vendor, int /*count*/) override {
+    return [this, &vendor] { vendor.multiply(gemm_); };
+  }
 
  private:
   const cpu::Kernels& kernels_;
@@ -161,8 +159,10 @@ class LinearWorkload final : public Workload {
 
 }  // namespace
 
-std::unique_ptr<Workload> Workload::make(const Matmul& matmul, const cpu::Kernels& kernels, int threads) {
+std::unique_ptr<Workload> Workload::make(const Matmul& matmul, const cpu::Kernels& kernels, int threads,
+                                         Device device) {
   require_memory(matmul);
+  if (device == Device::kCuda) return make_cuda_workload(matmul);
   if (matmul.weights) return std::make_unique<LinearWorkload>(matmul, kernels, threads);
   return std::make_unique<GemmWorkload>(matmul, kernels, threads);
 }
@@ -200,11 +200,25 @@ void Workload::compute_oracle(ThreadPool& pool, const std::function<void(int, fl
   });
 }
 
+Buffer Workload::draw_gemm_weights(ThreadPool& pool) {
+  const std::size_t depth = matmul_.depth;
+  const std::size_t columns = matmul_.columns;
+  Buffer weights(sizeof(float) * depth * columns);
+  auto* b = weights.as<float>();
+  std::mt19937 random(2);
+  std::generate_n(b, depth * columns, [&] { return draw(random) * weight_limit(matmul_.depth); });
+  compute_oracle(pool, [&](int column, float* out) {
+    for (std::size_t k = 0; k < depth; ++k) out[k] = b[k * columns + column];
+  });
+  return weights;
+}
+
 void Workload::poison() { std::fill_n(output_.as<float>(), expected_.size(), NAN); }
 
 std::optional<std::string> Workload::check_values(const Call& call) {
   poison();
   call();
+  collect();
   const float* output = output_.as<float>();
   for (std::size_t i = 0; i < expected_.size(); ++i) {
     if (std::abs(output[i] - expected_[i]) <= kTolerance * (1 + std::abs(expected_[i]))) continue;

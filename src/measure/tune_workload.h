@@ -10,6 +10,9 @@
 #include "base/buffer.h"
 #include "cpu/gemm.h"
 #include "cpu/schedule_table.h"
+#include "measure/timing.h"
+#include "measure/vendor.h"
+#include "strop/device.h"
 #include "strop/model.h"
 
 namespace strop::tune {
@@ -21,8 +24,10 @@ constexpr double kTolerance = 1e-4;
 class Workload {
  public:
   using Call = std::function<void()>;
+  using Clock = std::function<double()>;
 
-  static std::unique_ptr<Workload> make(const cpu::Matmul& matmul, const cpu::Kernels& kernels, int threads);
+  static std::unique_ptr<Workload> make(const cpu::Matmul& matmul, const cpu::Kernels& kernels, int threads,
+                                        Device device = Device::kCpu);
   Workload(const Workload&) = delete;
   Workload& operator=(const Workload&) = delete;
   virtual ~Workload() = default;
@@ -31,8 +36,10 @@ class Workload {
   virtual int burst() const { return 1; }
   /// Does the matmul `count` times, at most burst(). The call refers to this object.
   virtual Call call(const cpu::Schedule& schedule, int count) = 0;
-  /// The operands, if this is a general GEMM.
-  virtual const cpu::Gemm* gemm() const { return nullptr; }
+  /// The same by the vendor, which the call refers to. Empty unless this is a general GEMM.
+  virtual Call vendor_call(const Vendor& /*vendor*/, int /*count*/) { return {}; }
+  /// What times the calls that hold a burst.
+  virtual Clock burst_clock() const { return now_seconds; }
 
   /// Makes the call and compares its whole output with the oracle. Returns what is wrong.
   std::optional<std::string> check_values(const Call& call);
@@ -44,8 +51,12 @@ class Workload {
 
   /// `read_column` writes the weights of one output column.
   void compute_oracle(ThreadPool& pool, const std::function<void(int column, float* out)>& read_column);
+  /// A general GEMM's row-major second operand. It computes the oracle too.
+  Buffer draw_gemm_weights(ThreadPool& pool);
   /// Spoils whatever an earlier call left that could pass for a result.
   virtual void poison();
+  /// Brings a call's result into output_.
+  virtual void collect() {}
 
   const cpu::Matmul matmul_;
   Buffer input_;

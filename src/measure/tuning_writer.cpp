@@ -5,6 +5,7 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "cpu/active_tuning.h"
+#include "measure/tune_device.h"
 
 namespace strop::tune {
 namespace {
@@ -19,7 +20,7 @@ std::vector<Tuning::Entry> surviving_entries(const std::filesystem::path& instal
   } catch (const Error&) {
     return {};  // Absent or damaged: there is nothing to keep.
   }
-  if (old.obstacle(tuning.target.threads)) return {};
+  if (old.obstacle(tuning.target)) return {};
   std::erase_if(old.entries, [&](const Tuning::Entry& entry) {
     return std::ranges::find(tuning.entries, entry.matmul, &Tuning::Entry::matmul) != tuning.entries.end();
   });
@@ -28,7 +29,16 @@ std::vector<Tuning::Entry> surviving_entries(const std::filesystem::path& instal
 
 }  // namespace
 
-Report describe(const cpu::Schedule& schedule) {
+Report describe(const cpu::Schedule& schedule, Device device) {
+  if (device == Device::kCuda) {
+    return Report::record()
+        .add("tile_rows", schedule.tile.rows)
+        .add("tile_columns", schedule.tile.columns)
+        .add("block_rows", schedule.block_rows)
+        .add("block_columns", schedule.block_columns)
+        .add("block_depth", schedule.block_depth)
+        .add("split", cpu::split_name(schedule.split));
+  }
   return Report::record()
       .add("tile_rows", schedule.tile.rows)
       .add("tile_columns", schedule.tile.columns)
@@ -51,13 +61,18 @@ Report describe(const cpu::Matmul& matmul) {
 
 Report describe(const cpu::TuningTarget& target) {
   return Report::record()
+      .add("device", target.device == Device::kCuda ? "cuda" : "cpu")
       .add("cpu", target.cpu)
       .add("isa", target.isa)
       .add("threads", target.threads)
       .add("kernel_hash", target.kernel_hash);
 }
 
-std::string summarize(const cpu::Schedule& s) {
+std::string summarize(const cpu::Schedule& s, Device device) {
+  if (device == Device::kCuda) {
+    return fmt::format("tile {}x{}, block {}x{}x{}, split {}", s.tile.rows, s.tile.columns, s.block_rows,
+                       s.block_columns, s.block_depth, cpu::split_name(s.split));
+  }
   return fmt::format("tile {}x{}, block {}x{}x{}, {} outer, {}, prefetch {}, split {}", s.tile.rows, s.tile.columns,
                      s.block_rows, s.block_columns, s.block_depth, s.tile.columns_outer ? "columns" : "rows",
                      s.unpack ? "unpacked" : "direct", s.tile.prefetch, cpu::split_name(s.split));
@@ -73,7 +88,7 @@ std::string fingerprint(std::string_view text) {
 std::string checksum_of(const Tuning& tuning) {
   std::string choices;
   for (const Tuning::Entry& entry : tuning.entries) {
-    choices += to_json(describe(entry.matmul)) + to_json(describe(entry.schedule));
+    choices += to_json(describe(entry.matmul)) + to_json(describe(entry.schedule, tuning.target.device));
   }
   return fingerprint(choices);
 }
@@ -81,7 +96,9 @@ std::string checksum_of(const Tuning& tuning) {
 void write_tuning(const std::filesystem::path& path, const Tuning& tuning) {
   Report entries = Report::list();
   for (const Tuning::Entry& entry : tuning.entries) {
-    entries.push(describe(entry.matmul).add("schedule", describe(entry.schedule)).add("verdict", entry.verdict));
+    entries.push(describe(entry.matmul)
+                     .add("schedule", describe(entry.schedule, tuning.target.device))
+                     .add("verdict", entry.verdict));
   }
   write_atomically(path, to_json(describe(tuning.target)
                                      .add("format", Tuning::kFormat)
@@ -99,8 +116,9 @@ void write_results(const std::filesystem::path& folder, std::string_view title, 
 
 Report install(const std::filesystem::path& path) {
   Tuning tuning = Tuning::read(path);
-  if (const auto obstacle = tuning.obstacle(tuning.target.threads)) fail("{}: {}", path.string(), *obstacle);
-  const auto installed = cpu::installed_tuning_path();
+  const cpu::TuningTarget here = target_here(tuning.target.device, tuning.target.threads);
+  if (const auto obstacle = tuning.obstacle(here)) fail("{}: {}", path.string(), *obstacle);
+  const auto installed = cpu::installed_tuning_path(here.device);
   if (!installed) fail("cannot find the user's cache, because HOME is not set. Set XDG_CACHE_HOME");
   std::erase_if(tuning.entries, [](const Tuning::Entry& entry) { return !entry.verdict; });
   const std::vector<Tuning::Entry> kept = surviving_entries(*installed, tuning);

@@ -8,12 +8,12 @@
 namespace strop::tune {
 
 // Records with the keys that cpu/tuning.h reads. Only JSON shows them.
-Report describe(const cpu::Schedule& schedule);
+Report describe(const cpu::Schedule& schedule, Device device = Device::kCpu);
 Report describe(const cpu::Matmul& matmul);
 Report describe(const cpu::TuningTarget& target);
 
 /// One line for people.
-std::string summarize(const cpu::Schedule& schedule);
+std::string summarize(const cpu::Schedule& schedule, Device device);
 
 /// Tells a changed text from the original. It is no defence against forgery.
 std::string fingerprint(std::string_view text);

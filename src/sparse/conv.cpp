@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "cpu/kernels.h"
 #include "cpu/panels.h"
+#include "sparse/cuda_conv.h"
 #include "sparse/geometry.h"
 #include "sparse/map.h"
 #include "sparse/parallel.h"
@@ -212,8 +213,12 @@ class Convolution {
 };
 
 void conv(const Features<const void>& input, const Neighbors& neighbors, const Weights& weights,
-          std::span<const float> bias, const Features<void>& output, const Poll& poll) {
-  Convolution(input, neighbors, weights, bias, output).run(poll);
+          std::span<const float> bias, const Features<void>& output, const Poll& poll, Device device) {
+  const Convolution checked(input, neighbors, weights, bias, output);
+  if (device == Device::kCpu) return checked.run(poll);
+  CudaConvolution on_gpu(input, neighbors, weights, bias);
+  on_gpu.run();
+  on_gpu.download(output);
 }
 
 }  // namespace strop::sparse

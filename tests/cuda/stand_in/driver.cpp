@@ -176,7 +176,7 @@ DeviceInfo open_device() {
           .memory_bytes = kMemoryBytes,
           .l2_bytes = 64 << 10,
           .shared_bytes = stand_in::kMaxSharedBytes,
-          .peak_flops = 1e11,
+          .peak_flops = 1e8,
           .driver_version = 0};
 }
 

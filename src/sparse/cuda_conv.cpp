@@ -1,0 +1,163 @@
+#include "sparse/cuda_conv.h"
+
+#include <algorithm>
+#include <climits>
+#include <mutex>
+#include <numeric>
+
+#include "base/error.h"
+#include "cpu/kernels.h"
+#include "cuda/sparse.h"
+#include "sparse/map.h"
+#include "sparse/weights.h"
+
+namespace strop::sparse {
+
+struct CudaMap {
+  cuda::DeviceMemory outputs, passes, first_pass;
+  unsigned blocks;
+};
+
+namespace {
+
+using cuda::kSparseBlockRows;
+
+template <class T>
+cuda::DeviceMemory uploaded(cuda::Stream& stream, std::span<const T> values, const char* purpose) {
+  cuda::DeviceMemory memory(values.size_bytes(), purpose);
+  stream.upload(memory.data(), values.data(), values.size_bytes());
+  return memory;
+}
+
+/// Calls `visit(tap, input row, output row)`, one tap after another.
+template <class Visit>
+void for_each_pair(const Neighbors::State& map, bool inverse, Visit visit) {
+  const auto* order = map.order.as<std::uint32_t>();
+  const auto visit_tap = [&](const LinkRuns& runs, int output, std::size_t tap) {
+    for (const std::span<const Link> run : runs) {
+      for (const Link& link : run) {
+        const Link rows{order[link[kFrom]], map.strided ? link[kTo] : order[link[kTo]]};
+        visit(static_cast<int>(tap), rows[1 - output], rows[output]);
+      }
+    }
+  };
+  const std::size_t stored = map.taps.size();
+  if (map.strided) {
+    for (std::size_t tap = 0; tap < stored; ++tap) visit_tap(map.taps[tap], inverse ? kFrom : kTo, tap);
+    return;
+  }
+  for (std::uint32_t row = 0; row < map.inputs; ++row) visit(static_cast<int>(stored), row, row);
+  for (std::size_t i = 0; i < stored; ++i) visit_tap(map.taps[i], kTo, stored - 1 - i);
+  for (std::size_t i = 0; i < stored; ++i) visit_tap(map.taps[i], kFrom, stored + 1 + i);
+}
+
+// Rows with similar sets of taps share a block, so that it can skip the others. In the order of a Gray code,
+// neighbouring sets differ least.
+std::vector<int> order_by_mask(const Neighbors::State& map, bool inverse, std::size_t rows) {
+  std::vector<std::uint64_t> ranks(rows);
+  for_each_pair(map, inverse, [&](int tap, std::uint32_t, std::uint32_t output) { ranks[output] |= 1ULL << tap % 64; });
+  for (std::uint64_t& rank : ranks) {
+    for (int shift = 1; shift < 64; shift *= 2) rank ^= rank >> shift;
+  }
+  std::vector<int> outputs(rows);
+  std::iota(outputs.begin(), outputs.end(), 0);
+  std::ranges::stable_sort(outputs, {}, [&](int row) { return ranks[row]; });
+  return outputs;
+}
+
+CudaMap upload_map(cuda::Stream& stream, const Neighbors::State& map, bool inverse, std::size_t rows) {
+  std::vector<int> outputs = order_by_mask(map, inverse, rows);
+  std::vector<std::uint32_t> places(rows);
+  for (std::uint32_t place = 0; place < rows; ++place) places[outputs[place]] = place;
+  outputs.resize(round_up(rows, kSparseBlockRows), -1);
+
+  std::vector<std::vector<cuda::SparsePass>> blocks(outputs.size() / kSparseBlockRows);
+  for_each_pair(map, inverse, [&](int tap, std::uint32_t input, std::uint32_t output) {
+    std::vector<cuda::SparsePass>& passes = blocks[places[output] / kSparseBlockRows];
+    const std::size_t slot = places[output] % kSparseBlockRows;
+    // Only duplicate coordinates feed one output twice under a tap, which takes another pass.
+    if (passes.empty() || passes.back().tap != tap || passes.back().inputs[slot] >= 0) {
+      std::ranges::fill(passes.emplace_back(cuda::SparsePass{tap}).inputs, -1);
+    }
+    passes.back().inputs[slot] = static_cast<int>(input);
+  });
+  std::vector<cuda::SparsePass> passes;
+  std::vector<unsigned> first_pass{0};
+  for (const auto& block : blocks) {
+    passes.insert(passes.end(), block.begin(), block.end());
+    first_pass.push_back(static_cast<unsigned>(passes.size()));
+  }
+  constexpr const char* kPurpose = "a neighbour map";
+  return {uploaded<int>(stream, outputs, kPurpose), uploaded<cuda::SparsePass>(stream, passes, kPurpose),
+          uploaded<unsigned>(stream, first_pass, kPurpose), static_cast<unsigned>(blocks.size())};
+}
+
+cuda::DeviceMemory upload_weights(cuda::Stream& stream, const Weights::State& weights) {
+  const MatrixLayout& layout = weights.layout;
+  const std::size_t taps = weights.packed.size() / layout.bytes(), depth = layout.depth, columns = layout.columns;
+  std::vector<float> values(taps * depth * columns), column(depth);
+  for (std::size_t tap = 0; tap < taps; ++tap) {
+    for (int c = 0; c < layout.columns; ++c) {
+      read_column(layout, weights.packed.data() + tap * layout.bytes(), c, column.data());
+      for (std::size_t k = 0; k < depth; ++k) values[(tap * depth + k) * columns + c] = column[k];
+    }
+  }
+  return uploaded<float>(stream, values, "a convolution's weights");
+}
+
+/// Other streams may use the result at once, so this waits for the upload.
+template <class T, class Upload>
+std::shared_ptr<const T> resident(std::shared_ptr<const void>& slot, cuda::Stream& stream, Upload upload) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  if (!slot) {
+    auto made = std::make_shared<const T>(upload());
+    stream.synchronize();
+    slot = std::move(made);
+  }
+  return std::static_pointer_cast<const T>(slot);
+}
+
+}  // namespace
+
+CudaConvolution::CudaConvolution(const Features<const void>& input, const Neighbors& neighbors, const Weights& weights,
+                                 std::span<const float> bias)
+    : columns_(weights.state_->layout.columns), depth_(weights.state_->layout.depth) {
+  const std::size_t rows = neighbors.output_rows();
+  if (std::max(rows, input.rows) > INT_MAX) fail("a convolution on the GPU may have at most {} rows", INT_MAX);
+  map_ = resident<CudaMap>(neighbors.state_->on_gpu[neighbors.inverse_], stream_,
+                           [&] { return upload_map(stream_, *neighbors.state_, neighbors.inverse_, rows); });
+  weights_ = resident<cuda::DeviceMemory>(weights.state_->on_gpu, stream_,
+                                          [&] { return upload_weights(stream_, *weights.state_); });
+
+  const std::size_t count = input.rows * input.channels;
+  std::vector<float> widened(input.dtype == Dtype::kF32 ? 0 : count);
+  widen(format_of(input.dtype), static_cast<const std::byte*>(input.data), widened.size(), widened.data());
+  const float* features = input.dtype == Dtype::kF32 ? static_cast<const float*>(input.data) : widened.data();
+  input_ = uploaded<float>(stream_, {features, count}, "a convolution's features");
+  std::vector<float> offsets(bias.begin(), bias.end());
+  offsets.resize(columns_);
+  bias_ = uploaded<float>(stream_, offsets, "a convolution's bias");
+  output_ = cuda::DeviceMemory(rows * columns_ * sizeof(float), "a convolution's output");
+}
+
+void CudaConvolution::run() {
+  cuda::launch_sparse_product(
+      stream_,
+      {input_.as<float>(), weights_->as<float>(), bias_.as<float>(), output_.as<float>(), map_->outputs.as<int>(),
+       map_->passes.as<cuda::SparsePass>(), map_->first_pass.as<unsigned>(), map_->blocks, columns_, depth_});
+  stream_.synchronize();
+}
+
+void CudaConvolution::download(const Features<void>& output) {
+  std::vector<float> sums(output.dtype == Dtype::kF32 ? 0 : output.rows * output.channels);
+  stream_.download(output.dtype == Dtype::kF32 ? output.data : sums.data(), output_.data(), output_.size());
+  stream_.synchronize();
+  const cpu::Kernels& kernels = cpu::kernels();
+  for (std::size_t at = 0; at < sums.size(); at += columns_) {
+    if (output.dtype == Dtype::kF16) kernels.narrow(&sums[at], columns_, static_cast<F16*>(output.data) + at);
+    if (output.dtype == Dtype::kBF16) kernels.narrow_bf16(&sums[at], columns_, static_cast<BF16*>(output.data) + at);
+  }
+}
+
+}  // namespace strop::sparse
