@@ -91,16 +91,18 @@ class Translator(nn.Module):
             pieces = enumerate(self.pieces)
             self.byte_of_token = {token: byte_of_piece[piece] for token, piece in pieces if piece in byte_of_piece}
 
-    def start(self, ids: list[int]) -> list[dict[str, torch.Tensor]]:
-        output = self.encoder(torch.tensor([ids]), output_hidden_states=True)
+    def start(self, ids: list[int] | torch.Tensor, **options) -> list[dict[str, torch.Tensor]]:
+        output = self.encoder(torch.as_tensor(ids)[None], output_hidden_states=True, **options)
         memories = self.bridge(output.last_hidden_state[0]) + self.fusion(output.hidden_states[:-1])
         return [
             {"memory": layer.kv2(torch.cat([self.null, memory]))}
             for layer, memory in zip(self.layers, memories, strict=True)
         ]
 
-    def decode(self, tokens: list[int], position: int, caches: list[dict[str, torch.Tensor]]) -> torch.Tensor:
-        x = self.emb(torch.tensor(tokens)) * math.sqrt(self.emb.embedding_dim)
+    def decode(
+        self, tokens: list[int] | torch.Tensor, position: int, caches: list[dict[str, torch.Tensor]]
+    ) -> torch.Tensor:
+        x = self.emb(torch.as_tensor(tokens)) * math.sqrt(self.emb.embedding_dim)
         x = x + self.pos.weight[position : position + len(tokens)]
         for layer, cache in zip(self.layers, caches, strict=True):
             x = layer(x, cache)
