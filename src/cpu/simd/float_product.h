@@ -257,7 +257,7 @@ class FloatProduct {
       if (tile.prefetch == 0) line = multiply_line<Rows, Vectors, Ragged, true>;
     }
     const std::size_t ahead = tile.prefetch * p.weights.depth_stride;
-    const bool in_panels = p.weights.panel_stride > p.weights.depth_stride;
+    const bool in_panels = p.weights.panel_stride >= p.depth * p.weights.depth_stride;
     const int near_depth = in_panels && tile.prefetch < p.depth ? p.depth - tile.prefetch : p.depth;
     if (tile.columns_outer || column_tiles == 1) {
       const Line down{row_tiles, Rows * p.input_stride, 0, Rows * p.output_stride, ahead, near_depth};
@@ -308,7 +308,7 @@ class FloatProduct {
           done += run;
           STROP_UNROLL for (const float*& row : inputs) row += run;
           rest.data += run * rest.depth_stride;
-          ahead += Vectors / kPanelVectors * rest.panel_stride - p.depth * rest.depth_stride;
+          ahead += (Vectors + kPanelVectors - 1) / kPanelVectors * rest.panel_stride - p.depth * rest.depth_stride;
         }
       }
       registers.end(outputs);
