@@ -76,7 +76,7 @@ void bind_model(nb::module_& module) {
   module.def("load_model",
              [](const nb::bytes& path_or_name, const nb::bytes& weights, const std::string& kv,
                 const std::string& device, int threads, const nb::bytes& tuning, std::optional<int> ple_hot,
-                const nb::bytes& ple_text, const nb::bytes& draft, const nb::bytes& draft_weights) {
+                const nb::bytes& ple_text, const nb::bytes& draft, const nb::bytes& draft_weights, bool graphs) {
                const std::string name = string_of(path_or_name);
                const LoadOptions options{.weights = string_of(weights),
                                          .kv = kv,
@@ -85,6 +85,7 @@ void bind_model(nb::module_& module) {
                                          .tuning = string_of(tuning),
                                          .ple_hot = ple_hot,
                                          .ple_text = string_of(ple_text),
+                                         .graphs = graphs,
                                          .draft = string_of(draft),
                                          .draft_weights = string_of(draft_weights)};
                const GilReleased released;

@@ -67,6 +67,7 @@ def load_model(
     ple_text: bytes,
     draft: bytes,
     draft_weights: bytes,
+    graphs: bool,
     /,
 ) -> Model: ...
 

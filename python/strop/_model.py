@@ -188,6 +188,7 @@ def load(
     ple_text: _arguments.Path | None = None,
     draft: str | os.PathLike[str] | None = "auto",
     draft_weights: str | os.PathLike[str] = "exact",
+    graphs: bool = True,
 ) -> Model:
     """Loads a checkpoint folder or a hub name, downloading what the Hugging Face cache lacks.
 
@@ -199,6 +200,8 @@ def load(
 
     `draft` guesses tokens ahead, which gives the same output sooner: "lookup" in the text so far, a smaller model of
     the same vocabulary with `draft_weights`, or "none" or None. "auto" is lookup on the CPU.
+
+    `device` is "cpu", "cuda", or "auto", which is the CPU. Without `graphs`, CUDA launches its kernels one by one.
     """
     native = _core.load_model(
         _arguments.path(path_or_name),
@@ -211,5 +214,6 @@ def load(
         b"" if ple_text is None else _arguments.path(ple_text),
         b"none" if draft is None else _name_or_path("draft", draft),
         _name_or_path("draft_weights", draft_weights),
+        bool(graphs),
     )
     return Model(native)

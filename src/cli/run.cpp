@@ -14,6 +14,7 @@
 #include "cli/terminal.h"
 #include "generate/model_state.h"
 #include "generate/sampler.h"
+#include "strop/device.h"
 #include "strop/runtime.h"
 
 namespace strop::cli {
@@ -59,9 +60,11 @@ void drain(Stream& stream, bool as_ids, bool quiet, Statistics& statistics) {
 
 void report(const Arguments& arguments, const Generation& result, const Statistics& statistics, bool json) {
   const int threads = arguments.model.options.threads != 0 ? arguments.model.options.threads : default_threads();
+  const bool on_cuda = parse_device(arguments.model.options.device) == Device::kCuda;
   std::optional<double> rate;
-  // Without the first step, which also packs exact weights, unless it is the only one.
-  const auto steps = std::span(statistics.step_seconds).subspan(statistics.step_seconds.size() > 1 ? 1 : 0);
+  // Without the first step, which also packs exact weights, unless it is the only one. On CUDA that step packs
+  // nothing, and computes several of the tokens after it.
+  const auto steps = std::span(statistics.step_seconds).subspan(!on_cuda && statistics.step_seconds.size() > 1 ? 1 : 0);
   if (!steps.empty()) rate = static_cast<double>(steps.size()) / std::accumulate(steps.begin(), steps.end(), 0.0);
   const std::string drafts = result.drafted_tokens > 0 ? fmt::format(" | drafts: {} of {} accepted",
                                                                      result.accepted_tokens, result.drafted_tokens)
@@ -82,19 +85,21 @@ void report(const Arguments& arguments, const Generation& result, const Statisti
                      .add("load_seconds", statistics.load_seconds)
                      .add("first_token_seconds", statistics.first_token_seconds)
                      .add("decode_tokens_per_second", rate)
+                     .add("device", on_cuda ? "cuda" : "cpu")
                      .add("isa", isa())
                      .add("threads", threads),
                  true);
   } else {
     write_output("\n");
   }
+  const std::string runner = on_cuda ? "cuda" : fmt::format("{}, {} thread{}", isa(), threads, threads == 1 ? "" : "s");
   write_note(fmt::format(
-      "{}, {} thread{}, {} weights | load {:.2f} s | prompt {} tokens{}, {:.2f} s | output {} tokens{}"
+      "{}, {} weights | load {:.2f} s | prompt {} tokens{}, {:.2f} s | output {} tokens{}"
       "{} | finish: {}{}",
-      isa(), threads, threads == 1 ? "" : "s", arguments.model.options.weights, statistics.load_seconds,
-      statistics.prompt_tokens, result.cached_tokens > 0 ? fmt::format(" ({} cached)", result.cached_tokens) : "",
-      statistics.first_token_seconds, result.ids.size(), rate ? fmt::format(", {:.1f} tokens/s", *rate) : "", drafts,
-      to_string(result.finish_reason), seed ? " | seed " + *seed : ""));
+      runner, arguments.model.options.weights, statistics.load_seconds, statistics.prompt_tokens,
+      result.cached_tokens > 0 ? fmt::format(" ({} cached)", result.cached_tokens) : "", statistics.first_token_seconds,
+      result.ids.size(), rate ? fmt::format(", {:.1f} tokens/s", *rate) : "", drafts, to_string(result.finish_reason),
+      seed ? " | seed " + *seed : ""));
 }
 
 void take_chat_turn(const Arguments& arguments, const Model& model, Conversation& conversation,

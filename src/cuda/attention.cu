@@ -60,14 +60,12 @@ __device__ __forceinline__ float score_key(const KvShape& shape, const std::byte
     const KvPart& part = shape.keys[p];
     const std::byte* codes = position + codes_of(part, head);
     float dot = 0;
-    with_bits_of(part, [&](auto format) {
-      constexpr int kBits = decltype(format)::kBits;
-      for (int unit = 0; unit < units_of(part); ++unit) {
-        float key[kKvUnit];
-        read_unit<kBits>(*shape.tables, codes + unit * kBits, key);
-        STROP_UNROLL
-        for (int i = 0; i < kKvUnit; ++i) dot = fmaf(key[i], query[unit * kKvUnit + i], dot);
-      }
+    const auto address = [&](int unit) { return codes + unit * part.bits; };
+    read_units(*shape.tables, part, {0, units_of(part), 1}, address, [&](int unit, float counts, const float* key) {
+      float sum = 0;
+      STROP_UNROLL
+      for (int i = 0; i < kKvUnit; ++i) sum = fmaf(key[i], query[unit * kKvUnit + i], sum);
+      dot = fmaf(counts, sum, dot);
     });
     score = fmaf(dot, scale_of(part, position, head), score);
     query += units_of(part) * kKvUnit;
@@ -86,7 +84,7 @@ __device__ void write_head(const AttentionArguments& a, int row, float* vector, 
 
 // A block for each row, query head and split, with a running softmax over tiles of keys. In a tile, each thread
 // scores one key. Then each mixes one unit of the values, from every so many positions.
-__global__ void __launch_bounds__(kAttentionThreads) attention_kernel(AttentionArguments a) {
+__global__ void __launch_bounds__(kAttentionThreads, 4) attention_kernel(AttentionArguments a) {
   const int row = row_at(a.rows, blockIdx.x);
   if (row < 0) return;
   const KvShape& shape = a.cache;
@@ -133,14 +131,12 @@ __global__ void __launch_bounds__(kAttentionThreads) attention_kernel(AttentionA
     STROP_UNROLL
     for (int i = 0; i < kKvUnit; ++i) mixed[i] *= shrink;
     const int count = slice < slices ? min(thread_count(), end - first) : 0;
-    with_bits_of(shape.values, [&](auto format) {
-      for (int k = slice; k < count; k += slices) {
-        float value[kKvUnit];
-        read_unit<decltype(format)::kBits>(*shape.tables, position_in(shape, cache, first + k) + own_codes, value);
-        STROP_UNROLL
-        for (int i = 0; i < kKvUnit; ++i) mixed[i] = fmaf(shared.weights[k], value[i], mixed[i]);
-      }
-    });
+    const auto address = [&](int k) { return position_in(shape, cache, first + k) + own_codes; };
+    read_units(*shape.tables, shape.values, {slice, count, slices}, address,
+               [&](int k, float counts, const float* value) {
+                 STROP_UNROLL
+                 for (int i = 0; i < kKvUnit; ++i) mixed[i] = fmaf(counts * shared.weights[k], value[i], mixed[i]);
+               });
     __syncthreads();
   }
 

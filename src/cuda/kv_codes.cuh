@@ -3,7 +3,7 @@
 #include "cuda/attention.h"
 #include "cuda/rows.cuh"
 
-// weights/kv_codes.h for a block of threads. Every thread calls each function but read_unit and scale_of.
+// weights/kv_codes.h for a block of threads. Every thread calls each function that changes a head.
 namespace strop::cuda {
 
 constexpr int kKvUnit = KvPart::kUnit;
@@ -158,27 +158,45 @@ __device__ __forceinline__ void read_unit(const KvTables& tables, const std::byt
   }
 }
 
-template <int Bits>
-struct KvBits {
-  static constexpr int kBits = Bits;
+struct UnitRange {
+  int first;
+  int end;
+  int step;
 };
 
-/// Keeps the choice of a format out of the loops in `body`.
-template <class Body>
-__device__ __forceinline__ void with_bits_of(const KvPart& part, const Body& body) {
+// A unit past the end repeats the first and must count for nothing, so that no branch keeps the loads apart.
+template <int Bits, class Address, class Use>
+__device__ __forceinline__ void read_units_of(const KvTables& tables, UnitRange range, const Address& address,
+                                              const Use& use) {
+  constexpr int kInFlight = Bits >= 8 ? 4 : 2;
+  for (int start = range.first; start < range.end; start += kInFlight * range.step) {
+    const auto counts = [&](int i) { return start + i * range.step < range.end; };
+    const auto index = [&](int i) { return counts(i) ? start + i * range.step : start; };
+    float units[kInFlight][kKvUnit];
+    STROP_UNROLL
+    for (int i = 0; i < kInFlight; ++i) read_unit<Bits>(tables, address(index(i)), units[i]);
+    STROP_UNROLL
+    for (int i = 0; i < kInFlight; ++i) use(index(i), counts(i) ? 1.0F : 0.0F, units[i]);
+  }
+}
+
+/// Calls `use(index, weight, dimensions)` for the unit at each `address(index)`. Extra calls have the weight 0, not 1.
+template <class Address, class Use>
+__device__ __forceinline__ void read_units(const KvTables& tables, const KvPart& part, UnitRange range,
+                                           const Address& address, const Use& use) {
   switch (part.bits) {
     case 32:
-      return body(KvBits<32>{});
+      return read_units_of<32>(tables, range, address, use);
     case 16:
-      return body(KvBits<16>{});
+      return read_units_of<16>(tables, range, address, use);
     case 8:
-      return body(KvBits<8>{});
+      return read_units_of<8>(tables, range, address, use);
     case 4:
-      return body(KvBits<4>{});
+      return read_units_of<4>(tables, range, address, use);
     case 2:
-      return body(KvBits<2>{});
+      return read_units_of<2>(tables, range, address, use);
     default:
-      return body(KvBits<1>{});
+      return read_units_of<1>(tables, range, address, use);
   }
 }
 

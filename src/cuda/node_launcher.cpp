@@ -17,10 +17,7 @@ DeviceMemory zeroed_floats(Stream& stream, std::size_t count, std::string_view p
 }  // namespace
 
 NodeLauncher::NodeLauncher(ResidentModel& model, const Program& program, const FrameBuffer& frame)
-    : model_(model),
-      stream_(model.stream),
-      frame_(frame),
-      large_(program.max_rows > kFewRows ? model.large_products() : nullptr) {
+    : model_(model), stream_(model.stream), frame_(frame) {
   place_values(program);
   reserve_scratch(program);
 }
@@ -58,6 +55,11 @@ void NodeLauncher::reserve_scratch(const Program& program) {
     }
   }
   scratch_ = zeroed_floats(stream_, size, "a program's scratch memory");
+}
+
+// Loading cuBLASLt is slow, and a short prompt has no use for it.
+void NodeLauncher::prepare(RunShape shape) {
+  if (shape.bucket > kFewRows) large_ = model_.large_products();
 }
 
 void NodeLauncher::launch(const Node& node, RunShape shape) {

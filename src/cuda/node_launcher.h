@@ -23,6 +23,8 @@ class NodeLauncher {
   NodeLauncher(ResidentModel& model, const Program& program, const FrameBuffer& frame);
 
   View view(ValueId value) const { return value == kAbsent ? View{} : views_[value]; }
+  /// Before the first launch in that shape, and outside any capture.
+  void prepare(RunShape shape);
   void launch(const Node& node, RunShape shape);
 
  private:
@@ -56,7 +58,7 @@ class NodeLauncher {
   ResidentModel& model_;
   Stream& stream_;
   const FrameBuffer& frame_;
-  ResidentModel::LargeProducts* large_;  ///< null if the program has none
+  ResidentModel::LargeProducts* large_ = nullptr;
   DeviceMemory arena_;
   DeviceMemory scratch_;  ///< of one op at a time
   std::vector<View> views_;

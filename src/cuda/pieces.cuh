@@ -98,8 +98,10 @@ struct IntegerPiece {
     } else if constexpr (kIs<TernaryBlock>) {
       return planes[upper][c] >> 2 * g & 3 * kBytes;
     } else if constexpr (kIs<Q3Block>) {
-      if (upper == 0 || g < 2) return planes[upper][c] >> g % 2 * 3 & 7 * kBytes;
-      return (planes[2][c] >> 6 & 3 * kBytes) | (planes[1][c] >> (g + 4) & kBytes) << 2;
+      // A mask chooses, because the lanes of a warp differ in g.
+      const unsigned split = upper == 0 ? 0 : 0U - g / 2;
+      const unsigned whole = planes[upper][c] >> g % 2 * 3 & 7 * kBytes;
+      return (whole & ~split) | (((planes[2][c] >> 6 & 3 * kBytes) | (planes[1][c] >> (g + 4) & kBytes) << 2) & split);
     } else {
       unsigned levels = planes[0][c] >> 4 * upper & 0xF * kBytes;
       if constexpr (kIs<Q6Block>) levels |= (planes[1 + upper][c] >> 2 * g & 3 * kBytes) << 4;

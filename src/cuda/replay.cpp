@@ -130,6 +130,7 @@ class GraphReplay final : public Executable {
     }
     const RunShape shape{std::min(static_cast<int>(std::bit_ceil<unsigned>(rows_)), program_.max_rows),
                          most_keys > AttentionArguments::kSplitKeys, arguments.chain != nullptr};
+    launcher_.prepare(shape);
     if (frame_.write(arguments, segments_, shape.bucket, model_.caches)) {
       for (Stage& stage : stages_) stage.graphs.clear();
     }

@@ -47,8 +47,9 @@ void ResidentModel::upload_weights(std::span<const MatrixSource> sources, const 
 }
 
 ResidentModel::LargeProducts* ResidentModel::large_products() {
+  static const bool installed = !Blas::unavailable_reason();
+  if (!installed) return nullptr;
   if (!large_products_) {
-    if (Blas::unavailable_reason()) return nullptr;
     std::size_t bytes = 0;
     for (const MatrixLayout& layout : graph.matrices) {
       const std::size_t panel = expanded_panel_bytes(layout.depth);

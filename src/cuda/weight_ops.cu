@@ -135,6 +135,30 @@ __device__ __forceinline__ void add_chunk(const std::byte* blocks, int count, co
   for (int r = 0; r < Rows; ++r) add_lanes(sums[r], first, warp_sums[r]);
 }
 
+// Normed, and padded with zeros. Each thread asks for several inputs before it waits for the first.
+template <int Rows>
+__device__ __forceinline__ void stage_input(const MatvecArguments& a, const float* const (&inputs)[Rows],
+                                            const Normalizer<Rows>& normalizer, int first, int count,
+                                            float (&staged)[Rows][kMatvecChunk]) {
+  constexpr int kInFlight = 4;
+  const int last = a.projections[0].main.depth - 1;
+  for (int start = thread_index(); start < count; start += kInFlight * thread_count()) {
+    const auto place = [&](int i) { return start + i / Rows * thread_count(); };
+    const auto depth = [&](int i) { return min(first + place(i), last); };
+    float x[kInFlight * Rows];
+    STROP_UNROLL
+    for (int i = 0; i < kInFlight * Rows; ++i) x[i] = inputs[i % Rows][depth(i)];
+    if (a.norm.gain != nullptr) {
+      STROP_UNROLL
+      for (int i = 0; i < kInFlight * Rows; ++i) x[i] = normalizer.apply(a.norm, i % Rows, depth(i), x[i]);
+    }
+    STROP_UNROLL
+    for (int i = 0; i < kInFlight * Rows; ++i) {
+      if (place(i) < count) staged[i % Rows][place(i)] = first + place(i) <= last ? x[i] : 0;
+    }
+  }
+}
+
 // Keeps the memory busy while the block prepares its input.
 __device__ void prefetch_from(const PackedMatrix& matrix, int panel, int block) {
   const std::size_t offset = threadIdx.x * 64;
@@ -168,17 +192,7 @@ __global__ void __launch_bounds__(kMatvecWarps* kWarp, Rows == 1 ? 2 : 1) matvec
   constexpr int kChunkBlocks = kMatvecChunk / kBlockDepth;
   for (int block = 0; block < blocks_of(projection.main); block += kChunkBlocks) {
     const int count = min(kChunkBlocks, blocks_of(projection.main) - block);
-    for (int i = thread_index(); i < count * kBlockDepth; i += thread_count()) {
-      const int k = block * kBlockDepth + i;
-      STROP_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        float x = 0;
-        if (k < projection.main.depth) {
-          x = a.norm.gain != nullptr ? normalizer.apply(a.norm, r, k, inputs[r][k]) : inputs[r][k];
-        }
-        shared.input[r][i] = x;
-      }
-    }
+    stage_input(a, inputs, normalizer, block * kBlockDepth, count * kBlockDepth, shared.input);
     __syncthreads();
     prefetch_from(projection.main, panel, block + kChunkBlocks);
     for (int m = 0; m < matrices; ++m) {

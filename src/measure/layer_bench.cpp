@@ -252,7 +252,7 @@ BenchResult bench_layers(const std::string& path_or_name, const LoadOptions& opt
                    .add("timings", timings.raw()));
     if (!failure) failure = timings.failure();
   }
-  return {report.add("machine", "Machine", describe_machine(threads)), failure};
+  return {report.add("machine", "Machine", describe_machine(threads, parse_device(options.device))), failure};
 }
 
 }  // namespace strop

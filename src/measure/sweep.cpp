@@ -171,6 +171,7 @@ SweepResult run_sweep(const SweepRequest& request) {
     try {
       Decoder decoder(Checkpoint(candidate.folder), candidate.options);
       result.threads = decoder.threads();
+      result.device = parse_device(candidate.options.device);
       meter.measure(decoder, candidate.row, progress);
     } catch (const Error& error) {
       if (result.rows.empty()) throw;

@@ -8,6 +8,7 @@
 
 #include "generate/divergence.h"
 #include "measure/timing.h"
+#include "strop/device.h"
 #include "strop/model.h"
 
 namespace strop {
@@ -64,6 +65,7 @@ struct SweepResult {
   int prefill_tokens = 0;
   int decode_tokens = 0;
   int threads = 0;
+  Device device = Device::kCpu;
   std::vector<SweepRow> rows;  ///< the exact model's first
 };
 

@@ -91,7 +91,7 @@ Report sweep_report(const SweepResult& result) {
       .add("decode_tokens", result.decode_tokens)
       .add("summary", "summary", summarize(result))
       .add("policies", "Policies", policy_table(result))
-      .add("machine", "Machine", describe_machine(result.threads));
+      .add("machine", "Machine", describe_machine(result.threads, result.device));
 }
 
 void write_sweep(const SweepResult& result, const std::filesystem::path& folder) {

@@ -25,6 +25,8 @@ Ids some_ids(int count, int seed = 1) {
 struct ModelCase {
   const char* folder;
   const char* weights = "exact";
+
+  friend std::ostream& operator<<(std::ostream& out, const ModelCase& model) { return out << model.folder; }
 };
 
 std::string name_of_case(const testing::TestParamInfo<ModelCase>& test) {

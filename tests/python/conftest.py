@@ -1,8 +1,10 @@
+import json
 import os
 import shutil
 import signal
 import subprocess
 from collections.abc import Callable
+from pathlib import Path
 
 import pytest
 
@@ -40,5 +42,24 @@ def strop_cli(strop_executable: str) -> Callable[..., subprocess.CompletedProces
             options.setdefault("stdin", subprocess.DEVNULL)
         command = [strop_executable, *(item if isinstance(item, bytes) else str(item) for item in arguments)]
         return subprocess.run(command, env=os.environ | (env or {}), check=False, **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def built(strop_executable) -> Path:
+    folder = Path(strop_executable).parent / "tests"
+    if not (folder / "strop_stand_in").exists():
+        pytest.skip("the stand-in is only in a build with the C++ tests")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def stand_in(built):
+    def run(*arguments, status=0, env=None):
+        command = [built / "strop_stand_in", *map(str, arguments), "--json"]
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), check=False)
+        assert done.returncode == status, done.stderr
+        return json.loads(done.stdout) if status == 0 else done.stderr
 
     return run

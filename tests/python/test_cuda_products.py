@@ -8,40 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from stand_in import QUICK, run_python
 
 import strop
 
 SHAPES = ["--shape", "20x36x17"]
-QUICK = ["--samples", "1", "--sample-ms", "0", "--warmup-ms", "0"]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
-
-
-@pytest.fixture(scope="module")
-def built(strop_executable) -> Path:
-    folder = Path(strop_executable).parent / "tests"
-    if not (folder / "strop_stand_in").exists():
-        pytest.skip("the stand-in is only in a build with the C++ tests")
-    return folder
-
-
-@pytest.fixture(scope="module")
-def stand_in(built):
-    def run(*arguments, status=0, env=None):
-        command = [built / "strop_stand_in", *map(str, arguments), "--json"]
-        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | (env or {}), check=False)
-        assert done.returncode == status, done.stderr
-        return json.loads(done.stdout) if status == 0 else done.stderr
-
-    return run
-
-
-def run_python(code: str, **env: object) -> str:
-    """Returns standard error."""
-    environment = os.environ | {name: str(value) for name, value in env.items()}
-    command = [sys.executable, "-c", "import numpy as np, strop, strop.sparse\n" + code]
-    done = subprocess.run(command, capture_output=True, text=True, env=environment, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stderr
 
 
 @pytest.fixture(scope="module")
