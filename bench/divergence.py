@@ -57,10 +57,15 @@ def record_reference(model: str, text: str, windows: int, length: int, reference
     import strop
 
     ids = strop.Tokenizer(model).encode(Path(text).read_text(encoding="utf-8-sig"), add_special_tokens=False)
-    chosen = spread_windows(ids, windows, length)
-    np.save(Path(reference) / "ids.npy", chosen)
+    record_windows(model, spread_windows(ids, windows, length), reference, threads)
+
+
+def record_windows(model: str, windows: list[list[int]], reference: str, threads: int) -> None:
+    import strop
+
+    np.save(Path(reference) / "ids.npy", windows)
     exact = strop.load(model, weights="exact", device="cpu", threads=threads)
-    for index, window in enumerate(chosen):
+    for index, window in enumerate(windows):
         np.save(Path(reference) / f"logits-{index}.npy", exact.logits(window))
 
 

@@ -1,6 +1,7 @@
-"""llama.cpp through its C API. The public functions are run as workers."""
+"""llama.cpp through its C API. The public functions and `Timer` are run as workers."""
 
 import ctypes
+import itertools
 import logging
 import os
 import platform
@@ -13,6 +14,10 @@ import gguf_conversion
 import llama_cpp
 import numpy as np
 from side_by_side import BenchError, atomically
+
+CPU_INFO = Path("/proc/cpuinfo")
+# A CPU's flag, and the feature that llama.cpp must then report.
+WIDER_FEATURES = {"avx_vnni": "AVX_VNNI", "avx512f": "AVX512", "avx512_vnni": "AVX512_VNNI", "asimddp": "DOTPROD"}
 
 logging.getLogger("llama-cpp-python").setLevel(logging.ERROR)
 llama_cpp.llama_backend_init()
@@ -42,6 +47,10 @@ class Session:
             raise BenchError(f"llama.cpp cannot make a context of {length} tokens for {path}")
         self.vocab_size = llama_cpp.llama_vocab_n_tokens(llama_cpp.llama_model_get_vocab(model))
         self.weight_bytes = llama_cpp.llama_model_size(model)
+
+    def keep(self, length: int) -> None:
+        if not llama_cpp.llama_memory_seq_rm(llama_cpp.llama_get_memory(self.context), 0, length, -1):
+            raise BenchError(f"llama.cpp cannot step back to {length} tokens")
 
     def clear(self) -> None:
         llama_cpp.llama_memory_clear(llama_cpp.llama_get_memory(self.context), False)
@@ -77,11 +86,13 @@ def make_batch(ids: Sequence[int], position: int, outputs: int = 1) -> llama_cpp
 def describe() -> dict[str, str]:
     """Refuses a build without the machine's vector instructions, which would be an unfairly slow peer."""
     features = llama_cpp.llama_print_system_info().decode().strip(" |")
-    needed = "AVX2" if platform.machine() == "x86_64" else "NEON"
-    for feature in (needed, "REPACK"):
+    needed = ["AVX2" if platform.machine() == "x86_64" else "NEON", "REPACK"]
+    flags = CPU_INFO.read_text().split() if CPU_INFO.exists() else []
+    for feature in needed + [name for flag, name in WIDER_FEATURES.items() if flag in flags]:
         if f"{feature} = 1" not in features:
             raise BenchError(f"llama.cpp was built without {feature} ({features}). Use bench/llama_cpp_compare.sh")
-    return {"llama_cpp_python": llama_cpp.__version__, "features": features}
+    isa = [name for name in ("NEON", "AVX2", *WIDER_FEATURES.values()) if f"{name} = 1" in features]
+    return {"llama_cpp_python": llama_cpp.__version__, "isa": " ".join(isa), "features": features}
 
 
 def convert(folder: str, target: str, as_f32: bool) -> None:
@@ -94,6 +105,11 @@ def quantize(source: str, target: str, file_type: str, threads: int, importance:
     settings = llama_cpp.llama_model_quantize_default_params()
     settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{file_type}")
     settings.nthread = threads
+    settings.max_buf_size = 1 << 28
+    # Gemma 4's table of per-layer embeddings would take minutes to round to the default, Q6_K. Its rows are only looked
+    # up, and no more slowly as Q4_0. A null entry ends the list.
+    overrides = [(b"per_layer_token_embd", llama_cpp.GGML_TYPE_Q4_0), (None, 0)]
+    settings.tt_overrides = (llama_cpp.llama_model_tensor_override * len(overrides))(*overrides)
     if importance:
         means = dict(np.load(importance))
         # A null entry ends the list.
@@ -105,18 +121,44 @@ def quantize(source: str, target: str, file_type: str, threads: int, importance:
             raise BenchError(f"llama.cpp cannot quantise {source} to {file_type}")
 
 
-def measure_speed(path: str, prompt: int, tokens: int, threads: int, flash_attention: bool) -> dict[str, float]:
-    """Like one round of `strop bench decode`: an untimed pass, then a timed one, with no sampling."""
-    session = Session(path, prompt + tokens, threads, flash_attention)
-    ids = np.random.default_rng(0).integers(session.vocab_size, size=prompt + tokens).tolist()
-    prefill = [make_batch(ids[:prompt], 0)]
-    steps = [make_batch([ids[position]], position) for position in range(prompt, len(ids))]
-    session.decode(prefill + steps)
-    session.clear()
-    speeds = {"prefill": prompt / session.decode(prefill), "decode": tokens / session.decode(steps)}
-    if not np.isfinite(np.ctypeslib.as_array(llama_cpp.llama_get_logits(session.context), (session.vocab_size,))).all():
-        raise BenchError(f"llama.cpp's logits for {path} are not finite")
-    return {**speeds, "weight_bytes": session.weight_bytes}
+class Timer:
+    """Random tokens with no sampling, as in `strop bench decode`. It starts with an untimed pass of each phase."""
+
+    def __init__(self, path: str, prompt: int, tokens: int, threads: int, flash_attention: bool) -> None:
+        self.session = Session(path, prompt + tokens, threads, flash_attention)
+        self.prompt = prompt
+        ids = np.random.default_rng(0).integers(self.session.vocab_size, size=prompt + tokens).tolist()
+        self.prefill = [make_batch(ids[:prompt], 0)]
+        self.steps = [make_batch([ids[position]], position) for position in range(prompt, len(ids))]
+        self.session.decode(self.prefill + self.steps[:2])
+        logits = llama_cpp.llama_get_logits(self.session.context)
+        if not np.isfinite(np.ctypeslib.as_array(logits, (self.session.vocab_size,))).all():
+            raise BenchError(f"llama.cpp's logits for {path} are not finite")
+
+    def both_phases(self) -> dict[str, float]:
+        self.wake()
+        self.session.clear()
+        prefill = self.prompt / self.session.decode(self.prefill)
+        decode = len(self.steps) / self.session.decode(self.steps)
+        return {"prefill": prefill, "decode": decode, "weight_bytes": self.session.weight_bytes}
+
+    def wake(self) -> None:
+        """Other contenders have run since the last call, so one untimed step brings the threads and caches back."""
+        self.session.keep(self.prompt)
+        self.session.decode(self.steps[:1])
+
+    def decode(self, seconds: float) -> float:
+        """Tokens per second after the cached prompt, over at least `seconds`."""
+        self.wake()
+        spent, count = 0.0, 0
+        for step in itertools.cycle(self.steps):
+            if step is self.steps[0]:
+                self.session.keep(self.prompt)
+            spent += self.session.decode([step])
+            count += 1
+            if spent >= seconds:
+                break
+        return count / spent
 
 
 def score(path: str, reference: str, length: int, threads: int) -> dict[str, float]:

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from llama_cpp_compare import LARGEST_UNQUANTISED_KL
+from llama_cpp_quality import LARGEST_UNQUANTISED_KL
 from side_by_side import (
     BenchError,
     Figures,

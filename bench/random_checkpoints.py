@@ -45,6 +45,17 @@ def gemma4(sliding_in_a_row: int, repeats: int, **settings: Any) -> dict[str, An
 
 E2B = {"hidden_size": 1536, "intermediate_size": 6144, "num_key_value_heads": 1, "use_double_wide_mlp": True}
 E4B = {"hidden_size": 2560, "intermediate_size": 10240, "num_key_value_heads": 2}
+TINY = E2B | {
+    "vocab_size": 512,
+    "vocab_size_per_layer_input": 512,
+    "hidden_size": 64,
+    "intermediate_size": 96,
+    "sliding_window": 24,
+    "num_attention_heads": 2,
+    "head_dim": 16,
+    "global_head_dim": 32,
+    "hidden_size_per_layer_input": 32,
+}
 
 # Llama 3.2's RoPE scaling is left out: it changes the angles, not the work.
 LLAMA_SHAPES: dict[str, dict[str, Any]] = {
@@ -82,6 +93,8 @@ SHAPES = LLAMA_SHAPES | {
     },
     "gemma-4-e2b": gemma4(4, 7, num_kv_shared_layers=20, **E2B),
     "gemma-4-e4b": gemma4(5, 7, num_kv_shared_layers=18, **E4B),
+    # E2B's structure at a size that checks a conversion in a second.
+    "gemma-4-tiny": gemma4(2, 3, num_kv_shared_layers=3, **TINY),
 }
 
 VALUES_AT_A_TIME = 1 << 22

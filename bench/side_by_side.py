@@ -1,6 +1,6 @@
 """What every comparison with a peer needs: contenders in their own processes, paired rounds, and reports.
 
-Run as a script, this is the worker that `call_in_process` starts.
+Run as a script, this is the worker that `call_in_process` or `Worker` starts.
 """
 
 import argparse
@@ -11,6 +11,8 @@ import re
 import statistics
 import subprocess
 import sys
+import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,6 +64,47 @@ def call_in_process(function: str, python: str = sys.executable, **arguments: ob
     The process has ended when this returns, so its threads cannot spin while the next contender is timed.
     """
     return run_json([python, __file__, function], json.dumps(arguments, default=str))
+
+
+class Worker:
+    """An instance of `module.Class` of this folder in a process of its own, for a set-up too slow to repeat each round.
+
+    The first call starts it, so that a failed set-up is a failed turn. Close it to end the process.
+    """
+
+    # Thread pools spin for some milliseconds after a call, and would slow the next contender.
+    REST_SECONDS = 0.1
+
+    def __init__(self, kind: str, python: str = sys.executable, **arguments: object) -> None:
+        self._command = [python, __file__, kind, "--stay"]
+        self._arguments = arguments
+        self._process: subprocess.Popen[str] | None = None
+        self._resources = contextlib.ExitStack()
+        self._log = self._resources.enter_context(tempfile.TemporaryFile("w+", errors="replace"))  # noqa: SIM115
+
+    def call(self, method: str, **arguments: object) -> Any:
+        if self._process is None:
+            self._process = subprocess.Popen(
+                self._command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._log, text=True
+            )
+            self._resources.enter_context(self._process)
+            self._resources.callback(self._process.kill)
+            self._exchange(self._process, self._arguments)
+        result = self._exchange(self._process, [method, arguments])
+        time.sleep(self.REST_SECONDS)
+        return result
+
+    def _exchange(self, process: subprocess.Popen[str], request: object) -> Any:
+        if process.poll() is None:
+            print(json.dumps(request, default=str), file=process.stdin, flush=True)
+            if process.stdout and (reply := process.stdout.readline()):
+                return json.loads(reply)
+        status = process.wait()
+        self._log.seek(0)
+        raise BenchError(f"{self._command[2]} ended with status {status}: {self._log.read()[-1000:].strip()}")
+
+    def close(self) -> None:
+        self._resources.close()
 
 
 @dataclass(frozen=True)
@@ -146,12 +189,16 @@ def save_results(folder: Path, results: Mapping[str, Any], markdown: str) -> Non
             partial.write_text(text, encoding="utf-8")
 
 
-def serve_one_call() -> None:
-    module, function = sys.argv[1].rsplit(".", 1)
+def serve_calls(name: str, stay: bool) -> None:
+    module, attribute = name.rsplit(".", 1)
+    replies = sys.stdout
     with contextlib.redirect_stdout(sys.stderr):
-        result = getattr(importlib.import_module(module), function)(**json.load(sys.stdin))
-    json.dump(result, sys.stdout)
+        made = getattr(importlib.import_module(module), attribute)(**json.loads(sys.stdin.readline()))
+        print(json.dumps(None if stay else made), file=replies, flush=True)
+        for line in sys.stdin:
+            method, arguments = json.loads(line)
+            print(json.dumps(getattr(made, method)(**arguments)), file=replies, flush=True)
 
 
 if __name__ == "__main__":
-    serve_one_call()
+    serve_calls(sys.argv[1], stay="--stay" in sys.argv)
