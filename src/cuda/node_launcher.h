@@ -14,7 +14,7 @@ struct RunShape {
   bool many_keys;  ///< a query may see more than AttentionArguments::kSplitKeys
   bool chained;
 
-  auto operator<=>(const RunShape&) const = default;
+  auto operator<=>(const RunShape&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
 };
 
 /// Turns a program's ops into launches. It allocates all that they need beforehand, so they can be captured.
