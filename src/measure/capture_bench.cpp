@@ -1,5 +1,7 @@
 #include "measure/capture_bench.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cerrno>

@@ -50,7 +50,9 @@ Lanes round_block(const BlockProblem& problem, LevelRange range, const Lanes& sc
     float target[kPanelWidth];
     std::memcpy(target, sums, sizeof target);
     const float unit_cost = problem.costs[k];
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
 #pragma GCC unroll 1
     for (int c = 0; c < kPanelWidth; ++c) {
       const float level = range.round(target[c] * inverses[c]);

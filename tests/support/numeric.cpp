@@ -71,6 +71,8 @@ int random_int(std::mt19937& random, int low, int high) { return low + static_ca
 std::vector<const cpu::Kernels*> every_isa() {
   std::vector<const cpu::Kernels*> tables;
   while (const cpu::Kernels* table = cpu::supported_kernels(static_cast<int>(tables.size()))) tables.push_back(table);
+  // Emulation needs AVX2, which the machine that built this had.
+  if (tables.size() == 1) return tables;
 #ifdef STROP_EMULATES_AVXVNNI
   static const cpu::Kernels avxvnni = renamed(cpu::avxvnni_simde::table(), "avxvnni_simde");
   tables.push_back(&avxvnni);

@@ -1,5 +1,7 @@
 #include "support/testing.h"
 
+#include <unistd.h>
+
 #include <cstdlib>
 #include <fstream>
 
