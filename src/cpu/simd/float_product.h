@@ -205,7 +205,8 @@ class FloatProduct {
   static void cover_panels(const Product& p, Tile tile) {
     const int available = p.columns / kPanelWidth;
     if constexpr (HasNarrower<V>) {
-      if (available < kMinPanels) return hand_over(p, tile);
+      // With so few rows, converting f16 is most of the work, and on Zen 4 half vectors do it faster.
+      if (available < kMinPanels || (std::is_same_v<Weight, F16> && p.rows <= 2)) return hand_over(p, tile);
     }
     const int rows = smaller(smaller(tile.rows, kMaxRows), p.rows);
     const int asked = (tile.columns + kPanelWidth - 1) / kPanelWidth;
