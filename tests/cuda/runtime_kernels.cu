@@ -23,7 +23,12 @@ __global__ void reverse_kernel(Values values) {
   for (unsigned i = threadIdx.x; i < values.count; i += blockDim.x) own[i] = staged[values.count - 1 - i];
 }
 
-__global__ void exchange_kernel(Exchanges* out) {
+struct Exchanging {
+  Exchanges* out;
+};
+
+__global__ void exchange_kernel(Exchanging exchanging) {
+  Exchanges* const out = exchanging.out;
   const int self = threadIdx.y * blockDim.x + threadIdx.x;
   out[self] = {__shfl_sync(kAllLanes, self, 3, 8),       __shfl_xor_sync(kAllLanes, self, 5),
                __shfl_down_sync(kAllLanes, self, 2, 16), __shfl_up_sync(kAllLanes, self, 1),
@@ -52,7 +57,7 @@ void reverse_blocks(Stream& stream, int* values, unsigned blocks, unsigned count
   launch(stream, "reverse", reverse_kernel, {{1, blocks}, {96}, count * sizeof(int)}, {values, count, 0});
 }
 
-void exchange(Stream& stream, Exchanges* out) { launch(stream, "exchange", exchange_kernel, {{1}, {16, 4}}, out); }
+void exchange(Stream& stream, Exchanges* out) { launch(stream, "exchange", exchange_kernel, {{1}, {16, 4}}, {out}); }
 
 void round_each(Stream& stream, const float* values, Rounded* out, unsigned count) {
   launch(stream, "round", round_kernel, {{1}, {count}}, {values, out});

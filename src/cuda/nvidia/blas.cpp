@@ -29,6 +29,7 @@ struct Cublas {
     return function;
   }
 
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares the name
 #define STROP_LOAD(name) decltype(&cublasLt##name) name = reinterpret_cast<decltype(name)>(find("cublasLt" #name))
   STROP_LOAD(GetVersion);
   STROP_LOAD(GetStatusString);

@@ -28,7 +28,7 @@ class StandIn : public testing::Test {
 TEST_F(StandIn, CatchesAccessOutOfBoundsAndRecovers) {
   EXPECT_TRUE(catches("planted, block (0, 0, 0), thread (63, 0, 0): out-of-bounds",
                       [](float* data) { data[0] = data[threadIdx.x + 1]; }));
-  EXPECT_TRUE(catches("out-of-bounds", [](float*) { block_shared<float[63]>()[threadIdx.x] = 1; }));
+  EXPECT_TRUE(catches("out-of-bounds", [](float*) { *(block_shared<float[63]>() + threadIdx.x) = 1; }));
   EXPECT_TRUE(catches("out-of-bounds", [](float*) { dynamic_shared<float>()[threadIdx.x] = 1; }, {{1}, {64}, 240}));
 #ifndef __SANITIZE_ADDRESS__  // which ends the process at these
   EXPECT_TRUE(catches("out-of-bounds write", [](float* data) { data[-1] = 1; }));
