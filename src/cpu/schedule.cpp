@@ -33,7 +33,7 @@ int balanced_panels(int panels, int threads, int narrowest, int widest, int step
 
 // Memory bandwidth is the limit: each weight is read once, in order, and asked for well ahead.
 Schedule streaming_schedule(const MatrixLayout& weights, int rows, int threads) {
-  constexpr std::size_t kTaskBytes = 48U << 10;
+  constexpr std::size_t kTaskBytes = 128U << 10;
   const FormatInfo& format = info(weights.format);
   // A float tile reads several panels at once, and each is asked for this far ahead.
   const std::size_t ahead_bytes = format.is_float() ? 4096 : 8192;
