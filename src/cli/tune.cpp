@@ -8,6 +8,7 @@
 #include "cli/progress.h"
 #include "cli/shared_options.h"
 #include "measure/tune_candidates.h"
+#include "measure/tune_model.h"
 #include "measure/tune_replay.h"
 #include "measure/tune_workload.h"
 #include "measure/tuning_writer.h"

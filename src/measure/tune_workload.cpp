@@ -11,9 +11,7 @@
 #include "base/system.h"
 #include "cpu/panels.h"
 #include "cpu/replay.h"
-#include "formats/hub.h"
 #include "measure/tune_cuda_workload.h"
-#include "models/model_graph.h"
 
 namespace strop::tune {
 namespace {
@@ -234,25 +232,6 @@ std::optional<std::string> Workload::check_bits(const Call& call) {
   if (default_output_.empty()) default_output_.assign(output, output + expected_.size());
   if (std::memcmp(output_.data(), std::as_bytes(std::span(default_output_)).data(), output_.size()) == 0) return {};
   return "its bits differ from the default schedule's";
-}
-
-std::vector<Matmul> matmuls_of_model(const std::string& path_or_name, const LoadOptions& options) {
-  const Checkpoint checkpoint(resolve_model(path_or_name, ModelFiles::kAll));
-  const ModelGraph model = describe_model(checkpoint, options);
-  std::vector<Matmul> found;
-  for (const int rows : {Backend::kMaxRows, 1}) {
-    const ProgramRequest request{.max_rows = rows, .outputs = {model.logits}, .inputs = model.inputs()};
-    for (const Node& node : compile(model.graph, request).nodes) {
-      const auto* linear = std::get_if<Linear>(&node.op);
-      if (linear == nullptr) continue;
-      for (const Projection& projection : linear->projections) {
-        const MatrixLayout& matrix = model.graph.matrices[projection.main.matrix];
-        const Matmul matmul{node.rows == Rows::kLast ? 1 : rows, matrix.columns, matrix.depth, matrix.format};
-        if (std::ranges::find(found, matmul) == found.end()) found.push_back(matmul);
-      }
-    }
-  }
-  return found;
 }
 
 }  // namespace strop::tune

@@ -67,7 +67,4 @@ class Workload {
   std::vector<float> default_output_;
 };
 
-/// The distinct matmuls of a 256-token prefill and of a decoding step. Reads no weights.
-std::vector<cpu::Matmul> matmuls_of_model(const std::string& path_or_name, const LoadOptions& options);
-
 }  // namespace strop::tune

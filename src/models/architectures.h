@@ -15,4 +15,30 @@ void describe_marian(const Checkpoint& checkpoint, const Policy& policy, ModelGr
 void describe_m2m100(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);
 void describe_modernbert_translator(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);
 
+struct Architecture {
+  const char* model_type;
+  void (*describe)(const Checkpoint&, const Policy&, ModelGraph&);
+  bool has_encoder = false;
+};
+
+inline constexpr Architecture kArchitectures[] = {
+    {"gpt2", describe_gpt2},
+    {"llama", describe_llama},
+    {"mistral", describe_llama},
+    {"qwen2", describe_llama},
+    {"qwen3", describe_llama},
+    {"gemma3", describe_gemma},
+    {"gemma3_text", describe_gemma},
+    {"gemma4", describe_gemma},
+    {"gemma4_text", describe_gemma},
+    {"gemma4_unified", describe_gemma},
+    {"gemma4_unified_text", describe_gemma},
+    {"t5", describe_t5, true},
+    {"mt5", describe_t5, true},
+    {"bart", describe_bart, true},
+    {"marian", describe_marian, true},
+    {"m2m_100", describe_m2m100, true},
+    {"jmangatranslator-fast", describe_modernbert_translator, true},
+};
+
 }  // namespace strop

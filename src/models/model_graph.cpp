@@ -11,32 +11,6 @@
 namespace strop {
 namespace {
 
-struct Architecture {
-  const char* model_type;
-  void (*describe)(const Checkpoint&, const Policy&, ModelGraph&);
-  bool has_encoder = false;
-};
-
-constexpr Architecture kArchitectures[] = {
-    {"gpt2", describe_gpt2},
-    {"llama", describe_llama},
-    {"mistral", describe_llama},
-    {"qwen2", describe_llama},
-    {"qwen3", describe_llama},
-    {"gemma3", describe_gemma},
-    {"gemma3_text", describe_gemma},
-    {"gemma4", describe_gemma},
-    {"gemma4_text", describe_gemma},
-    {"gemma4_unified", describe_gemma},
-    {"gemma4_unified_text", describe_gemma},
-    {"t5", describe_t5, true},
-    {"mt5", describe_t5, true},
-    {"bart", describe_bart, true},
-    {"marian", describe_marian, true},
-    {"m2m_100", describe_m2m100, true},
-    {"jmangatranslator-fast", describe_modernbert_translator, true},
-};
-
 // A classifier or reward model shares its model_type with the language model, and its head would be ignored.
 void require_language_model(const Json& classes) {
   if (classes.is_null()) return;

@@ -9,6 +9,7 @@
 #include "cpu/active_tuning.h"
 #include "cpu/backend.h"
 #include "measure/tune_candidates.h"
+#include "measure/tune_model.h"
 #include "measure/tune_replay.h"
 #include "measure/tune_workload.h"
 #include "measure/tuning_writer.h"

@@ -4,6 +4,7 @@
 
 #include "base/arithmetic.h"
 #include "cpu/scalar/table.h"
+#include "weights/integer_blocks.h"
 
 namespace strop::cpu::scalar {
 namespace {
@@ -84,11 +85,6 @@ void multiply_integers(const Product& p, Tile /*tile*/, std::byte* /*scratch*/) 
   }
 }
 
-template <WeightFormat... Formats>
-void add_integer_formats(Kernels& table) {
-  ((table.multiply[static_cast<int>(Formats)] = multiply_integers<Formats>), ...);
-}
-
 }  // namespace
 
 void add_products(Kernels& table) {
@@ -99,8 +95,8 @@ void add_products(Kernels& table) {
   table.multiply[static_cast<int>(WeightFormat::kF16)] = unpack_and_multiply<F16>;
   table.multiply[static_cast<int>(WeightFormat::kBF16)] = unpack_and_multiply<BF16>;
   table.dot_products = multiply_floats<float>;
-  add_integer_formats<WeightFormat::kQ8, WeightFormat::kQ6, WeightFormat::kQ5, WeightFormat::kQ4, WeightFormat::kQ3,
-                      WeightFormat::kTernary>(table);
+  for_each_integer_block(
+      [&]<WeightFormat Format, class>() { table.multiply[static_cast<int>(Format)] = multiply_integers<Format>; });
 }
 
 }  // namespace strop::cpu::scalar

@@ -3,6 +3,7 @@
 #include "cpu/simd/integer_levels.h"
 #include "cpu/simd/integer_product.h"
 #include "cpu/simd/rounded_block.h"
+#include "weights/integer_blocks.h"
 
 namespace strop::cpu::simd {
 
@@ -13,12 +14,10 @@ class ByteDotFormats {
   static void add_to(Kernels& table) {
     table.inputs[static_cast<int>(InputType::kI16)] = {sizeof(Bytes<2>), encode<2>};
     table.inputs[static_cast<int>(InputType::kI8)] = {sizeof(Bytes<1>), encode<1>};
-    table.multiply[static_cast<int>(WeightFormat::kQ8)] = IntegerProduct<V, Q8>::multiply;
-    table.multiply[static_cast<int>(WeightFormat::kQ6)] = IntegerProduct<V, Narrow<Q6Block>>::multiply;
-    table.multiply[static_cast<int>(WeightFormat::kQ5)] = IntegerProduct<V, Narrow<Q5Block>>::multiply;
-    table.multiply[static_cast<int>(WeightFormat::kQ4)] = IntegerProduct<V, Narrow<Q4Block>>::multiply;
-    table.multiply[static_cast<int>(WeightFormat::kQ3)] = IntegerProduct<V, Narrow<Q3Block>>::multiply;
-    table.multiply[static_cast<int>(WeightFormat::kTernary)] = IntegerProduct<V, Narrow<TernaryBlock>>::multiply;
+    for_each_integer_block([&]<WeightFormat Format, class Block>() {
+      using Layout = std::conditional_t<std::is_same_v<Block, Q8Block>, Q8, Narrow<Block>>;
+      table.multiply[static_cast<int>(Format)] = IntegerProduct<V, Layout>::multiply;
+    });
   }
 
  private:
