@@ -1,23 +1,29 @@
-find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
-find_package(CLI11 REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(oniguruma REQUIRED IMPORTED_TARGET oniguruma)
-pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
-pkg_check_modules(httplib cpp-httplib>=0.11)
-if(NOT httplib_FOUND)
-  # Homebrew installs the header alone.
-  find_path(httplib_folder httplib.h REQUIRED)
-  set(httplib_CFLAGS -isystem${httplib_folder})
+# Everything is looked for before the build stops, so that one command installs all that is missing.
+set(strop_missing "")
+include(cmake/Libraries.cmake)
+
+find_package(nlohmann_json 3.11 QUIET)
+strop_expect(json nlohmann_json_FOUND)
+find_package(CLI11 QUIET)
+strop_expect(cli11 CLI11_FOUND)
+
+if(STROP_BUILD_PYTHON)
+  find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
+  strop_expect(python-headers Python_FOUND)
 endif()
-# Its pkg-config file would link the trainer too.
-find_library(sentencepiece_library sentencepiece REQUIRED)
+
+if(STROP_BUILD_TESTS)
+  find_package(GTest QUIET)
+  strop_expect(gtest GTest_FOUND)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    find_path(simde_folder simde/x86/avx2.h)
+    strop_expect(simde simde_folder)
+  endif()
+endif()
+
+strop_stop_if_missing(${strop_missing})
 
 # What code needs in order to include the headers under src/.
 add_library(strop_internal INTERFACE)
 target_include_directories(strop_internal INTERFACE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(strop_internal INTERFACE
-  Threads::Threads fmt::fmt nlohmann_json::nlohmann_json PkgConfig::oniguruma PkgConfig::utf8proc PkgConfig::xxhash
-  ${sentencepiece_library} ${CMAKE_DL_LIBS})
+target_link_libraries(strop_internal INTERFACE strop::libraries nlohmann_json::nlohmann_json)

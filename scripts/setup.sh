@@ -6,19 +6,24 @@ test_build=$root/build/test
 # With relative paths, the build folders share their objects through ccache.
 export CCACHE_BASEDIR=$root
 
-build_packages=(g++ cmake ninja-build ccache pkg-config nlohmann-json3-dev libcli11-dev libfmt-dev libonig-dev
-  libutf8proc-dev libcpp-httplib-dev libsentencepiece-dev libxxhash-dev python3-venv ca-certificates)
-test_packages=(libgtest-dev libopenblas-dev libsimde-dev python3-dev)
-cross_packages=(g++-aarch64-linux-gnu qemu-user)
-lint_packages=(clang-format-14 clang-tidy-14)
+# Prints this system's packages for these purposes.
+packages_for() {
+  local name purpose package homebrew_package
+  while read -r name purpose package homebrew_package; do
+    if [[ $OSTYPE == darwin* ]]; then package=$homebrew_package; fi
+    if [[ $name != '#' && " $* " == *" $purpose "* && $package != - ]]; then echo "$package"; fi
+  done <"$root/cmake/packages.txt"
+}
+
+build_packages=($(packages_for build scripts))
+python_packages=($(packages_for python))
+test_packages=($(packages_for test python))
+cross_packages=($(packages_for cross))
+lint_packages=($(packages_for lint))
 clang_format=clang-format-14
 clang_tidy=clang-tidy-14
 
 if [[ $OSTYPE == darwin* ]]; then
-  build_packages=(cmake ninja ccache pkgconf nlohmann-json cli11 fmt oniguruma utf8proc cpp-httplib sentencepiece xxhash
-    python coreutils gnu-sed)
-  test_packages=(googletest simde)
-  lint_packages=(llvm@14 findutils)
   homebrew=$(brew --prefix) || { echo "Install Homebrew, then try again" >&2 && exit 1; }
   # The scripts use GNU's nproc, realpath, sed, find and xargs.
   for formula in coreutils gnu-sed findutils; do PATH=$homebrew/opt/$formula/libexec/gnubin:$PATH; done

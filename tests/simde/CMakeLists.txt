@@ -15,7 +15,6 @@ endforeach()
 set(STROP_EMULATE "${missing}" CACHE STRING "The kernel tables to test through SIMDe: avxvnni, avx512")
 
 foreach(isa IN LISTS STROP_EMULATE)
-  find_path(simde_folder simde/x86/avx2.h REQUIRED)
   file(GLOB sources CONFIGURE_DEPENDS ${strop_cpu_folder}/${isa}/*.cpp)
   add_library(${isa}_simde STATIC ${sources})
   set_target_properties(${isa}_simde PROPERTIES UNITY_BUILD ON)

@@ -1,0 +1,36 @@
+# Stopping for want of system packages. This file is installed too, for stropConfig.cmake.
+
+# Sets `out` to advice that installs the rows of packages.txt which have one of these names or purposes.
+function(strop_advise_install out)
+  file(STRINGS ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/packages.txt rows REGEX "^[^#]")
+  set(column 2)
+  set(advice "On Debian or Ubuntu, run this as root, then try again:\n  apt-get update && apt-get install")
+  if(CMAKE_HOST_APPLE)
+    set(column 3)
+    set(advice "Run this, then try again:\n  brew install")
+  endif()
+  foreach(row IN LISTS rows)
+    separate_arguments(fields UNIX_COMMAND ${row})
+    list(GET fields 0 name)
+    list(GET fields 1 purpose)
+    list(GET fields ${column} package)
+    if((name IN_LIST ARGN OR purpose IN_LIST ARGN) AND NOT package STREQUAL "-")
+      string(APPEND advice " ${package}")
+    endif()
+  endforeach()
+  set(${out} "Strop needs system packages that are missing or too old. ${advice}\n" PARENT_SCOPE)
+endfunction()
+
+function(strop_stop_if_missing)
+  if(ARGN)
+    strop_advise_install(advice ${ARGN})
+    message(FATAL_ERROR "${advice}")
+  endif()
+endfunction()
+
+# Adds `name` to the list strop_missing unless the variable named by `found` is true.
+macro(strop_expect name found)
+  if(NOT ${found})
+    list(APPEND strop_missing ${name})
+  endif()
+endmacro()

@@ -1,0 +1,27 @@
+# Runs before project(), which would fail without naming a package. No library can be looked for until these tools
+# are there, so the advice then covers every package of the build.
+block()
+  if(NOT CMAKE_CXX_COMPILER AND NOT CMAKE_TOOLCHAIN_FILE)
+    # CXX says nothing about what is installed: under pip it names the compiler that built Python.
+    separate_arguments(named UNIX_COMMAND "$ENV{CXX}")
+    find_program(compiler NAMES ${named} c++ g++ clang++ NO_CACHE)
+    strop_expect(compiler compiler)
+  endif()
+  if(NOT CMAKE_MAKE_PROGRAM AND CMAKE_GENERATOR MATCHES "Ninja")
+    find_program(ninja NAMES ninja-build ninja samu NO_CACHE)
+    strop_expect(ninja ninja)
+  elseif(NOT CMAKE_MAKE_PROGRAM AND CMAKE_GENERATOR STREQUAL "Unix Makefiles")
+    find_program(make NAMES gmake make smake NO_CACHE)
+    strop_expect(make make)
+  endif()
+
+  if(strop_missing)
+    if(STROP_BUILD_PYTHON)
+      list(APPEND strop_missing python)
+    endif()
+    if(STROP_BUILD_TESTS)
+      list(APPEND strop_missing test)
+    endif()
+    strop_stop_if_missing(build ${strop_missing})
+  endif()
+endblock()
