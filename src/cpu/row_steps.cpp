@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cassert>
 #include <cmath>
 
 #include "cpu/step.h"
@@ -27,6 +28,8 @@ class RowStep final : public Step {
   void compute(const Embed& op, const Frame& frame, int row) const {
     const int index = op.by_position ? frame.places[row].position + op.offset : frame.tokens[row];
     const Matrix& table = device_.matrices[op.table];
+    // Matrices share one allocation, so AddressSanitizer would miss a row past the end.
+    assert(index >= 0 && index < table.layout.columns);
     read_column(table.layout, table.panels.data, index, frame.row(op.output, row));
   }
 

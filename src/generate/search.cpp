@@ -221,6 +221,11 @@ std::vector<SearchResult> search(EncoderDecoder& model, const SearchSettings& se
   std::vector<bool> bound_by_context;
   for (SearchRequest& request : requests) {
     model.check(request.source);
+    // The tokenizer names the target language, and the decoder looks that token up.
+    if (const int size = model.model().dimensions.vocab_size; request.forced_bos.value_or(0) >= size) {
+      fail("the target language's token id {} is outside the decoder's vocabulary of {}. Use the model's own tokenizer",
+           request.forced_bos.value_or(0), size);
+    }
     bound_by_context.push_back(request.max_tokens > context);
     request.max_tokens = std::min(request.max_tokens, context);
   }

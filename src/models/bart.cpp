@@ -113,6 +113,7 @@ class Bart {
     if (family_ == BartFamily::kBart) return stored(2);
     if (family_ == BartFamily::kMarian && weights_.has(name + ".weight")) return stored(0);
     if (sinusoids_ == kAbsent) {
+      require_modest_table(config_["max_position_embeddings"], d.context_length, d.width);
       const auto first = [&] { return config_["pad_token_id"].integer_or(1, 0, kMaxDimension) + 1; };
       sinusoids_ = weights_.computed_positions("sinusoids",
                                                family_ == BartFamily::kMarian

@@ -6,6 +6,13 @@ namespace strop {
 
 int dimension(const Json& value, int fallback) { return value.integer_or(fallback, 1, kMaxDimension); }
 
+void require_modest_table(const Json& key, std::int64_t rows, int width) {
+  constexpr std::int64_t kMostValues = 1 << 25;
+  if (rows <= kMostValues / width) return;
+  key.reject(fmt::format("asks for a computed table of {} by {} values, and the limit is {} in all", rows, width,
+                         kMostValues));
+}
+
 double positive_number(const Json& value, double fallback) {
   const double number = value.number_or(fallback);
   if (number < 1e-30 || number > 1e30) value.reject(fmt::format("must be from 1e-30 to 1e30, found {}", number));

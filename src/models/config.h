@@ -9,6 +9,8 @@ namespace strop {
 constexpr int kMaxDimension = 1 << 24;
 
 int dimension(const Json& value, int fallback);
+/// For a table that is computed while loading, and so may be far larger than the files. Blames `key`.
+void require_modest_table(const Json& key, std::int64_t rows, int width);
 /// A finite number above zero.
 double positive_number(const Json& value, double fallback);
 /// A norm's epsilon.

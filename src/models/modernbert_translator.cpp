@@ -72,6 +72,7 @@ class ModernBertTranslator {
   // By decoder layer.
   std::vector<ValueId> memories() {
     const int depth = encoder_.dimensions().layers;
+    require_modest_table(config_["dec_layers"], std::int64_t{d_.layers} * depth, d_.width);
     std::vector<float> shares = weights_.floats("fusion.logits", {d_.layers, depth});
     const auto shares_of = [&](std::size_t layer) { return std::span(shares).subspan(layer * depth, depth); };
     for (int layer = 0; layer < d_.layers; ++layer) softmax_in_place(shares_of(layer));

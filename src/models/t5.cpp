@@ -125,6 +125,7 @@ class T5 {
     const int buckets = config_["relative_attention_num_buckets"].integer_or(32, 4, kT5Context);
     const int reach = config_["relative_attention_max_distance"].integer_or(128, buckets / 2 + 1, kT5Context);
     if (reach <= buckets / 2) config_["relative_attention_num_buckets"].reject("is too large for the longest distance");
+    require_modest_table(config_["relative_attention_max_distance"], d_.heads, 2 * reach + 1);
     const std::vector<float> by_bucket =
         weights_.floats(stack + ".block.0.layer.0.SelfAttention.relative_attention_bias.weight", {buckets, d_.heads});
     std::vector<float> table;
