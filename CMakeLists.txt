@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 
 option(STROP_BUILD_TESTS "Build the C++ tests" OFF)
 option(STROP_BUILD_PYTHON "Build the Python extension" OFF)
+option(STROP_FUZZ "Build the libFuzzer driver, as the fuzz preset does" OFF)
 option(STROP_WERROR "Treat warnings as errors" OFF)
 option(STROP_UNITY "Compile each folder as one unit: quicker from cold, slower after an edit" ON)
 set(STROP_SANITIZE "" CACHE STRING "Sanitizers, as for -fsanitize=")
@@ -43,6 +44,10 @@ include(cmake/Install.cmake)
 if(STROP_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+endif()
+
+if(STROP_FUZZ)
+  add_subdirectory(tests/fuzz/driver)
 endif()
 
 if(STROP_BUILD_PYTHON)

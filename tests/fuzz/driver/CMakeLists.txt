@@ -1,0 +1,11 @@
+file(GLOB fuzz_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/fuzz/*.cpp *.cpp)
+list(FILTER fuzz_sources EXCLUDE REGEX "_test\\.cpp$")
+add_executable(strop_fuzz ${fuzz_sources})
+target_include_directories(strop_fuzz PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_compile_definitions(strop_fuzz PRIVATE STROP_TEST_DATA="${PROJECT_SOURCE_DIR}/tests/data")
+target_link_libraries(strop_fuzz PRIVATE strop strop_internal)
+target_link_options(strop_fuzz PRIVATE -fsanitize=fuzzer)
+set_target_properties(strop_fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# The mutator is not under test.
+set_source_files_properties(mutator.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+strop_unite_folders(strop_fuzz)
