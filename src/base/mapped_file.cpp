@@ -21,7 +21,9 @@ MappedFile::MappedFile(const std::filesystem::path& path) {
   struct stat status {};
   const bool regular = ::fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
   const auto size = static_cast<std::size_t>(status.st_size);
-  void* address = regular && size > 0 ? ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0) : nullptr;
+  // An empty file cannot be mapped, yet C's functions take no null pointer, even with a size of zero.
+  const void* address = "";
+  if (regular && size > 0) address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   const int cause = errno;
   ::close(descriptor);
   if (!regular) fail("{}: expected a regular file", path.string());

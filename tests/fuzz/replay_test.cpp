@@ -24,6 +24,21 @@ TEST_P(FuzzReplay, GivesTheRecordedOutcome) {
   EXPECT_GT(accepted, 0) << "without an input that passes, the target may have stopped reaching its parser";
 }
 
+TEST_P(FuzzReplay, SurvivesEachSectionEmptiedOrCutShort) {
+  const Target* target = find_target(GetParam());
+  const TempFolder scratch;
+  for (const auto& entry : std::filesystem::directory_iterator(test_data("fuzz") / target->name)) {
+    const Bundle whole = Bundle::parse(MappedFile(entry.path()).text());
+    for (std::size_t index = 0; index < whole.sections.size(); ++index) {
+      for (const std::size_t size : {std::size_t{0}, whole.sections[index].content.size() / 2}) {
+        Bundle cut = whole;
+        cut.sections[index].content.resize(size);
+        EXPECT_NO_THROW(target->run(cut.text(), test_data(""), scratch.path() / "trial")) << cut.text();
+      }
+    }
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Targets, FuzzReplay,
                          testing::Values("safetensors", "config", "quantized", "tokenizer", "template", "policy",
                                          "tuning", "store", "request"),

@@ -153,6 +153,7 @@ void Mutator::mutate(Bundle& bundle, unsigned seed) const {
     return;
   }
   std::string& content = some_section(bundle, dice).content;
+  if (dice.one_in(100)) return content.clear();
   Value root = parse_structure(content);
   if (root.is_discarded() && dice.one_in(3)) return mutate_word(content, words_, dice);
   if (root.is_discarded() || dice.one_in(15)) return mutate_bytes(content);
