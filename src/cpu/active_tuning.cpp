@@ -56,6 +56,11 @@ std::optional<TuningFile> read_installed(strop::Device device = strop::Device::k
   }
 }
 
+std::optional<TuningFile> read_chosen(const std::string& tuning) {
+  if (tuning == "none") return std::nullopt;
+  return tuning.empty() ? read_installed() : TuningFile{tuning, Tuning::read(tuning)};
+}
+
 }  // namespace
 
 std::optional<std::filesystem::path> installed_tuning_path(strop::Device device) {
@@ -74,9 +79,14 @@ std::vector<Tuning::Entry> installed_entries(const TuningTarget& here) {
 }
 
 ScheduleTable load_schedules(const std::string& tuning, int threads) {
-  if (tuning == "none") return {};
-  const auto file = tuning.empty() ? read_installed() : TuningFile{tuning, Tuning::read(tuning)};
+  const auto file = read_chosen(tuning);
   return file ? file->schedules(threads) : ScheduleTable();
+}
+
+std::optional<std::filesystem::path> tuning_in_use(const std::string& tuning, int threads) {
+  const auto file = read_chosen(tuning);
+  if (!file || file->schedules(threads).empty()) return std::nullopt;
+  return file->path;
 }
 
 Schedule gemm_schedule(int rows, int columns, int depth, int threads) {

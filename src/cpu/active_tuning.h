@@ -19,6 +19,9 @@ std::vector<Tuning::Entry> installed_entries(const TuningTarget& here);
 /// Only a named file that is damaged is an Error.
 ScheduleTable load_schedules(const std::string& tuning, int threads);
 
+/// The file from which load_schedules takes at least one entry, if there is one.
+std::optional<std::filesystem::path> tuning_in_use(const std::string& tuning, int threads);
+
 /// From the installed tuning, which is read at the first call, or else the default. The sizes are at least 1.
 Schedule gemm_schedule(int rows, int columns, int depth, int threads);
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "cpu/active_tuning.h"
 #include "formats/hub.h"
 #include "generate/decoder.h"
 #include "measure/decoder_contenders.h"
@@ -96,12 +97,15 @@ BenchResult bench_decode(const std::string& path_or_name, const LoadOptions& opt
   const Phase prefill_phase{kPrefill, workload.prompt, 0, operations, kPeak, arithmetic};
   const Phase decode_phase{kDecode, workload.tokens, depth, bytes, kBandwidth, Unit::kBytesPerSecond};
 
+  const std::optional<std::string> tuning =
+      device == Device::kCpu ? cpu::tuning_in_use(options.tuning, decoder.threads()) : std::nullopt;
   const std::optional<std::string> failure = timings.failure();
   Report report = Report::record()
                       .add("model", "model", path_or_name)
                       .add("architecture", "architecture", model.architecture)
                       .add("weights", "weights", options.weights)
                       .add("kv", "KV cache", kv_name(model.graph))
+                      .add("tuning", tuning ? "tuning" : "", tuning)
                       .add("load_seconds", "load", {load_seconds, Unit::kSeconds})
                       .add("rounds", "rounds", plan.rounds)
                       .add("status", "status", failure ? "INCOMPLETE" : "complete")

@@ -146,6 +146,19 @@ def test_an_installed_tuning(strop_cli, run, replayed, tmp_path):
     assert "warning" not in run("--tuning", "none", env=env).stderr
 
 
+def test_bench_decode_names_the_tuning_in_use(strop_cli, replayed, tmp_path):
+    def bench(verdict, *arguments):
+        tuning = json.loads(replayed.read_text())
+        tuning["entries"] = [entry | {"verdict": verdict} for entry in tuning["entries"]]
+        (tmp_path / "tuning.json").write_text(json.dumps(tuning))
+        options = ("--prompt", 2, "--tokens", 1, "--rounds", 1, "-t", 2, *QUICK, *arguments)
+        return strop_cli("bench", "decode", MODEL, *options, env={"STROP_CACHE": str(tmp_path)}).stdout
+
+    assert str(tmp_path / "tuning.json") in bench("faster")
+    assert json.loads(bench("faster", "--tuning", "none", "--json"))["tuning"] is None
+    assert json.loads(bench("slower", "--json"))["tuning"] is None
+
+
 def test_matmul_reads_the_installed_tuning(replayed, tmp_path):
     tuning = json.loads(replayed.read_text())
     tuning["entries"][0]["verdict"] = "faster"
