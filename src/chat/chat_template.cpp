@@ -1,12 +1,13 @@
+#include <algorithm>
 #include <filesystem>
 #include <map>
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/mapped_file.h"
 #include "chat/printing.h"
 #include "chat/syntax.h"
 #include "strop/chat.h"
+#include "text/text_file.h"
 #include "text/utf8.h"
 
 namespace strop {
@@ -21,6 +22,13 @@ using jinja::Value;
 bool is_present(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(path, ignored));
+}
+
+std::string read_template_file(const fs::path& path) {
+  std::string source = read_stored_text(path);
+  // CRLF has become LF already, and the lexer would take a CR before that for part of the same line end.
+  std::ranges::replace(source, '\r', '\n');
+  return source;
 }
 
 Value* member_of(Members& members, const char* key) { return jinja::find_member(members, Value::string(key)); }
@@ -66,9 +74,9 @@ struct ChatTemplate::State {
   void read_templates(const fs::path& folder, const Json& config) {
     const std::string origin = (folder / "tokenizer_config.json").string() + ": chat_template";
     if (const fs::path file = folder / "chat_template.jinja"; is_present(file)) {
-      add("default", file.string(), MappedFile(file).text());
+      add("default", file.string(), read_template_file(file));
       const fs::path other = folder / "additional_chat_templates" / "tool_use.jinja";
-      if (is_present(other)) add("tool_use", other.string(), MappedFile(other).text());
+      if (is_present(other)) add("tool_use", other.string(), read_template_file(other));
     } else if (const Json entry = config["chat_template"]; entry.is_array()) {
       for (const Json& named : entry.elements()) {
         const std::string& name = named["name"].string();

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "text/text_file.h"
 
 namespace strop::cpu {
 namespace {
@@ -96,7 +97,7 @@ std::optional<std::string> TuningTarget::difference(const TuningTarget& actual) 
 
 Tuning Tuning::read(const std::filesystem::path& path) {
   try {
-    return read_document(Json::read(path));
+    return read_document(Json::parse(read_stored_text(path), path));
   } catch (const Error& error) {
     // The JSON reader's own remedy is meant for downloaded files.
     const std::string_view message = error.what();

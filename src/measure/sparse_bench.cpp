@@ -13,6 +13,7 @@
 #include "sparse/cuda_conv.h"
 #include "strop/runtime.h"
 #include "strop/sparse.h"
+#include "text/text_file.h"
 
 namespace strop {
 namespace {
@@ -204,7 +205,7 @@ Report compare_sparse(const std::vector<std::string>& paths) {
   std::vector<std::string> cases;
   std::vector<std::vector<Report>> groups;
   for (const std::string& path : paths) {
-    const Json file = Json::read(path);
+    const Json file = Json::parse(read_text(path), path);
     if (file["benchmark"].string_or("") != "sparse") fail("{} is not the output of `strop bench sparse --json`", path);
     for (const Json& result : file["cases"].elements()) {
       const std::string name = result["pattern"].dump() + result["resolution"].dump() + "x" + result["channels"].dump();

@@ -161,6 +161,12 @@ std::string read_text(const std::string& path) {
   return text;
 }
 
+std::string read_stored_text(const std::string& path) {
+  std::error_code ignored;
+  if (std::filesystem::is_other(path, ignored) || path == "-") fail("{}: expected a regular file", path);
+  return read_text(path);
+}
+
 std::vector<std::string> read_documents(const std::string& path) {
   std::vector<std::string> documents;
   if (!has_json_lines_extension(path)) {

@@ -13,6 +13,9 @@ namespace strop {
 /// anything else is an Error that names the line. "-" is standard input.
 std::string read_text(const std::string& path);
 
+/// As read_text, for a file that Strop finds by itself or reads more than once. A pipe or a device is an Error.
+std::string read_stored_text(const std::string& path);
+
 /// One document for each non-blank line of a .jsonl or .ndjson file: a string, or an object with "text".
 /// Any other file is one document, without its final newlines.
 std::vector<std::string> read_documents(const std::string& path);

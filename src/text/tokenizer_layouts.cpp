@@ -169,7 +169,7 @@ TokenizerFile read_bart_files(const fs::path& merges) {
          "pre_tokenizer":{{"type":"ByteLevel","add_prefix_space":{}}})",
       assembly.settings()["add_prefix_space"].boolean_or(false));
   TokenizerFile file = std::move(assembly).finish(sections, {start}, {end});
-  const std::string text = read_text(merges.string());
+  const std::string text = read_stored_text(merges);
   for (const std::string_view line : split_at(text, "\n")) {
     if (line.starts_with("#version")) continue;
     const std::vector<std::string_view> pair = split_at(line, " ");

@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import chat_templates as templates
 import pytest
 from chat_templates import CHATS, LLAMA, SPECIAL_TOKENS, TOOLS, reference, user
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import example, given, settings
+from hypothesis import example, strategies as st
 
 import strop
 
@@ -155,6 +155,7 @@ PIECES = st.one_of(
 
 @settings(max_examples=300, deadline=None, derandomize=True, database=None)
 @given(st.lists(PIECES, min_size=1, max_size=12).map("".join))
+@example(source="\r\r\n")
 def test_white_space(render, source):
     assert assert_agrees(render, source)
 
