@@ -67,14 +67,39 @@ def export_zarr(store: Store, output: Path, taps: list[str], dtype: str, seed: i
     return dtype
 
 
+class _Signalled(BaseException):
+    pass
+
+
+def _stop(number: int, _frame: object) -> None:
+    signal.signal(number, signal.SIG_DFL)
+    raise _Signalled(number)
+
+
 def main(folder: str, output: str, format: str, dtype: str, seed: str, style: str, *taps: str) -> None:
+    # As in the executable, the unfinished folder is removed before a signal ends the process.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _stop)
     try:
-        store = Store(folder)
-        written = store.export(output, format, taps=taps, dtype=dtype or None, seed=int(seed) if seed else None)
+        _export_and_report(folder, output, format, dtype, seed, style, taps)
     except Error as error:
         sys.exit(f"strop: {error}")
-    except KeyboardInterrupt:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGINT)
+    except _Signalled as stop:
+        signal.raise_signal(stop.args[0])
+
+
+def _export_and_report(
+    folder: str, output: str, format: str, dtype: str, seed: str, style: str, taps: tuple[str, ...]
+) -> None:
+    store = Store(folder)
+    written = store.export(output, format, taps=taps, dtype=dtype or None, seed=int(seed) if seed else None)
     result = {"path": output, "format": format, "rows": len(store), "dtype": written}
-    print(json.dumps(result) if style == "json" else "\n".join(f"{key:8}{value}" for key, value in result.items()))
+    text = json.dumps(result) if style == "json" else "\n".join(f"{key:8}{value}" for key, value in result.items())
+    try:
+        # Unbuffered, or Python would try again at exit and complain.
+        os.write(sys.stdout.fileno(), os.fsencode(text + "\n"))
+    except BrokenPipeError:
+        pass
+    except OSError as error:
+        raise Error(f"cannot write to standard output: {error.strerror}") from None

@@ -1,59 +1,83 @@
 #include "base/atomic_file.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
-#include <cstdio>
-#include <system_error>
+#include <deque>
+#include <utility>
 
+#include "base/arithmetic.h"
 #include "base/error.h"
 #include "base/platform.h"
 
 namespace strop {
 namespace {
 
-// Returns errno, or 0.
-int write_and_sync(const std::filesystem::path& path, std::string_view content) {
-  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666);
-  if (descriptor < 0) return errno;
-  int cause = 0;
-  while (cause == 0 && !content.empty()) {
-    const ssize_t written = ::write(descriptor, content.data(), content.size());
-    if (written >= 0) content.remove_prefix(written);
-    if (written < 0 && errno != EINTR) cause = errno;
+// A rename would put a file in the place of a pipe or a device.
+std::filesystem::path replaceable(std::filesystem::path path) {
+  std::error_code ignored;
+  const std::filesystem::file_status status = std::filesystem::status(path, ignored);
+  if (!path.has_filename() || (std::filesystem::exists(status) && !std::filesystem::is_regular_file(status))) {
+    fail("{}: cannot write it: it is not a regular file. Choose another name", path.string());
   }
-  if (cause == 0 && platform::sync_to_disk(descriptor) != 0) cause = errno;
-  if (::close(descriptor) != 0 && cause == 0) cause = errno;
-  return cause;
+  return path;
 }
 
 }  // namespace
 
-void sync_folder(const std::filesystem::path& folder) {
-  const int descriptor = ::open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  platform::sync_to_disk(descriptor);
-  ::close(descriptor);
+OutputFile::OutputFile(std::filesystem::path path)
+    : path_(replaceable(std::move(path))),
+      partial_(path_.string() + kSuffix, LockedEntry::Kind::kFile,
+               path_.string() + ": another process is writing it. Wait for it, or choose another name") {
+  if (::ftruncate(partial_.descriptor(), 0) != 0) fail_to_write(path_, errno);
+}
+
+void OutputFile::append(std::span<const std::byte> bytes) {
+  if (const int cause = write_at(partial_.descriptor(), size_, bytes)) fail_to_write(path_, cause);
+  size_ += bytes.size();
+  synced_ = false;
+}
+
+void OutputFile::write_uncached(std::span<const std::byte> pages, std::size_t page_size) {
+  const int descriptor = partial_.descriptor();
+  const bool direct = platform::bypass_cache(descriptor, true) &&
+                      write_at(descriptor, 0, {pages.data(), round_up(pages.size(), page_size)}) == 0;
+  // Some file systems refuse the flag and some the write. A real failure shows again here.
+  if (!direct) {
+    if (!platform::bypass_cache(descriptor, false)) fail_to_write(path_, errno);
+    append(pages);
+  }
+  if (::ftruncate(descriptor, std::ssize(pages)) != 0) fail_to_write(path_, errno);
+}
+
+void OutputFile::sync() {
+  if (!synced_ && platform::sync_to_disk(partial_.descriptor()) != 0) fail_to_write(path_, errno);
+  synced_ = true;
+}
+
+void OutputFile::commit() {
+  sync();
+  partial_.move_to(path_);
+  sync_folder(path_.parent_path());
 }
 
 void write_atomically(const std::filesystem::path& path, std::string_view content) {
-  static std::atomic<unsigned> writes = 0;
-  const std::filesystem::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  std::error_code error;
-  std::filesystem::create_directories(folder, error);
-  if (error) fail("{}: cannot create this folder: {}. Choose another place", folder.string(), error.message());
+  write_together({{path, content}});
+}
 
-  const auto temporary = folder / fmt::format(".{}.{}-{}.tmp", path.filename().string(), ::getpid(), writes++);
-  int cause = write_and_sync(temporary, content);
-  if (cause == 0 && std::rename(temporary.c_str(), path.c_str()) != 0) cause = errno;
-  if (cause != 0) {
-    ::unlink(temporary.c_str());
-    fail("{}: cannot write it: {}. Free some space or choose another place", path.string(),
-         std::generic_category().message(cause));
+void write_together(std::initializer_list<FileContent> files) {
+  std::deque<OutputFile> outputs;
+  for (const auto& [path, content] : files) {
+    create_folder(path.parent_path());
+    outputs.emplace_back(path).append(std::as_bytes(std::span(content)));
+    outputs.back().sync();
   }
-  sync_folder(folder);
+  for (OutputFile& output : outputs) output.commit();
+}
+
+void require_writable(const std::filesystem::path& path) {
+  create_folder(path.parent_path());
+  const OutputFile discarded(path);
 }
 
 }  // namespace strop

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/shared_options.h"
+#include "cli/signals.h"
 #include "measure/capture_bench.h"
 
 namespace strop::cli {
@@ -16,10 +17,11 @@ void add_bench_capture(Command& parent) {
   };
   const auto given = std::make_shared<Given>();
   const auto measure = [given](bool json) {
-    const BenchResult result =
-        bench_capture(given->model.path_or_name, given->model.options, given->workload, given->plan);
-    write_report(result.report, json);
-    if (result.failure) throw Error(*result.failure);
+    BenchResult result;
+    clean_up_before_signals([&](const Poll& poll) {
+      result = bench_capture(given->model.path_or_name, given->model.options, given->workload, given->plan, poll);
+    });
+    write_report(result.report, json, result.failure);
   };
   Command command = parent.command("capture", "Measure what retaining and writing activations add to a plain pass",
                                    "strop bench capture openai-community/gpt2", measure);

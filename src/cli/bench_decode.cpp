@@ -18,8 +18,7 @@ struct DecodeArguments {
 void run_decode_bench(const DecodeArguments& arguments, bool json) {
   const BenchResult result =
       bench_decode(arguments.model.path_or_name, arguments.model.options, arguments.workload, arguments.plan);
-  write_report(result.report, json);
-  if (result.failure) throw Error(*result.failure);
+  write_report(result.report, json, result.failure);
 }
 
 }  // namespace

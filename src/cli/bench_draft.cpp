@@ -18,8 +18,7 @@ struct DraftArguments {
 void run_draft_bench(const DraftArguments& arguments, bool json) {
   const BenchResult result =
       bench_draft(arguments.model.path_or_name, arguments.model.options, arguments.workload, arguments.plan);
-  write_report(result.report, json);
-  if (result.failure) throw Error(*result.failure);
+  write_report(result.report, json, result.failure);
 }
 
 }  // namespace

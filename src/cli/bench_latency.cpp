@@ -21,6 +21,7 @@ struct LatencyArguments {
 
 void time_lines(LatencyArguments& arguments, bool json) {
   arguments.workload.options = arguments.translate.options();
+  if (arguments.output) require_writable(*arguments.output);
   std::string records;
   const auto on_line = [&](const Report& line) {
     if (arguments.output) {
@@ -31,12 +32,12 @@ void time_lines(LatencyArguments& arguments, bool json) {
   };
   const Report summary = bench_latency(arguments.model.path_or_name, arguments.model.options,
                                        read_all_lines(arguments.input), arguments.workload, on_line);
+  if (arguments.output) write_atomically(*arguments.output, records);
   if (json || arguments.output) {
     write_report(summary, json);
   } else {
     static_cast<void>(std::fputs(to_text(summary).c_str(), stderr));
   }
-  if (arguments.output) write_atomically(*arguments.output, records);
 }
 
 }  // namespace

@@ -20,8 +20,7 @@ void execute_layers(const LayerArguments& arguments, bool json) {
   const LoadOptions& options = arguments.model.options;
   if (arguments.workload.quantized && options.weights != "exact") throw UsageError("give -w or --quantized, not both");
   const BenchResult result = bench_layers(arguments.model.path_or_name, options, arguments.workload, arguments.plan);
-  write_report(result.report, json);
-  if (result.failure) throw Error(*result.failure);
+  write_report(result.report, json, result.failure);
   if (!arguments.workload.quantized && options.weights == "exact" && options.kv.empty())
     write_note("Nothing was quantised; give -w, --kv or --quantized");
 }

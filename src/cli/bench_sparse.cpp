@@ -42,8 +42,7 @@ void run_sparse_bench(const SparseArguments& arguments, bool json) {
   if (!arguments.cases.empty()) workload.cases.clear();
   for (const std::string& text : arguments.cases) workload.cases.push_back(parse_case(text));
   const BenchResult result = bench_sparse(workload, arguments.plan);
-  write_report(result.report, json);
-  if (result.failure) throw Error(*result.failure);
+  write_report(result.report, json, result.failure);
 }
 
 }  // namespace

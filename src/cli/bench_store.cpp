@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/shared_options.h"
+#include "cli/signals.h"
 #include "measure/store_bench.h"
 #include "strop/runtime.h"
 
@@ -16,13 +17,15 @@ void add_bench_store(Command& parent) {
     int threads = 0;
   };
   const auto arguments = std::make_shared<Arguments>();
+  const auto measure = [arguments](bool json) {
+    set_threads(arguments->threads);
+    BenchResult result;
+    clean_up_before_signals(
+        [&](const Poll& poll) { result = bench_store(arguments->workload, arguments->plan, poll); });
+    write_report(result.report, json, result.failure);
+  };
   Command command = parent.command("store", "Measure the activation store beside plain writes and reads",
-                                   "strop bench store --dir /data --dtype q8", [arguments](bool json) {
-                                     set_threads(arguments->threads);
-                                     const BenchResult result = bench_store(arguments->workload, arguments->plan);
-                                     write_report(result.report, json);
-                                     if (result.failure) throw Error(*result.failure);
-                                   });
+                                   "strop bench store --dir /data --dtype q8", measure);
   constexpr int kMost = std::numeric_limits<int>::max();
   StoreWorkload& workload = arguments->workload;
   command.option("--dir", workload.folder, "A folder on the disk to measure")

@@ -18,6 +18,15 @@ void write_output(std::string_view text) {
 
 void write_report(const Report& report, bool json) { write_output(json ? to_json(report) : to_text(report)); }
 
+void write_report(const Report& report, bool json, const std::optional<std::string>& failure) {
+  try {
+    write_report(report, json);
+  } catch (const OutputClosed&) {
+    if (!failure) throw;
+  }
+  if (failure) throw Error(*failure);
+}
+
 void write_note(std::string_view text) {
   // If this fails there is nowhere left to say so.
   static_cast<void>(std::fputs((printable(text) + "\n").c_str(), stderr));

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <exception>
+#include <optional>
+#include <string>
 #include <string_view>
 
 #include "measure/report.h"
@@ -13,6 +15,8 @@ class OutputClosed : public std::exception {};
 /// Writes to standard output at once. Throws OutputClosed, or Error if the write fails otherwise.
 void write_output(std::string_view text);
 void write_report(const Report& report, bool json);
+/// Then throws `failure`, if there is one, as an Error: a closed pipe must not turn it into a success.
+void write_report(const Report& report, bool json, const std::optional<std::string>& failure);
 /// One line on standard error, with control characters escaped.
 void write_note(std::string_view text);
 

@@ -2,7 +2,6 @@
 
 #include <charconv>
 #include <cmath>
-#include <csignal>
 #include <memory>
 
 #include "base/platform.h"
@@ -10,6 +9,7 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/shared_options.h"
+#include "cli/signals.h"
 #include "shrink/quantize_model.h"
 
 namespace strop::cli {
@@ -61,21 +61,7 @@ shrink::QuantizeOptions checked_options(const QuantizeArguments& arguments) {
   return options;
 }
 
-volatile std::sig_atomic_t stopping_signal = 0;
-class Stopped : public std::exception {};
-
-// A half-written folder can take gigabytes, so the first signal only asks to stop. A second one ends the process.
-void defer_signals() {
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
-    struct sigaction action {};
-    if (::sigaction(number, nullptr, &action) != 0 || action.sa_handler == SIG_IGN) continue;
-    action.sa_handler = [](int caught) { stopping_signal = caught; };
-    action.sa_flags = SA_RESETHAND;
-    ::sigaction(number, &action, nullptr);
-  }
-}
-
-void quantize(const QuantizeArguments& arguments, bool json) {
+Report quantize_with_progress(const QuantizeArguments& arguments, const Poll& poll) {
   shrink::QuantizeOptions options = checked_options(arguments);
   ProgressBar bar;
   const auto note = [&](std::string_view text) {
@@ -86,7 +72,7 @@ void quantize(const QuantizeArguments& arguments, bool json) {
   int last_percent = -1;
   options.warn = [&](std::string_view message) { note(fmt::format("strop: warning: {}", message)); };
   options.progress = [&](std::string_view phase, double done) {
-    if (stopping_signal != 0) throw Stopped();
+    poll();
     const int percent = static_cast<int>(done * 100);
     if (phase == last_phase && (phase.empty() || percent == last_percent)) return;
     if (phase != last_phase) note(phase);
@@ -94,16 +80,13 @@ void quantize(const QuantizeArguments& arguments, bool json) {
     last_percent = percent;
     bar.show(done, "");
   };
-  defer_signals();
-  try {
-    const Report report = shrink::quantize_model(arguments.model, arguments.output, options);
-    bar.erase();
-    write_report(report, json);
-  } catch (const std::exception&) {
-    bar.erase();
-    if (stopping_signal != 0) static_cast<void>(std::raise(stopping_signal));
-    throw;
-  }
+  return shrink::quantize_model(arguments.model, arguments.output, options);
+}
+
+void quantize(const QuantizeArguments& arguments, bool json) {
+  Report report;
+  clean_up_before_signals([&](const Poll& poll) { report = quantize_with_progress(arguments, poll); });
+  write_report(report, json);
 }
 
 }  // namespace

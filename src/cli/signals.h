@@ -2,9 +2,12 @@
 
 #include <csignal>
 #include <exception>
+#include <functional>
 #include <initializer_list>
 #include <utility>
 #include <vector>
+
+#include "strop/poll.h"
 
 namespace strop::cli {
 
@@ -24,5 +27,9 @@ class CaughtSignals {
  private:
   std::vector<std::pair<int, struct sigaction>> replaced_;
 };
+
+/// For work whose unfinished files can take gigabytes. Ctrl-C, SIGTERM and SIGHUP make its poll throw, so that its
+/// destructors run, and then end the process as they would have. A second signal of a kind ends it at once.
+void clean_up_before_signals(const std::function<void(const Poll&)>& work);
 
 }  // namespace strop::cli

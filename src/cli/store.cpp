@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/progress.h"
+#include "cli/signals.h"
 #include "measure/store_summary.h"
 #include "store/zarr_export.h"
 
@@ -23,8 +24,9 @@ struct StoreArguments {
   store::ExportOptions options;
 };
 
-store::Progress store_progress(const char* label) {
-  return [bar = std::make_shared<ProgressBar>(), label, shown = -1.0](double done) mutable {
+store::Progress store_progress(const char* label, const Poll& poll = {}) {
+  return [bar = std::make_shared<ProgressBar>(), label, poll, shown = -1.0](double done) mutable {
+    if (poll) poll();
     if (done < shown + 0.002) return;
     shown = done;
     bar->show(done, label);
@@ -45,16 +47,14 @@ void show_store(const std::string& folder, bool json) {
 void verify_store(const StoreArguments& arguments, bool json) {
   const store::Reader reader(arguments.folder);
   const std::vector<std::string> problems = reader.verify(store_progress("verifying"));
+  for (std::size_t i = 0; i + 1 < problems.size(); ++i) write_note("strop: " + problems[i]);
   write_report(Report::record()
                    .add("ok", "intact", problems.empty())
                    .add("finished", "finished", reader.finished())
                    .add("rows", "rows", reader.rows())
                    .add("shards", "shards", reader.shards())
                    .add("problems", Report::list(problems)),
-               json);
-  if (problems.empty()) return;
-  for (std::size_t i = 0; i + 1 < problems.size(); ++i) write_note("strop: " + problems[i]);
-  throw Error(problems.back());
+               json, problems.empty() ? std::nullopt : std::optional(problems.back()));
 }
 
 void merge_stores(const StoreArguments& arguments, bool json) {
@@ -82,7 +82,10 @@ void export_store(const StoreArguments& arguments, bool json) {
   note_if_unfinished(reader);
   if (zarr) store::hand_over_to_zarr_export(reader, arguments.output, options, format == "zarr-zstd", json);
   options.format = native.at(format);
-  const store::Dtype dtype = store::export_file(reader, arguments.output, options, store_progress("exporting"));
+  store::Dtype dtype{};
+  clean_up_before_signals([&](const Poll& poll) {
+    dtype = store::export_file(reader, arguments.output, options, store_progress("exporting", poll));
+  });
   write_report(Report::record()
                    .add("path", "path", arguments.output)
                    .add("format", "format", format)

@@ -30,11 +30,12 @@ void execute_sweep(const SweepArguments& arguments, bool json) {
   };
   const SweepResult result = run_sweep(request);
   write_sweep(result, request.folder);
-  write_report(sweep_report(result), json);
   write_note("The plots are in " + (request.folder / "report.html").string());
+  std::optional<std::string> failure;
   for (const SweepRow& row : result.rows) {
-    if (row.verdict == Verdict::kFailed) throw Error(row.name + " could not be measured: " + row.error);
+    if (row.verdict == Verdict::kFailed && !failure) failure = row.name + " could not be measured: " + row.error;
   }
+  write_report(sweep_report(result), json, failure);
 }
 
 }  // namespace

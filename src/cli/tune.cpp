@@ -120,8 +120,7 @@ void replay(const ReplayArguments& arguments, bool json) {
   request.progress = [&](double done, const std::string& label) { bar.show(done, "replaying " + label); };
   const tune::ReplayResult result = tune::replay(request);
   bar.erase();
-  write_report(result.report, json);
-  if (result.failure) throw Error(*result.failure);
+  write_report(result.report, json, result.failure);
   if (!result.any_faster) return write_note("Nothing was found faster, so the engine keeps its defaults");
   const std::string file = (request.folder / "tuning.json").string();
   if (result.device == Device::kCuda) return write_note("To use it: strop tune install " + file);

@@ -1,12 +1,8 @@
 #include "measure/capture_bench.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <cstdlib>
-#include <cstring>
 #include <random>
 
 #include "base/error.h"
@@ -14,6 +10,7 @@
 #include "capture/tap_names.h"
 #include "formats/hub.h"
 #include "measure/machine.h"
+#include "measure/scratch_folder.h"
 
 namespace strop {
 namespace {
@@ -47,13 +44,13 @@ class RetainedRows {
     for (const std::size_t width : program.widths()) blocks_.emplace_back(rows * width * sizeof(float));
   }
 
-  void compute(const std::vector<Window>& windows) {
+  void compute(const std::vector<Window>& windows, const Poll& poll) {
     std::vector<float*> outputs(blocks_.size());
     Batcher batcher(each_of(windows), program_.max_rows());
     std::size_t row = 0;
     for (WindowBatch batch; batcher.next(batch); row += batch.tokens.size()) {
       for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i] = blocks_[i].as<float>() + row * program_.widths()[i];
-      program_.run(batch.tokens, batch.segments, outputs, {});
+      program_.run(batch.tokens, batch.segments, outputs, poll);
     }
   }
 
@@ -80,25 +77,6 @@ void require_stored(const std::filesystem::path& folder, const RetainedRows& ret
   }
 }
 
-class CaptureScratch {
- public:
-  explicit CaptureScratch(const std::string& parent) : path_((parent.empty() ? "." : parent) + "/strop-bench-XXXXXX") {
-    if (::mkdtemp(path_.data()) == nullptr)
-      fail("{}: cannot make it: {}. Choose another --folder", path_, std::strerror(errno));
-  }
-  CaptureScratch(const CaptureScratch&) = delete;
-  CaptureScratch& operator=(const CaptureScratch&) = delete;
-  ~CaptureScratch() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  std::string store() const { return path_ + "/store"; }
-
- private:
-  std::string path_;
-};
-
 Report describe_passes(const Timings& timings, double tokens) {
   Report passes = Report::list();
   for (std::size_t pass = 0; pass < timings.names.size(); ++pass) {
@@ -116,9 +94,9 @@ Report describe_passes(const Timings& timings, double tokens) {
 }  // namespace
 
 BenchResult bench_capture(const std::string& path_or_name, const LoadOptions& options, const CaptureWorkload& workload,
-                          const TimingPlan& plan) {
+                          const TimingPlan& plan, const Poll& poll) {
   store::Layout layout{.dtype = store::parse_dtype(workload.dtype)};
-  Decoder decoder(Checkpoint(resolve_model(path_or_name, ModelFiles::kAll)), options);
+  Decoder decoder(Checkpoint(resolve_model(path_or_name, ModelFiles::kAll, poll)), options, poll);
   const ModelGraph& model = decoder.model();
   const std::vector<std::string> residuals{model.encoder ? "encoder.blocks.*.hook_resid_post"
                                                          : "blocks.*.hook_resid_post"};
@@ -129,8 +107,9 @@ BenchResult bench_capture(const std::string& path_or_name, const LoadOptions& op
   }
   const std::int64_t rows = std::int64_t{workload.sequences} * workload.tokens;
   const std::uint64_t bytes = store::estimate_bytes(layout, rows);
-  const CaptureScratch scratch(workload.folder);
-  store::require_free_space(scratch.store(), bytes);
+  const ScratchFolder scratch(workload.folder.empty() ? "." : workload.folder, "--folder");
+  const std::filesystem::path folder = scratch.path() / "store";
+  store::require_free_space(folder, bytes);
   const std::vector<Window> windows =
       random_windows(model.encoder ? model.encoder->dimensions : model.dimensions, workload);
 
@@ -142,19 +121,23 @@ BenchResult bench_capture(const std::string& path_or_name, const LoadOptions& op
   RowPipeline storing(every_tap);
   RetainedRows retained(every_tap, rows);
   const auto write = [&] {
-    store::Writer writer(scratch.store(), layout);
-    storing.run(each_of(windows), {}, [&](store::Rows batch) { writer.lend(std::move(batch)); }, {});
+    store::Writer writer(folder, layout);
+    storing.run(
+        each_of(windows), {}, [&](store::Rows batch) { writer.lend(std::move(batch)); }, poll);
     writer.finish();
   };
-  const std::array contenders{
-      Contender{"plain", [&] { discarding.run(each_of(windows), {}, [](const store::Rows&) {}, {}); }},
-      Contender{"retained", [&] { retained.compute(windows); }},
-      Contender{"written", write, [&] { std::filesystem::remove_all(scratch.store()); }}};
+  const std::array contenders{Contender{"plain",
+                                        [&] {
+                                          discarding.run(
+                                              each_of(windows), {}, [](const store::Rows&) {}, poll);
+                                        }},
+                              Contender{"retained", [&] { retained.compute(windows, poll); }},
+                              Contender{"written", write, [&] { std::filesystem::remove_all(folder); }}};
 
   // The check is also the warm-up.
-  retained.compute(windows);
+  retained.compute(windows, poll);
   write();
-  require_stored(scratch.store(), retained, rows);
+  require_stored(folder, retained, rows);
   const Timings timings = time_contenders(contenders, plan);
 
   const std::optional<std::string> failure = timings.failure();

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "measure/decode_bench.h"
+#include "strop/poll.h"
 
 namespace strop {
 
@@ -18,6 +19,6 @@ struct CaptureWorkload {
 /// Times three passes over random token ids, each as far as the last tap: one that keeps only that tap's batch, one
 /// that retains every tap's rows in memory, and one that writes them to a store as `capture` does.
 BenchResult bench_capture(const std::string& path_or_name, const LoadOptions& options, const CaptureWorkload& workload,
-                          const TimingPlan& plan);
+                          const TimingPlan& plan, const Poll& poll = {});
 
 }  // namespace strop

@@ -8,15 +8,15 @@
 #include <system_error>
 
 #include "base/error.h"
+#include "base/file_steps.h"
 #include "base/platform.h"
 
 namespace strop {
 
 LogitFile::LogitFile(std::filesystem::path folder, std::size_t floats)
     : folder_(std::move(folder)), bytes_(floats * sizeof(float)) {
+  create_folder(folder_);
   std::error_code error;
-  std::filesystem::create_directories(folder_, error);
-  if (error) fail("{}: cannot create this folder: {}. Choose another place", folder_.string(), error.message());
   // Asked first, since a claim that fails would fill the disk for a moment.
   const auto space = std::filesystem::space(folder_, error);
   if (!error && space.capacity > 0 && space.available < bytes_) fail_with(ENOSPC);

@@ -9,38 +9,17 @@
 #include <cstring>
 #include <random>
 
+#include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/platform.h"
 #include "base/system.h"
 #include "measure/machine.h"
+#include "measure/scratch_folder.h"
 #include "store/file.h"
 #include "strop/store.h"
 
 namespace strop {
 namespace {
-
-class StoreScratch {
- public:
-  explicit StoreScratch(const std::string& parent) {
-    std::string name = (store::full_path(parent) / "strop-bench-XXXXXX").string();
-    if (::mkdtemp(name.data()) == nullptr) {
-      fail("{}: cannot make a folder in it: {}. Choose another with --dir", parent, std::strerror(errno));
-    }
-    path_ = name;
-  }
-  StoreScratch(const StoreScratch&) = delete;
-  StoreScratch& operator=(const StoreScratch&) = delete;
-  ~StoreScratch() { remove(path_); }
-
-  const std::filesystem::path& path() const { return path_; }
-  static void remove(const std::filesystem::path& path) {
-    std::error_code ignored;
-    std::filesystem::remove_all(path, ignored);
-  }
-
- private:
-  std::filesystem::path path_;
-};
 
 // Applies to a file, or to the files in a folder.
 void drop_from_page_cache(const std::filesystem::path& path) {
@@ -56,11 +35,12 @@ void drop_from_page_cache(const std::filesystem::path& path) {
 
 class StoreTrial {
  public:
-  explicit StoreTrial(const StoreWorkload& workload)
+  StoreTrial(const StoreWorkload& workload, Poll poll)
       : workload_(workload),
+        poll_(std::move(poll)),
         layout_{.taps = {{"x", static_cast<std::size_t>(workload.width)}}, .dtype = store::parse_dtype(workload.dtype)},
         row_bytes_(store::row_bytes(layout_.dtype, workload.width)),
-        scratch_(workload.folder) {
+        scratch_(store::full_path(workload.folder), "--dir") {
     store::require_free_space(scratch_.path(), 3 * store::estimate_bytes(layout_, workload.rows));
     // An odd number of rows, so that a row from the wrong shard does not pass for the right one.
     period_ = ((16U << 20) / workload.width) | 1U;
@@ -77,6 +57,7 @@ class StoreTrial {
   void write(const char* name) const {
     store::Writer writer(path(name), layout_);
     for (std::size_t done = 0, rows = workload_.rows; done < rows; done += period_) {
+      poll_();
       writer.append({.count = std::min(period_, rows - done), .taps = {{source_.data()}}});
     }
     writer.finish();
@@ -84,8 +65,9 @@ class StoreTrial {
 
   void write_plain(const char* name) const {
     const std::span<const std::byte> block = std::as_bytes(std::span(source_));
-    store::OutputFile file(path(name));
+    OutputFile file(path(name));
     for (std::size_t done = 0, total = workload_.rows * row_bytes_; done < total; done += block.size()) {
+      poll_();
       file.append(block.first(std::min(block.size(), total - done)));
     }
     file.commit();
@@ -95,6 +77,7 @@ class StoreTrial {
     const store::InputFile file(path(name));
     const Buffer piece(8U << 20);
     for (std::uint64_t done = 0, total = file.size(); done < total; done += piece.size()) {
+      poll_();
       file.read(done, {piece.data(), std::min<std::size_t>(piece.size(), total - done)});
     }
   }
@@ -102,8 +85,7 @@ class StoreTrial {
   /// A scan reads every row, and a shuffled pass the workload's batches. Each is a fresh reader's first.
   void read(store::Dtype dtype, bool shuffled) {
     store::Batches batches(store::Reader(path("store")), {0}, dtype, options(shuffled));
-    for (int i = 0; (!shuffled || i < workload_.batches) && batches.next(); ++i) {
-    }
+    for (int i = 0; (!shuffled || i < workload_.batches) && batches.next(); ++i) poll_();
   }
 
   void check(const store::Reader& reader, bool shuffled) {
@@ -112,6 +94,7 @@ class StoreTrial {
     std::vector<bool> seen(workload_.rows);
     store::Batches batches(reader, {0}, store::Dtype::kF32, options(shuffled));
     while (const auto batch = batches.next()) {
+      poll_();
       const auto* found = reinterpret_cast<const float*>(batch->values[0].get());
       for (const std::int64_t row : batch->rows) {
         const float* expected = source_.data() + row % period_ * width;
@@ -133,9 +116,10 @@ class StoreTrial {
   }
 
   StoreWorkload workload_;
+  Poll poll_;
   store::Layout layout_;
   std::size_t row_bytes_;
-  StoreScratch scratch_;
+  ScratchFolder scratch_;
   std::size_t period_ = 0;
   std::vector<float> source_;
   std::uint64_t seed_ = 0;
@@ -143,8 +127,8 @@ class StoreTrial {
 
 }  // namespace
 
-BenchResult bench_store(const StoreWorkload& workload, const TimingPlan& plan) {
-  StoreTrial trial(workload);
+BenchResult bench_store(const StoreWorkload& workload, const TimingPlan& plan, const Poll& poll) {
+  StoreTrial trial(workload, poll);
   trial.write("store");
   trial.write_plain("plain");
   const store::Reader reader(trial.path("store"));
@@ -164,7 +148,7 @@ BenchResult bench_store(const StoreWorkload& workload, const TimingPlan& plan) {
   const double all = trial.bytes(workload.rows);
   const double sampled =
       trial.bytes(std::min<std::int64_t>(workload.rows, std::int64_t{workload.batches} * workload.batch_size));
-  const auto clear = [&] { StoreScratch::remove(trial.path("written")); };
+  const auto clear = [&] { std::filesystem::remove_all(trial.path("written")); };
   add({"plain write", [&] { trial.write_plain("written"); }, clear}, all, 0);
   add({"write", [&] { trial.write("written"); }, clear}, all, 0);
   for (const bool cold : {false, true}) {

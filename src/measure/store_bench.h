@@ -1,6 +1,7 @@
 #pragma once
 
 #include "measure/decode_bench.h"
+#include "strop/poll.h"
 
 namespace strop {
 
@@ -15,6 +16,7 @@ struct StoreWorkload {
 
 /// Times writing, scans and random batches, warm and cold, in the same rounds as plain sequential writes and reads of
 /// as many bytes. Every row is checked first.
-BenchResult bench_store(const StoreWorkload& workload, const TimingPlan& plan);
+BenchResult bench_store(
+    const StoreWorkload& workload, const TimingPlan& plan, const Poll& poll = [] {});
 
 }  // namespace strop

@@ -96,9 +96,9 @@ Report sweep_report(const SweepResult& result) {
 
 void write_sweep(const SweepResult& result, const std::filesystem::path& folder) {
   const Report report = sweep_report(result);
-  write_atomically(folder / "report.html", sweep_page(result));
-  write_atomically(folder / "results.md", "# Quantisation sweep\n\n" + to_markdown(report));
-  write_atomically(folder / "results.json", to_json(report));
+  write_together({{folder / "report.html", sweep_page(result)},
+                  {folder / "results.md", "# Quantisation sweep\n\n" + to_markdown(report)},
+                  {folder / "results.json", to_json(report)}});
 }
 
 }  // namespace strop

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/file_steps.h"
 #include "measure/machine.h"
 #include "measure/tune_workload.h"
 #include "measure/tuning_writer.h"
@@ -113,8 +114,7 @@ void SearchLog::save(const std::filesystem::path& folder) const {
     if (log.selected) tuning.entries.push_back({log.matmul, log.trials[*log.selected].schedule});
   }
   // results.json goes last: until it says that the search is complete, a new run resumes and writes all three again.
-  write_tuning(folder / "tuning.json", tuning);
-  write_results(folder, "Schedule search", report(true), report(false));
+  write_results(folder, tuning, "Schedule search", report(true), report(false));
 }
 
 std::optional<SearchLog> SearchLog::unfinished_in(const std::filesystem::path& folder) {
@@ -137,9 +137,10 @@ void SearchLog::set_aside(const std::filesystem::path& folder) {
   } catch (const Error&) {
     return;  // A damaged file is not worth keeping.
   }
-  for (const std::string name : {"results.json", "results.md"}) {
-    std::error_code ignored;  // If this fails, so does writing the new results, with a better message.
-    std::filesystem::rename(folder / name, folder / ("search-" + name), ignored);
+  // results.json goes last, since it tells the next attempt whose results.md this is.
+  for (const std::string name : {"results.md", "results.json"}) {
+    std::error_code ignored;
+    if (std::filesystem::exists(folder / name, ignored)) move_entry(folder / name, folder / ("search-" + name));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/atomic_file.h"
 #include "base/error.h"
 #include "cuda/runtime.h"
 #include "measure/machine.h"
@@ -225,9 +226,7 @@ ReplayResult replay(const ReplayRequest& request) {
     if (request.shapes.empty() || std::ranges::count(request.shapes, shape) > 0) chosen.push_back(&entry);
   }
   Judge judge(request, tuning.target);
-  // This also finds a folder that cannot be written before any time is spent.
-  write_tuning(request.folder / "tuning.json", tuning);
-  SearchLog::set_aside(request.folder);
+  require_writable(request.folder / "tuning.json");
   for (std::size_t i = 0; i < chosen.size(); ++i) {
     const double done = static_cast<double>(i) / static_cast<double>(chosen.size());
     if (request.progress) request.progress(done, chosen[i]->matmul.name());
@@ -236,8 +235,8 @@ ReplayResult replay(const ReplayRequest& request) {
   ReplayResult result = judge.result();
   result.device = tuning.target.device;
   result.any_faster = std::ranges::any_of(tuning.entries, &Tuning::Entry::proven);
-  write_results(request.folder, "Replay", result.report, result.report);
-  write_tuning(request.folder / "tuning.json", tuning);
+  SearchLog::set_aside(request.folder);
+  write_results(request.folder, tuning, "Replay", result.report, result.report);
   return result;
 }
 

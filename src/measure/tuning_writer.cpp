@@ -27,6 +27,21 @@ std::vector<Tuning::Entry> surviving_entries(const std::filesystem::path& instal
   return old.entries;
 }
 
+std::string tuning_text(const Tuning& tuning) {
+  Report entries = Report::list();
+  for (const Tuning::Entry& entry : tuning.entries) {
+    entries.push(describe(entry.matmul)
+                     .add("schedule", describe(entry.schedule, tuning.target.device))
+                     .add("verdict", entry.verdict));
+  }
+  return to_json(describe(tuning.target)
+                     .add("format", Tuning::kFormat)
+                     .add("version", Tuning::kVersion)
+                     .add("complete", tuning.complete)
+                     .add("checksum", checksum_of(tuning))
+                     .add("entries", entries));
+}
+
 }  // namespace
 
 Report describe(const cpu::Schedule& schedule, Device device) {
@@ -94,24 +109,14 @@ std::string checksum_of(const Tuning& tuning) {
 }
 
 void write_tuning(const std::filesystem::path& path, const Tuning& tuning) {
-  Report entries = Report::list();
-  for (const Tuning::Entry& entry : tuning.entries) {
-    entries.push(describe(entry.matmul)
-                     .add("schedule", describe(entry.schedule, tuning.target.device))
-                     .add("verdict", entry.verdict));
-  }
-  write_atomically(path, to_json(describe(tuning.target)
-                                     .add("format", Tuning::kFormat)
-                                     .add("version", Tuning::kVersion)
-                                     .add("complete", tuning.complete)
-                                     .add("checksum", checksum_of(tuning))
-                                     .add("entries", entries)));
+  write_atomically(path, tuning_text(tuning));
 }
 
-void write_results(const std::filesystem::path& folder, std::string_view title, const Report& markdown,
-                   const Report& json) {
-  write_atomically(folder / "results.md", fmt::format("# {}\n\n{}", title, to_markdown(markdown)));
-  write_atomically(folder / "results.json", to_json(json));
+void write_results(const std::filesystem::path& folder, const Tuning& tuning, std::string_view title,
+                   const Report& markdown, const Report& json) {
+  write_together({{folder / "tuning.json", tuning_text(tuning)},
+                  {folder / "results.md", fmt::format("# {}\n\n{}", title, to_markdown(markdown))},
+                  {folder / "results.json", to_json(json)}});
 }
 
 Report install(const std::filesystem::path& path) {

@@ -21,9 +21,9 @@ std::string fingerprint(std::string_view text);
 std::string checksum_of(const cpu::Tuning& tuning);
 
 void write_tuning(const std::filesystem::path& path, const cpu::Tuning& tuning);
-/// Writes results.md, then results.json.
-void write_results(const std::filesystem::path& folder, std::string_view title, const Report& markdown,
-                   const Report& json);
+/// Writes tuning.json, results.md and results.json together, in that order.
+void write_results(const std::filesystem::path& folder, const cpu::Tuning& tuning, std::string_view title,
+                   const Report& markdown, const Report& json);
 
 /// Copies a replayed tuning into the user's cache, beside the entries for other matmuls that still hold.
 Report install(const std::filesystem::path& path);

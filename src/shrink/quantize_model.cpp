@@ -24,7 +24,7 @@ class Quantization {
         options_(options),
         model_(describe_model(checkpoint, Policy("exact", "f32"))),
         calibrates_(options.calibrate && !model_.encoder),
-        staged_(folder) {}
+        staged_(folder, kConfigFile) {}
 
   Report run() {
     other_bytes_ = copy_companions(checkpoint_.folder(), staged_.path());
@@ -43,7 +43,7 @@ class Quantization {
     write_atomically(staged_.path() / kConfigFile, config);
     other_bytes_ += config.size();
     describe_model(Checkpoint(staged_.path()), LoadOptions{});  // Only a folder that loads is published.
-    staged_.commit(kConfigFile);
+    staged_.commit();
     return summary(weight_bytes);
   }
 

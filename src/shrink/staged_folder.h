@@ -3,6 +3,9 @@
 #include <cstddef>
 #include <filesystem>
 #include <span>
+#include <string>
+
+#include "base/file_steps.h"
 
 namespace strop::shrink {
 
@@ -10,24 +13,22 @@ namespace strop::shrink {
 /// behind is taken over by the next attempt.
 class StagedFolder {
  public:
-  /// `target` must be absent or an empty folder.
-  explicit StagedFolder(const std::filesystem::path& target);
-  StagedFolder(const StagedFolder&) = delete;
-  StagedFolder& operator=(const StagedFolder&) = delete;
-  ~StagedFolder();
+  /// `target` must be absent or an empty folder. `keystone` is the file without which it cannot be mistaken for a
+  /// finished one.
+  StagedFolder(const std::filesystem::path& target, std::string keystone);
 
-  const std::filesystem::path& path() const { return path_; }
+  const std::filesystem::path& path() const { return staging_.path(); }
   const std::filesystem::path& target() const { return target_; }
-  /// `keystone` is the file without which the folder cannot be mistaken for a finished one.
-  void commit(const std::filesystem::path& keystone);
+  void commit();
 
  private:
-  void require_vacant() const;
+  bool lies_in_target() const;
+  void fill_target() const;
+  void undo_unfinished_fill() const;
 
   std::filesystem::path target_;
-  std::filesystem::path path_;
-  int lock_ = -1;
-  bool committed_ = false;
+  std::string keystone_;
+  LockedEntry staging_;
 };
 
 /// A new file of a known size, written in any order and from any thread.
@@ -43,8 +44,6 @@ class SizedFile {
   void sync() const;
 
  private:
-  [[noreturn]] void report(int cause) const;
-
   std::filesystem::path path_;
   int descriptor_;
 };

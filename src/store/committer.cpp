@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "base/atomic_file.h"
 #include "base/error.h"
 #include "store/file.h"
 
@@ -68,7 +69,7 @@ void Committer::write(std::byte* image, std::size_t rows, bool last) {
     const std::size_t size = complete_image(image, shard, rows);
     checksum = XXH3_64bits(image, size);
     file = std::make_shared<OutputFile>(folder_ / shard_name(shard));
-    file->write_uncached({image, size});
+    file->write_uncached({image, size}, kPage);
   }
   flushing_.wait();
   check();

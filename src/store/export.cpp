@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/arithmetic.h"
+#include "base/atomic_file.h"
 #include "base/error.h"
 #include "store/reader_state.h"
 #include "store/row_order.h"

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <sys/types.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <span>
+
+#include "base/file_steps.h"
 
 namespace strop::store {
 
@@ -32,49 +32,18 @@ class InputFile {
   int descriptor_;
 };
 
-/// A file that gets its name only when it is whole and on disk. Until then it is NAME.partial.
-class OutputFile {
- public:
-  explicit OutputFile(std::filesystem::path path);
-  OutputFile(const OutputFile&) = delete;
-  OutputFile& operator=(const OutputFile&) = delete;
-  ~OutputFile();
-
-  void append(std::span<const std::byte> bytes);
-  /// Writes the whole content, past the page cache if the file system allows: that takes a twentieth of the CPU time.
-  /// `pages` is aligned, and readable up to the end of its last page.
-  void write_uncached(std::span<const std::byte> pages);
-  void commit();
-
- private:
-  [[noreturn]] void fail_to_write(int cause) const;
-  int write_all(std::span<const std::byte> bytes) const;
-
-  std::filesystem::path path_;
-  std::filesystem::path partial_;
-  int descriptor_;
-  pid_t process_;
-  bool committed_ = false;
-};
-
 /// Keeps other writers out of a folder. The system releases it if the process dies.
 class FolderLock {
  public:
   static constexpr const char* kName = ".strop-lock";
 
   explicit FolderLock(const std::filesystem::path& folder);
-  FolderLock(const FolderLock&) = delete;
-  FolderLock& operator=(const FolderLock&) = delete;
-  ~FolderLock();
 
  private:
-  std::filesystem::path path_;
-  int descriptor_ = -1;
-  pid_t process_;
+  LockedEntry file_;
 };
 
 /// Absolute, so that a change of the working folder does not matter, and with no slash at the end.
 std::filesystem::path full_path(const std::filesystem::path& path);
-void create_folder(const std::filesystem::path& folder);
 
 }  // namespace strop::store

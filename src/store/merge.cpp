@@ -5,8 +5,8 @@
 #include <numeric>
 #include <utility>
 
-#include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/file_steps.h"
 #include "store/layout.h"
 #include "store/reader_state.h"
 

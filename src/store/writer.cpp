@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/arithmetic.h"
+#include "base/atomic_file.h"
 #include "base/buffer.h"
 #include "base/error.h"
 #include "store/codec.h"
@@ -17,6 +18,8 @@ namespace {
 
 // Only what a killed writer leaves: a shard that the manifest does not count, or a manifest before its rename.
 bool is_leftover(const std::string& name, const std::optional<Reader>& store) {
+  if (name == std::string(kManifestName) + OutputFile::kSuffix) return true;
+  // As earlier versions named it.
   if (name.starts_with(fmt::format(".{}.", kManifestName)) && name.ends_with(".tmp")) return true;
   if (!store || store->finished()) return false;
   return name == shard_name(store->shards()) || (name.starts_with("shard-") && name.ends_with(".safetensors.partial"));

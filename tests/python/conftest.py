@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pytest
+from commands import Samples
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -63,3 +64,14 @@ def stand_in(built):
         return json.loads(done.stdout) if status == 0 else done.stderr
 
     return run
+
+
+@pytest.fixture(scope="session")
+def samples(tmp_path_factory, strop_cli) -> Samples:
+    return Samples(tmp_path_factory.mktemp("samples"), strop_cli)
+
+
+@pytest.fixture(scope="session")
+def fault(built):
+    """The environment that spoils a process's Nth write, flush or rename: see tests/support/preload/faults.cpp."""
+    return lambda kind, call: {"LD_PRELOAD": str(built / "libfaults.so"), "FAULT": str(kind), "FAULT_AT": str(call)}

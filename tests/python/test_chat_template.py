@@ -9,7 +9,7 @@ import chat_templates as templates
 import pytest
 from chat_templates import CHATS, LLAMA, SPECIAL_TOKENS, TOOLS, reference, user
 from hypothesis import example, given, settings
-from hypothesis import example, strategies as st
+from hypothesis import strategies as st
 
 import strop
 

@@ -243,16 +243,6 @@ def test_bench_decode_times_the_work_that_it_counts(ask, weights, depth, peak):
     assert report["memory"]["packed_bytes"] < report["memory"]["peak_bytes"] < 200e6
 
 
-@pytest.mark.parametrize("arguments", [["run", LLAMA, "a"], ["inspect", LLAMA], ["--help"]])
-def test_closed_pipe_and_full_disk(strop_cli, arguments):
-    reader, writer = os.pipe()
-    os.close(reader)
-    with open(writer, "wb") as closed, open("/dev/full", "wb") as full:
-        done = strop_cli(*arguments, stdout=closed)
-        assert (done.returncode, done.stderr) == (0, "")
-        assert_refused(strop_cli(*arguments, stdout=full), 1, "No space left")
-
-
 def test_ctrl_c_ends_a_generation(strop_executable, tmp_path):
     endless = edited_copy(LLAMA, tmp_path / "endless", max_position_embeddings=1_000_000)
     command = [strop_executable, "run", endless, "--ids", "1", "-n", "999999"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sys
 
 import numpy as np
@@ -62,3 +63,20 @@ def test_zarr_export(tmp_path, strop_cli, format, dtype, seed):
     assert [type(codec).__name__ for codec in group["wide"].compressors] == ["ZstdCodec"] * (format == "zarr-zstd")
     with pytest.raises(strop.Error, match="exists already"):
         store.export(tmp_path / "out", format)
+
+
+def test_zarr_export_ends_like_the_other_formats(tmp_path, strop_cli, fault):
+    store = stores.make(tmp_path / "store", 50, "f16")
+
+    def export(name, env=None, **options):
+        env = {"PATH": os.path.dirname(sys.executable), "PYTHONDONTWRITEBYTECODE": "1"} | (env or {})
+        done = strop_cli("store", "export", store.path, "-o", tmp_path / name, env=env, **options)
+        return done.returncode, done.stderr
+
+    assert export("a.zarr", fault(int(signal.SIGTERM), 3))[0] == -signal.SIGTERM
+    assert os.listdir(tmp_path) == ["store"]
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as closed, open("/dev/full", "wb") as full:
+        assert export("b.zarr", stdout=closed) == (0, "")
+        assert export("c.zarr", stdout=full) == (1, "strop: cannot write to standard output: No space left on device\n")
