@@ -4,6 +4,7 @@
 
 #include "strop/device.h"
 #include "strop/error.h"
+#include "strop/poll.h"
 
 namespace strop {
 
@@ -18,11 +19,13 @@ struct MatrixView {
 
 /// out = a x b in fp32, on the threads of set_threads. Sizes may be 0, and go up to 2^30.
 /// The result's bits depend on neither the thread count nor a tuning, and a row's not on the other rows.
-/// Throws Error if the shapes disagree or `out` overlaps an input.
-void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out);
+/// Throws Error if the shapes disagree or `out` overlaps an input. `poll` is called between slices of a large product's
+/// rows. If it throws, `out` is partly written.
+void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out, const Poll& poll = {});
 
-/// The same on `device`. For Device::kCuda the operands are copied to the GPU and the result back, and the bits may
-/// differ from the CPU's. Throws Error if the device cannot be used.
-void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out, Device device);
+/// The same on `device`. For Device::kCuda the operands are copied to the GPU and the result back, the bits may
+/// differ from the CPU's, and `poll` is not called. Throws Error if the device cannot be used.
+void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out, Device device,
+            const Poll& poll = {});
 
 }  // namespace strop

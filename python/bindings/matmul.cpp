@@ -2,10 +2,10 @@
 
 #include <nanobind/stl/string_view.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
+#include "base/overlap.h"
 #include "bindings.h"
 
 namespace strop::python {
@@ -44,27 +44,6 @@ class FloatMatrix {
   Py_buffer buffer_{};
 };
 
-// On the CPU a large product goes in slices of rows, with a look for Ctrl-C between them.
-void multiply_in_slices(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out, Device device) {
-  constexpr std::size_t kSliceWork = 1ULL << 35;
-  const std::size_t slice = std::max<std::size_t>(kSliceWork / std::max<std::size_t>(b.rows * b.columns, 1), 1024);
-  const GilReleased released;
-  if (a.rows <= slice || device == Device::kCuda) return matmul(a, b, out, device);
-  const Poll poll = signal_poll();
-  for (std::size_t row = 0; row < a.rows; row += slice) {
-    const std::size_t rows = std::min(slice, a.rows - row);
-    matmul({a.data + row * a.stride, rows, a.columns, a.stride}, b,
-           {out.data + row * out.stride, rows, out.columns, out.stride});
-    if (poll) poll();
-  }
-}
-
-template <class A, class B>
-bool overlap(const MatrixView<A>& a, const MatrixView<B>& b) {
-  const auto end = [](const auto& m) { return m.data + (m.rows - 1) * m.stride + m.columns; };
-  return a.rows * a.columns != 0 && b.rows * b.columns != 0 && a.data < end(b) && b.data < end(a);
-}
-
 // Returns None unless the arguments can be used as they are; the Python layer then converts them or says why not.
 nb::object try_matmul(nb::handle a_object, nb::handle b_object, nb::handle out_object, nb::handle allocate,
                       std::string_view device) {
@@ -78,8 +57,14 @@ nb::object try_matmul(nb::handle a_object, nb::handle b_object, nb::handle out_o
   const FloatMatrix out_matrix(result, PyBUF_RECORDS);
   if (!out_matrix.usable()) return nb::none();
   const auto out = out_matrix.view<float>();
-  if (out.rows != a.rows || out.columns != b.columns || overlap(out, a) || overlap(out, b)) return nb::none();
-  multiply_in_slices(a, b, out, parse_device(device));
+  if (out.rows != a.rows || out.columns != b.columns) return nb::none();
+  if (overlap(extent_of(out), extent_of(a)) || overlap(extent_of(out), extent_of(b))) return nb::none();
+  // Making the poll takes two system calls, which a small product would notice.
+  const bool is_large = static_cast<double>(a.rows) * static_cast<double>(b.rows * b.columns) > 1e8;
+  {
+    const GilReleased released;
+    matmul(a, b, out, parse_device(device), is_large ? signal_poll() : Poll());
+  }
   return result;
 }
 

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "base/overlap.h"
+
 namespace strop::cpu {
 namespace {
 
-bool overlap(const Program& program, ValueId a, ValueId b) {
+bool share_memory(const Program& program, ValueId a, ValueId b) {
   const Placement& first = program.placements[a];
   const Placement& second = program.placements[b];
-  return a == b || (first.offset < second.offset + second.size && second.offset < first.offset + first.size);
+  return a == b || overlap({first.offset, first.size}, {second.offset, second.size});
 }
 
 // Whether one of two row-wise nodes may touch what another thread writes in the other.
@@ -19,7 +21,7 @@ bool row_nodes_conflict(const Program& program, const Node& a, const Node& b) {
       for (const ValueId value : values) {
         // A value's rows keep their threads. Reused memory has other row boundaries.
         const bool same_owner = written == value && a.rows == b.rows;
-        if (!same_owner && overlap(program, written, value)) return true;
+        if (!same_owner && share_memory(program, written, value)) return true;
       }
     }
     return false;

@@ -27,8 +27,9 @@ class DeviceMatrix {
 
 }  // namespace
 
-void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out, Device device) {
-  if (device == Device::kCpu) return matmul(a, b, out);
+void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out, Device device,
+            const Poll& poll) {
+  if (device == Device::kCpu) return matmul(a, b, out, poll);
   const cpu::Gemm g = cpu::checked_gemm(a, b, out);
   cuda::Stream stream;
   const DeviceMatrix left(a.rows, a.columns, "matmul's a"), right(b.rows, b.columns, "matmul's b");

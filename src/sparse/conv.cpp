@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/overlap.h"
 #include "cpu/kernels.h"
 #include "cpu/panels.h"
 #include "sparse/cuda_conv.h"
@@ -99,9 +100,8 @@ class Convolution {
       fail("the output has shape {}, but the result has [{}, {}]", shape_of(output_), neighbors_.output_rows(),
            shape.front());
     }
-    const auto in = reinterpret_cast<std::uintptr_t>(input_.data);
-    const auto out = reinterpret_cast<std::uintptr_t>(output_.data);
-    if (std::max(in, out) < std::min(in + input_.rows * row_bytes(input_), out + output_.rows * row_bytes(output_))) {
+    if (overlap(extent_at(input_.data, input_.rows * row_bytes(input_)),
+                extent_at(output_.data, output_.rows * row_bytes(output_)))) {
       fail("the output overlaps the features. A convolution cannot run in place");
     }
   }

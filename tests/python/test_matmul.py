@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -103,3 +105,25 @@ def test_nan_reaches_only_its_own_row():
 def test_bad_arguments_are_named(a, b, out, message):
     with pytest.raises(strop.Error, match=message):
         strop.matmul(a, b, out)
+
+
+# Against a matrix of this side, a slice of the product has 2,048 rows.
+SLICED = 4096
+
+
+def test_a_product_of_several_slices_is_whole():
+    a, b = uniform(2050, SLICED), uniform(SLICED, SLICED, seed=1)
+    assert np.array_equal(strop.matmul(a, b)[2046:], strop.matmul(a[2046:], b))
+
+
+def test_a_signal_stops_a_large_product():
+    a, out = np.zeros((2, 20 * 2048, SLICED), np.float32)
+    out[[0, -1]] = 1
+    previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            strop.matmul(a, a[:SLICED], out=out)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    assert out[-1].all()
