@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/arithmetic.h"
+#include "base/cgroup.h"
 #include "base/platform.h"
 
 namespace strop {
@@ -32,19 +33,8 @@ std::optional<int> quota_of(const std::filesystem::path& group) {
 
 std::optional<int> cpu_quota(const std::filesystem::path& root) {
   std::optional<int> tightest;
-  std::ifstream groups(root / "proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    // "id:controllers:path", where version 2 names no controllers.
-    const std::size_t first = line.find(':');
-    const std::size_t second = line.find(':', first + 1);
-    if (second == std::string::npos) continue;
-    const std::string controllers = line.substr(first + 1, second - first - 1);
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
-    const std::filesystem::path mount = root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu");
-    for (auto group = std::filesystem::path(line.substr(second + 1)).relative_path();; group = group.parent_path()) {
-      if (const auto quota = quota_of(mount / group)) tightest = std::min(*quota, tightest.value_or(*quota));
-      if (group.empty()) break;
-    }
+  for (const std::filesystem::path& group : control_groups(root, "cpu")) {
+    if (const auto quota = quota_of(group)) tightest = std::min(*quota, tightest.value_or(*quota));
   }
   return tightest;
 }

@@ -90,6 +90,7 @@ class CaptureJob {
       status_.taps.push_back(tap.name);
     }
     const WindowCutter cutter(checkpoint_, model, options_);
+    if (!options_.dry_run && is_fresh()) require_memory_for(checkpoint_, load_);
     context_ = cutter.context();
     layout_.special_tokens = cutter.special_ids();
     if (options_.skip_special) filter_.skipped_tokens = cutter.special_ids();

@@ -4,6 +4,7 @@
 #include <cstring>
 #include <limits>
 
+#include "base/free_memory.h"
 #include "cpu/kv_tile.h"
 #include "weights/kv_codes.h"
 
@@ -47,8 +48,10 @@ void for_each_run(int first, int end, int step, const Body& body) {
 }  // namespace
 
 std::byte* PagePool::take(std::size_t bytes) {
-  constexpr std::size_t kSlabBytes = 64U << 20;
   if (slabs_.empty() || used_ + bytes > slabs_.back().size()) {
+    // The first slab is mostly left untouched, and loading a model allows for it.
+    if (!slabs_.empty())
+      require_free_memory(std::max(bytes, kSlabBytes), "the KV cache", "Use a shorter text, or the KV format q8 or q4");
     slabs_.emplace_back(std::max(bytes, kSlabBytes));
     used_ = 0;
   }

@@ -12,7 +12,9 @@ namespace strop::cpu {
 /// Only what has been handed out becomes resident.
 class PagePool {
  public:
-  /// Zeroed, and valid as long as the pool. `bytes` is a multiple of a cache line.
+  static constexpr std::size_t kSlabBytes = 64U << 20;
+
+  /// Zeroed, and valid as long as the pool. `bytes` is a multiple of a cache line. Throws Error if memory is short.
   std::byte* take(std::size_t bytes);
   std::size_t bytes_taken() const { return taken_; }
 

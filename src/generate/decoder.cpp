@@ -41,8 +41,13 @@ std::unique_ptr<Backend> load_backend(const ModelGraph& model, const LoadOptions
   return cpu::make_backend(model.graph, model.sources, cpu::kernels(), options.threads, poll, options.tuning);
 }
 
+void require_memory_for(const Checkpoint& checkpoint, const LoadOptions& options) {
+  const MemoryFit fit(with_narrowest_floats(describe_model(checkpoint, options)), checkpoint.folder(), options);
+}
+
 Decoder::Decoder(const Checkpoint& checkpoint, const LoadOptions& options, const Poll& poll)
     : model_(with_choices(with_narrowest_floats(describe_model(checkpoint, options)))),
+      memory_(model_, checkpoint.folder(), options),
       inputs_(model_, checkpoint.folder(), options, poll),
       backend_(load_backend(model_, options, poll)),
       step_{{1, {model_.logits}}},
@@ -78,17 +83,20 @@ std::unique_ptr<Executable> Decoder::prepare(ProgramRequest request) {
 void Decoder::settle(const Poll& poll) {
   for (LazyProgram* program : {&step_, &inner_chunk_, &last_chunk_, &every_row_, &verification_})
     program->executable.reset();
+  // Before the work, which allocates first and may then be interrupted.
+  memory_.note_settled();
   backend_->settle(poll);
   stage_ = Stage::kSettled;
 }
 
-void Decoder::begin_request(const Poll& poll) {
+void Decoder::begin_request(std::size_t length, const Poll& poll) {
   if (model_.encoder && memory_length_ == 0) {
     fail(
         "this needs a decoder-only model, and {} is an encoder-decoder. Use `strop translate` or `strop bench latency`",
         model_.architecture);
   }
   if (stage_ == Stage::kUsedOnce) settle(poll);
+  memory_.require_cache(model_, static_cast<int>(length));
   if (stage_ == Stage::kFresh) stage_ = Stage::kUsedOnce;
 }
 
@@ -135,7 +143,7 @@ bool Decoder::needs_one_step(std::span<const TokenId> sequence) const {
 }
 
 bool Decoder::run_ahead(TokenId token, std::span<const TokenId> draft, const Poll& poll) {
-  begin_request(poll);
+  begin_request(cached_.size() + 1 + draft.size(), poll);
   ahead_.clear();
   std::vector<TokenId> tokens{token};
   tokens.insert(tokens.end(), draft.begin(), draft.end());
@@ -157,7 +165,7 @@ std::span<float> Decoder::next_logits(std::span<const TokenId> sequence, const P
   }
   const auto shared = static_cast<std::size_t>(std::ranges::mismatch(sequence, cached_).in1 - sequence.begin());
   check_from(sequence, shared);
-  begin_request(poll);
+  begin_request(sequence.size(), poll);
   rewind(std::min(shared, sequence.size() - 1));
   reused_ = cached_.size();
   if (sequence.size() - reused_ > kChunk) inputs_.prefetch(sequence.subspan(reused_));
@@ -177,7 +185,7 @@ void Decoder::all_logits(std::span<const TokenId> sequence, std::span<float> out
     fail("the logits of {} tokens take {} floats, but the output has {}", sequence.size(), sequence.size() * vocab_size,
          out.size());
   }
-  begin_request(poll);
+  begin_request(sequence.size(), poll);
   reset();
   for (std::size_t first = 0; first < sequence.size(); first += kChunk) {
     const std::size_t rows = std::min(kChunk, sequence.size() - first);
@@ -190,7 +198,7 @@ void Decoder::all_logits(std::span<const TokenId> sequence, std::span<float> out
 void Decoder::visit_logits(std::span<const TokenId> sequence, const LogitVisitor& visit, const Poll& poll) {
   constexpr std::size_t kMostFloats = 32U << 20;
   check(sequence);
-  begin_request(poll);
+  begin_request(sequence.size(), poll);
   reset();
   const std::size_t vocab_size = logits_.size();
   const std::size_t chunk = std::clamp<std::size_t>(kMostFloats / vocab_size, 1, std::min(kChunk, sequence.size()));

@@ -6,6 +6,7 @@
 
 #include "base/buffer.h"
 #include "formats/checkpoint.h"
+#include "generate/memory_fit.h"
 #include "models/model_graph.h"
 #include "models/token_inputs.h"
 #include "program/backend.h"
@@ -15,6 +16,9 @@ namespace strop {
 
 /// Puts a model on the device that the options name. The model must outlive the back end.
 std::unique_ptr<Backend> load_backend(const ModelGraph& model, const LoadOptions& options, const Poll& poll);
+
+/// Throws the ModelTooLarge that a Decoder would, for a caller that has long work to do before it makes one.
+void require_memory_for(const Checkpoint& checkpoint, const LoadOptions& options);
 
 class NonFiniteLogits : public Error {
  public:
@@ -79,7 +83,7 @@ class Decoder {
 
   std::unique_ptr<Executable> prepare(ProgramRequest request);
   void settle(const Poll& poll);
-  void begin_request(const Poll& poll);
+  void begin_request(std::size_t length, const Poll& poll);
   void check_from(std::span<const TokenId> sequence, std::size_t first) const;
   Segment segment(std::size_t first, std::size_t rows) const;
   void rewind(std::size_t length);
@@ -89,6 +93,7 @@ class Decoder {
   void require_finite(std::span<const float> logits, std::span<const TokenId> sequence, const Poll& poll);
 
   ModelGraph model_;
+  MemoryFit memory_;
   TokenInputs inputs_;
   std::unique_ptr<Backend> backend_;
   std::unique_ptr<Executable> chained_;  ///< prepared on first use, once settled

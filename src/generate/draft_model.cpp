@@ -19,6 +19,8 @@ Model load_draft(const LoadOptions& target, const Poll& poll) {
   options.draft = "none";
   try {
     return Model(target.draft, options, poll);
+  } catch (const ModelTooLarge& error) {
+    fail("{}. Give this draft model narrower weights, or use the draft lookup", error.shortage());
   } catch (const Error& error) {
     fail("the draft must be auto, lookup, none or a model, and {} does not load: {}", target.draft, error.what());
   }

@@ -173,6 +173,10 @@ SweepResult run_sweep(const SweepRequest& request) {
       result.threads = decoder.threads();
       result.device = parse_device(candidate.options.device);
       meter.measure(decoder, candidate.row, progress);
+    } catch (const ModelTooLarge& error) {
+      if (result.rows.empty())
+        fail("{}. A sweep compares with the exact weights, so those have to fit", error.shortage());
+      candidate.row.error = error.shortage();
     } catch (const Error& error) {
       if (result.rows.empty()) throw;
       candidate.row.error = error.what();

@@ -3,9 +3,11 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/free_memory.h"
 #include "cpu/backend.h"
 #include "generate/model_state.h"
 #include "generate/sampler.h"
+#include "models/footprint.h"
 #include "models/token_inputs.h"
 #include "weights/policy.h"
 
@@ -97,6 +99,10 @@ Windows generate_windows(const Checkpoint& checkpoint, int tokens, int threads, 
   std::vector<TokenId> banned = checkpoint.stop_ids();
   std::erase_if(banned, [&](TokenId id) { return id >= vocab_size || id == windows.front().back(); });
 
+  const std::size_t sequences = std::min<std::size_t>(kSampledAtOnce, windows.size());
+  require_free_memory(footprint(model).packed_bytes + sequences * kv_bytes(model, length),
+                      "generating calibration text",
+                      "Give a text with --calibrate FILE, which needs only one layer in memory");
   const auto backend = cpu::make_backend(model.graph, model.sources, cpu::kernels(), threads, phase.poll());
   TokenInputs inputs(model);
   const auto step = backend->prepare(compile(
