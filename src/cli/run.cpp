@@ -182,6 +182,7 @@ void execute(Arguments& arguments, bool json) {
   }
   for (std::size_t i = 0; i < prompts.size(); ++i) {
     try {
+      if (conversation) refuse_oversized_prompt(model, prompts[i]);
       const std::vector<TokenId> ids = arguments.ids  ? parse_ids(prompts[i])
                                        : conversation ? conversation->prompt_for(prompts[i])
                                                       : encode_prompt(model, prompts[i]);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "formats/hub.h"
 #include "generate/model_state.h"
+#include "text/text_sample.h"
 
 namespace strop {
 
@@ -44,7 +45,18 @@ const TextCodec& Model::State::text_codec() const {
   return *codec;
 }
 
+void refuse_oversized_prompt(const Model& model, std::string_view text) {
+  constexpr std::size_t kQuickBytes = 1U << 20;  // a shorter text is refused later, with its exact count
+  if (text.size() <= kQuickBytes) return;
+  const ModelGraph& graph = model.state().decoder.model();
+  const std::size_t context = (graph.encoder ? graph.encoder->dimensions : graph.dimensions).context_length;
+  // A template or a codec may change the count a little.
+  if (first_tokens(model.tokenizer(), text, 2 * context).size() <= 2 * context) return;
+  fail("the input has over {} tokens, but the model's context holds {}. Shorten it", 2 * context, context);
+}
+
 std::vector<TokenId> encode_prompt(const Model& model, std::string_view text) {
+  refuse_oversized_prompt(model, text);
   return model.is_encoder_decoder() ? model.state().text_codec().encode(text, {}).ids : model.tokenizer().encode(text);
 }
 

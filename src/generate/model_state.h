@@ -13,6 +13,9 @@ namespace strop {
 /// Nothing if the folder has no tokenizer.json. One that is there and damaged is an Error.
 std::optional<Tokenizer> tokenizer_in(const std::filesystem::path& folder);
 
+/// Throws Error for a large text that is far past the context, without tokenising all of it.
+void refuse_oversized_prompt(const Model& model, std::string_view text);
+
 /// The ids of a prompt, or of an encoder-decoder's source. Throws Error if the folder has no tokenizer.
 std::vector<TokenId> encode_prompt(const Model& model, std::string_view text);
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "text/text_file.h"
+#include "text/text_sample.h"
 
 namespace strop {
 namespace {
@@ -16,16 +16,6 @@ std::vector<TokenId> opening_tokens(const Tokenizer& tokenizer) {
   return framed;
 }
 
-// At least `wanted` tokens if the text has them, without tokenising all of a large one.
-std::vector<TokenId> first_tokens(const Tokenizer& tokenizer, std::string_view text, std::size_t wanted) {
-  constexpr std::size_t kMargin = 64;  // a cut may change the tokens just before it
-  for (std::size_t size = 8 * (wanted + kMargin);; size *= 4) {
-    while (size < text.size() && (text[size] & 0xC0) == 0x80) ++size;
-    std::vector<TokenId> ids = tokenizer.encode(text.substr(0, size), false);
-    if (size >= text.size() || ids.size() >= wanted + kMargin) return ids;
-  }
-}
-
 }  // namespace
 
 std::vector<std::vector<TokenId>> read_windows(const std::filesystem::path& model, int vocab_size,
@@ -34,7 +24,9 @@ std::vector<std::vector<TokenId>> read_windows(const std::filesystem::path& mode
   const std::vector<TokenId> opening = opening_tokens(tokenizer);
   std::vector<std::vector<TokenId>> windows;
   std::size_t left = tokens;
-  for (const std::string& document : read_documents(path)) {
+  // Far more than those tokens take, even in documents of a word or two.
+  const std::size_t bytes = (1U << 20) + 128 * left;
+  for (const std::string& document : read_opening(path, bytes)) {
     if (left == 0) break;
     const std::vector<TokenId> ids = first_tokens(tokenizer, document, 2 * left);
     for (auto next = ids.begin(); next != ids.end() && left > 0;) {

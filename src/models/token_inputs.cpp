@@ -1,7 +1,7 @@
 #include "models/token_inputs.h"
 
 #include "base/error.h"
-#include "text/text_file.h"
+#include "text/text_sample.h"
 #include "weights/row_cache.h"
 
 namespace strop {
@@ -12,11 +12,12 @@ void require_ple_options_apply(const ModelGraph& model, const LoadOptions& optio
        model.architecture);
 }
 
-std::vector<TokenId> tokens_in_file(const Tokenizer& tokenizer, const std::string& path, const Poll& poll) {
+std::vector<TokenId> tokens_in_file(const Tokenizer& tokenizer, const std::string& path, const Poll& poll,
+                                    std::size_t bytes) {
   // Pieces of whole lines bound the tokenizer's memory and the time between polls.
   constexpr std::size_t kPieceBytes = 1U << 16;
   std::vector<TokenId> tokens;
-  for (const std::string& document : read_documents(path)) {
+  for (const std::string& document : read_sample(path, bytes, poll)) {
     for (std::string_view rest = document; !rest.empty();) {
       if (poll) poll();
       const std::string_view piece = rest.substr(0, rest.find('\n', kPieceBytes));

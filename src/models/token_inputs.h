@@ -39,7 +39,9 @@ class TokenInputs {
 /// Refuses `ple_hot` and `ple_text` for a model that has no use for them.
 void require_ple_options_apply(const ModelGraph& model, const LoadOptions& options);
 
-/// The tokens of a file's documents, without special ones. An empty file is an Error.
-std::vector<TokenId> tokens_in_file(const Tokenizer& tokenizer, const std::string& path, const Poll& poll = {});
+/// The tokens of a file's documents, without special ones; of a file over `bytes`, those of an even sample. An empty
+/// file is an Error.
+std::vector<TokenId> tokens_in_file(const Tokenizer& tokenizer, const std::string& path, const Poll& poll = {},
+                                    std::size_t bytes = 16U << 20);
 
 }  // namespace strop

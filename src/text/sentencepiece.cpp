@@ -90,7 +90,7 @@ SentencePiece::SentencePiece(const std::filesystem::path& path)
   const std::string_view bytes = file.text();
   refuse_other_format(bytes, path_);
   if (bytes.empty()) refuse("it is empty");
-  if (bytes.size() > kMaxModelBytes) refuse("it is too large");
+  if (bytes.size() > kMaxModelBytes) refuse(fmt::format("it is larger than {} MiB", kMaxModelBytes >> 20));
   charsmap_ = proto_field(proto_field(bytes, kNormalizerField), kCharsmapField);
   if (!links_stay_inside(charsmap_) ||
       !links_stay_inside(proto_field(proto_field(bytes, kDenormalizerField), kCharsmapField))) {

@@ -49,9 +49,10 @@ class TextStream {
     lines_ += std::ranges::count(text, '\n');
     constexpr std::string_view kMark = "\xEF\xBB\xBF";
     const bool first = !text.empty() && !std::exchange(past_mark_, true);
-    for (std::size_t i = first && text.starts_with(kMark) ? kMark.size() : 0; i < text.size(); ++i) {
-      if (text[i] != '\r' || text[i + 1] != '\n') out += text[i];
-    }
+    std::string_view rest = std::string_view(text).substr(first && text.starts_with(kMark) ? kMark.size() : 0);
+    for (std::size_t end = 0; (end = rest.find("\r\n")) != std::string_view::npos; rest.remove_prefix(end + 1))
+      out += rest.substr(0, end);
+    out += rest;
     return true;
   }
 
@@ -140,7 +141,7 @@ std::optional<std::string_view> LineReader::next_until(char other_end) {
 
 std::optional<std::string_view> LineReader::next_filled_line() {
   while (const auto line = next_until('\r')) {
-    if (line->find_first_not_of(" \t") != std::string_view::npos) return line;
+    if (std::ranges::any_of(*line, [](char c) { return c != ' ' && c != '\t'; })) return line;
   }
   return std::nullopt;
 }
@@ -155,8 +156,18 @@ bool has_json_lines_extension(const std::string& path) {
 
 std::string read_text(const std::string& path) {
   TextStream stream(path);
+  const auto require_within_limit = [&](std::uintmax_t size) {
+    if (size > kLongestText) fail("{}: it is longer than {} GiB. Split it", stream.name(), kLongestText >> 30);
+  };
   std::string text;
-  while (stream.append_to(text)) {
+  std::error_code error;
+  if (const std::uintmax_t size = std::filesystem::file_size(path, error); !error && path != "-") {
+    require_within_limit(size);
+    text.reserve(size);
+  }
+  for (std::string block; stream.append_to(block); block.clear()) {
+    require_within_limit(text.size() + block.size());
+    text += block;
   }
   return text;
 }
@@ -175,13 +186,32 @@ std::vector<std::string> read_documents(const std::string& path) {
     documents.push_back(std::move(text));
     return documents;
   }
-  LineReader lines(path);
-  while (const auto line = lines.next_filled_line()) {
-    const Json value = Json::parse(*line, lines.place());
-    if (!value.is_string() && !value.is_object()) value.reject(R"(must be a string or an object with "text")");
-    documents.push_back(value.is_string() ? value.string() : value["text"].string());
-  }
+  visit_documents(path, [&](std::string_view document, bool /*ends_document*/) {
+    documents.emplace_back(document);
+    return true;
+  });
   return documents;
+}
+
+void visit_documents(const std::string& path,
+                     const std::function<bool(std::string_view part, bool ends_document)>& visit) {
+  if (has_json_lines_extension(path)) {
+    LineReader lines(path);
+    while (const auto line = lines.next_filled_line()) {
+      const Json value = Json::parse(*line, lines.place());
+      if (!value.is_string() && !value.is_object()) value.reject(R"(must be a string or an object with "text")");
+      if (!visit(value.is_string() ? value.string() : value["text"].string(), true)) return;
+    }
+    return;
+  }
+  TextStream stream(path);
+  std::size_t newlines = 0;  // held back until other text follows them
+  for (std::string block; stream.append_to(block); block.clear()) {
+    const std::size_t size = block.find_last_not_of('\n') + 1;
+    if (size > 0 && !visit(std::string(std::exchange(newlines, 0), '\n').append(block, 0, size), false)) return;
+    newlines += block.size() - size;
+  }
+  visit("", true);
 }
 
 }  // namespace strop

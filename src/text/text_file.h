@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -8,6 +9,9 @@
 #include <vector>
 
 namespace strop {
+
+/// The most that is read as one text.
+constexpr std::size_t kLongestText = std::size_t{1} << 30;
 
 /// A file as UTF-8 with LF line ends and no byte-order mark. It may be UTF-8, or UTF-16 with a byte-order mark;
 /// anything else is an Error that names the line. "-" is standard input.
@@ -19,6 +23,10 @@ std::string read_stored_text(const std::string& path);
 /// One document for each non-blank line of a .jsonl or .ndjson file: a string, or an object with "text".
 /// Any other file is one document, without its final newlines.
 std::vector<std::string> read_documents(const std::string& path);
+
+/// Hands over those documents in parts of whole characters, without holding the file, until `visit` returns false.
+void visit_documents(const std::string& path,
+                     const std::function<bool(std::string_view part, bool ends_document)>& visit);
 
 bool has_json_lines_extension(const std::string& path);
 

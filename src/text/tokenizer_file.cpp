@@ -195,7 +195,9 @@ class Reader {
 TokenizerFile read_tokenizer_file(const std::filesystem::path& path) {
   const MappedFile file(path);
   const std::string_view text = file.text();
-  if (text.size() > kMaxFileSize) fail("{}: at {} bytes this is too large for a tokenizer", path.string(), text.size());
+  if (text.size() > kMaxFileSize)
+    fail("{}: at {} bytes this is too large for a tokenizer; the limit is {} GiB", path.string(), text.size(),
+         kMaxFileSize >> 30);
   Reader reader(path.string());
   if (!nlohmann::json::sax_parse(text, &reader)) {
     Json::parse(text, path.string());  // It fails likewise, and explains.

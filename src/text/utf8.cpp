@@ -3,6 +3,8 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <cstdint>
+#include <cstring>
 
 namespace strop {
 namespace {
@@ -32,11 +34,22 @@ Sequence first_sequence(std::string_view bytes) {
   return {size, size == wanted};
 }
 
+bool starts_with_ascii_word(std::string_view bytes) {
+  std::uint64_t word = 0;
+  if (bytes.size() < sizeof word) return false;
+  std::memcpy(&word, bytes.data(), sizeof word);
+  return (word & 0x8080808080808080) == 0;
+}
+
 }  // namespace
 
 std::size_t valid_utf8_size(std::string_view bytes) {
   std::size_t position = 0;
   while (position < bytes.size()) {
+    if (starts_with_ascii_word(bytes.substr(position))) {
+      position += sizeof(std::uint64_t);
+      continue;
+    }
     const Sequence sequence = first_sequence(bytes.substr(position));
     if (!sequence.complete) break;
     position += sequence.size;

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "strop/poll.h"
+#include "strop/tokenizer.h"
+
+// For work that needs only some of a text, however large that is.
+namespace strop {
+
+/// What read_documents gives, but it stops reading at about `bytes`.
+std::vector<std::string> read_opening(const std::string& path, std::size_t bytes);
+
+/// What read_documents gives, if that is within about `bytes`. Otherwise evenly spaced stretches of it, which come to
+/// between half of `bytes` and all.
+std::vector<std::string> read_sample(const std::string& path, std::size_t bytes, const Poll& poll = {});
+
+/// The text's first tokens, without special ones: all of them, or else more than `wanted`. Only the first `wanted` are
+/// sure to be the whole text's.
+std::vector<TokenId> first_tokens(const Tokenizer& tokenizer, std::string_view text, std::size_t wanted);
+
+}  // namespace strop
