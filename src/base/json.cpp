@@ -10,6 +10,15 @@
 namespace strop {
 namespace {
 
+constexpr std::size_t kMaxJsonBytes = std::size_t{1} << 28;
+
+// Each value has a copy of its path, so a long key would cost its length again for every value under it.
+std::string path_to(std::string_view parent, std::string_view separator, std::string_view step) {
+  constexpr std::size_t kLongestPath = 400;
+  if (parent.size() > kLongestPath) return std::string(parent);
+  return fmt::format("{}{}{:.200}", parent, parent.empty() ? "" : separator, step);
+}
+
 const nlohmann::json& null_value() {
   static const nlohmann::json null;
   return null;
@@ -54,6 +63,7 @@ Json::Json(std::shared_ptr<const Document> document, const nlohmann::json* value
     : document_(std::move(document)), value_(value), path_(std::move(path)) {}
 
 Json Json::parse(std::string_view text, const std::string& source) {
+  if (text.size() > kMaxJsonBytes) fail("{}: JSON of more than {} MiB is refused", source, kMaxJsonBytes >> 20);
   if (nests_too_deeply(text)) fail("{}: JSON nested deeper than {} levels is refused", source, kMaxDepth);
   if (text.starts_with("version https://git-lfs")) {
     fail("{}: this is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder", source);
@@ -108,8 +118,7 @@ bool Json::contains(std::string_view key) const { return value_->contains(key); 
 Json Json::operator[](std::string_view key) const {
   expect(is_object() || is_null(), "an object");
   const auto member = value_->find(key);
-  return {document_, member == value_->end() ? &null_value() : &*member,
-          path_.empty() ? std::string(key) : fmt::format("{}.{}", path_, key)};
+  return {document_, member == value_->end() ? &null_value() : &*member, path_to(path_, ".", key)};
 }
 
 std::size_t Json::size() const {
@@ -119,7 +128,7 @@ std::size_t Json::size() const {
 
 Json Json::at(std::size_t index) const {
   if (index >= size()) reject(fmt::format("must have at least {} entries, found {}", index + 1, size()));
-  return {document_, &(*value_)[index], fmt::format("{}[{}]", path_, index)};
+  return {document_, &(*value_)[index], path_to(path_, "", fmt::format("[{}]", index))};
 }
 
 std::vector<Json> Json::elements() const {
@@ -132,7 +141,7 @@ std::vector<Json> Json::elements() const {
 void Json::for_each_member(const std::function<void(const std::string&, const Json&)>& visit) const {
   expect(is_object(), "an object");
   for (auto member = value_->begin(); member != value_->end(); ++member) {
-    visit(member.key(), {document_, &*member, path_.empty() ? member.key() : path_ + "." + member.key()});
+    visit(member.key(), {document_, &*member, path_to(path_, ".", member.key())});
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 
 #include "base/error.h"
 #include "formats/other_formats.h"
@@ -130,12 +131,13 @@ Json Checkpoint::bos_id() const {
 
 std::vector<int> Checkpoint::stop_ids() const {
   std::vector<int> ids;
+  std::set<int> seen;
   for (const Json& value : token_settings("eos_token_id")) {
     if (value.is_null()) continue;
     for (const Json& item : value.is_array() ? value.elements() : std::vector{value}) {
       // Some configs spell "none" as -1.
       const int id = item.integer(-1, std::numeric_limits<int>::max());
-      if (id >= 0 && std::find(ids.begin(), ids.end(), id) == ids.end()) ids.push_back(id);
+      if (id >= 0 && seen.insert(id).second) ids.push_back(id);
     }
   }
   return ids;
