@@ -15,7 +15,7 @@ struct Options {
   int port = 8080;  ///< 0: any that is free
   std::optional<std::string> api_key;
   std::vector<std::string> origins;  ///< of web pages that may call; "*" is every one
-  int max_body_bytes = 1 << 20;
+  int max_body_bytes = 4 << 20;
   int max_queue = 64;  ///< requests that wait for the model, besides the one that has it
   int max_connections = 512;
   double idle_seconds = 30;      ///< for a request to start, for it to arrive whole, and for a blocked write

@@ -35,7 +35,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(strop_executable, folder):
-    with serving(strop_executable, folder, "--max-queue", 1) as running:
+    with serving(strop_executable, folder, "--max-queue", 1, "--max-body", 2**20) as running:
         yield running
 
 
