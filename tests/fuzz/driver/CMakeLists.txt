@@ -7,5 +7,5 @@ target_link_libraries(strop_fuzz PRIVATE strop strop_internal)
 target_link_options(strop_fuzz PRIVATE -fsanitize=fuzzer)
 set_target_properties(strop_fuzz PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # The mutator is not under test.
-set_source_files_properties(mutator.cpp PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
+set_source_files_properties(mutator.cpp PROPERTIES COMPILE_OPTIONS "-fno-sanitize=all;-Qunused-arguments")
 strop_unite_folders(strop_fuzz)
