@@ -20,6 +20,7 @@ import strop
 # The client says so of /v1/completions.
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 
+MAX_BODY = 2**20
 ROUTE = "/v1/completions"
 SHORT = {"prompt": "a", "max_tokens": 2}
 # Either would keep the model busy for hours.
@@ -35,7 +36,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(strop_executable, folder):
-    with serving(strop_executable, folder, "--max-queue", 1, "--max-body", 2**20) as running:
+    with serving(strop_executable, folder, "--max-queue", 1, "--max-body", MAX_BODY) as running:
         yield running
 
 
@@ -105,9 +106,9 @@ MALFORMED = [
     (wire(ROUTE, method="GET"), 405, "method_not_allowed"),
     (wire("/chat/completions", SHORT), 404, "unknown_url"),
     # The head alone is enough: no body follows it.
-    (wire(ROUTE, Content_Length=2**20 + 1), 413, "request_too_large"),
+    (wire(ROUTE, Content_Length=MAX_BODY + 1), 413, "request_too_large"),
     (wire(ROUTE, Content_Length=10**30), 413, "request_too_large"),
-    (wire(ROUTE, gzip.compress(b" " * 2**21), Content_Encoding="gzip"), 413, "request_too_large"),
+    (wire(ROUTE, gzip.compress(b" " * 2 * MAX_BODY), Content_Encoding="gzip"), 413, "request_too_large"),
     (wire(ROUTE, SHORT, **{f"X{i}": "y" * 1000 for i in range(40)}), 431, "head_too_large"),
 ]
 
@@ -120,7 +121,7 @@ def test_malformed_requests(server):
     ]
     for request, status, code in MALFORMED + [(request, 413, "request_too_large") for request in oversized]:
         assert_error(server.send(request), status, code)
-    assert server.post(ROUTE, json.dumps(SHORT).encode().ljust(2**20)).status == 200
+    assert server.post(ROUTE, json.dumps(SHORT).encode().ljust(MAX_BODY)).status == 200
 
 
 def test_a_whole_reply_holds_a_bounded_number_of_logprobs(server):
@@ -261,7 +262,7 @@ def test_sixteen_clients_make_a_thousand_requests(strop_executable, folder):
         wait_until(lambda: (len(os.listdir(state / "fd")), len(os.listdir(state / "task"))) == at_start)
         return int(re.search(r"VmRSS:\s*(\d+)", (state / "status").read_text())[1])
 
-    with serving(strop_executable, folder) as server:
+    with serving(strop_executable, folder, "--max-body", MAX_BODY) as server:
         state = Path("/proc") / str(server.process.pid)
         at_start = len(os.listdir(state / "fd")), len(os.listdir(state / "task"))
         warm = resident_kib_after(range(1000, 1200))
