@@ -58,7 +58,7 @@ std::map<std::string, std::string> model_settings(const std::string& path_or_nam
   return {{"model", repair_utf8(local ? std::filesystem::canonical(path_or_name).string() : path_or_name)},
           {"model_type", model.architecture},
           {"kv", kv_name(model.graph)},
-          {"weights", repair_utf8(options.weights)},
+          {"weights", repair_utf8(model.weights_name)},
           {"weights_formats", formats_of(model)},
           {"weights_hash", digest_of(checkpoint, model, poll)}};
 }

@@ -58,7 +58,8 @@ void drain(Stream& stream, bool as_ids, bool quiet, Statistics& statistics) {
   }
 }
 
-void report(const Arguments& arguments, const Generation& result, const Statistics& statistics, bool json) {
+void report(const Arguments& arguments, const Model& model, const Generation& result, const Statistics& statistics,
+            bool json) {
   const int threads = arguments.model.options.threads != 0 ? arguments.model.options.threads : default_threads();
   const bool on_cuda = parse_device(arguments.model.options.device) == Device::kCuda;
   std::optional<double> rate;
@@ -96,7 +97,7 @@ void report(const Arguments& arguments, const Generation& result, const Statisti
   write_note(fmt::format(
       "{}, {} weights | load {:.2f} s | prompt {} tokens{}, {:.2f} s | output {} tokens{}"
       "{} | finish: {}{}",
-      runner, arguments.model.options.weights, statistics.load_seconds, statistics.prompt_tokens,
+      runner, model.state().decoder.model().weights_name, statistics.load_seconds, statistics.prompt_tokens,
       result.cached_tokens > 0 ? fmt::format(" ({} cached)", result.cached_tokens) : "", statistics.first_token_seconds,
       result.ids.size(), rate ? fmt::format(", {:.1f} tokens/s", *rate) : "", drafts, to_string(result.finish_reason),
       seed ? " | seed " + *seed : ""));
@@ -113,7 +114,7 @@ void take_chat_turn(const Arguments& arguments, const Model& model, Conversation
   Stream stream = model.stream(ids, arguments.generate);
   try {
     drain(stream, false, json, statistics);
-    report(arguments, stream.result(), statistics, json);
+    report(arguments, model, stream.result(), statistics, json);
   } catch (const Interrupted&) {
     write_note("");
     if (stream.result().text.empty()) return;
@@ -189,7 +190,7 @@ void execute(Arguments& arguments, bool json) {
       Stream stream = model.stream(ids, arguments.generate);
       Statistics statistics{.load_seconds = load_seconds, .prompt_tokens = ids.size()};
       drain(stream, arguments.ids, json, statistics);
-      report(arguments, stream.result(), statistics, json);
+      report(arguments, model, stream.result(), statistics, json);
     } catch (const Error& error) {
       if (prompts.size() == 1) throw;
       fail("prompt {} of {}: {}", i + 1, prompts.size(), error.what());

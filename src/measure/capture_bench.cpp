@@ -144,7 +144,7 @@ BenchResult bench_capture(const std::string& path_or_name, const LoadOptions& op
   return {Report::record()
               .add("model", "model", path_or_name)
               .add("architecture", "architecture", model.architecture)
-              .add("weights", "weights", options.weights)
+              .add("weights", "weights", model.weights_name)
               .add("sequences", "sequences", workload.sequences)
               .add("tokens", "tokens in each", workload.tokens)
               .add("taps", "taps", taps.size())

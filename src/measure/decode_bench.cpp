@@ -103,7 +103,7 @@ BenchResult bench_decode(const std::string& path_or_name, const LoadOptions& opt
   Report report = Report::record()
                       .add("model", "model", path_or_name)
                       .add("architecture", "architecture", model.architecture)
-                      .add("weights", "weights", options.weights)
+                      .add("weights", "weights", model.weights_name)
                       .add("kv", "KV cache", kv_name(model.graph))
                       .add("tuning", tuning ? "tuning" : "", tuning)
                       .add("load_seconds", "load", {load_seconds, Unit::kSeconds})

@@ -130,7 +130,7 @@ BenchResult bench_draft(const std::string& path_or_name, const LoadOptions& opti
   }
   return {Report::record()
               .add("model", "model", path_or_name)
-              .add("weights", "weights", options.weights)
+              .add("weights", "weights", model.state().decoder.model().weights_name)
               .add("draft", "draft", options.draft)
               .add("draft_weights", options.draft_weights)
               .add("rounds", "rounds", plan.rounds)

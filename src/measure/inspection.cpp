@@ -193,7 +193,7 @@ Report inspect_model(const std::string& path_or_name, const LoadOptions& options
           .add("architecture", "architecture", model.architecture)
           .add("tensors", "tensors", checkpoint.tensors().size())
           .add("stored_types", "stored as", Report::list(types))
-          .add("weights", "weights", options.weights)
+          .add("weights", "weights", model.weights_name)
           .add("kv", "KV cache", kv_name(model.graph))
           .add("tokenizer_vocab_size", "tokenizer's vocabulary", tokenizer ? tokenizer->vocab_size() : Report())
           .add("stop_ids", "stop ids", Report::list(checkpoint.stop_ids()))

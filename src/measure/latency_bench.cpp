@@ -68,7 +68,7 @@ Report bench_latency(const std::string& path_or_name, const LoadOptions& options
   Report summary =
       Report::record()
           .add("model", "model", path_or_name)
-          .add("weights", "weights", options.weights)
+          .add("weights", "weights", runner.model().weights_name)
           .add("beams", "beams", workload.options.beams != 0 ? workload.options.beams : runner.model().search.beams)
           .add("draft", "draft", options.draft)
           .add("lines", "lines", lines.size())

@@ -30,9 +30,12 @@ bool has_encoder(const Json& config) {
 }
 
 ModelGraph describe_model(const Checkpoint& checkpoint, const LoadOptions& options) {
-  const bool follows_folder = checkpoint.is_quantized() && options.kv.empty() && options.weights == "exact";
+  const bool as_quantized = checkpoint.is_quantized() && options.weights == "exact";
+  const bool follows_folder = as_quantized && options.kv.empty();
   const std::string kv = follows_folder ? checkpoint.config()[kQuantizationKey]["kv"].string_or("f16") : options.kv;
-  return describe_model(checkpoint, Policy(options.weights, kv));
+  ModelGraph model = describe_model(checkpoint, Policy(options.weights, kv));
+  model.weights_name = as_quantized ? "quantised" : options.weights;
+  return model;
 }
 
 ModelGraph describe_model(const Checkpoint& checkpoint, const Policy& policy) {

@@ -40,6 +40,7 @@ struct EncoderGraph {
 /// A checkpoint's forward pass.
 struct ModelGraph {
   std::string architecture;  ///< the config's model_type
+  std::string weights_name;  ///< for reports: LoadOptions::weights, or "quantised" for such a folder as it is
   Dimensions dimensions;     ///< the decoder's
   Graph graph;
   ValueId logits = kAbsent;

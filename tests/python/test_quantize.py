@@ -124,6 +124,12 @@ def test_the_result_depends_on_the_text_but_not_on_its_encoding(quantize, tmp_pa
     assert "has only" in other["stderr"] and weight_file(other) != weight_file(plain)
 
 
+def test_reports_do_not_call_a_quantised_folder_exact(quantize, strop_cli):
+    for model, name in ((LLAMA, "exact"), (quantize(LLAMA, *QUICK)["folder"], "quantised")):
+        assert f", {name} weights |" in strop_cli("run", model, "--ids", "1 2 3", "-n", 1).stderr
+        assert json.loads(strop_cli("inspect", model, "--json").stdout)["weights"] == name
+
+
 def test_the_folder_is_self_contained(quantize, strop_cli, tmp_path):
     source = shutil.copytree(LLAMA, tmp_path / "source")
     companions = {"generation_config.json": "{}", "tokenizer_config.json": "{}", "chat_template.jinja": "{{ 1 }}"}
