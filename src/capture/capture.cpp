@@ -99,7 +99,7 @@ class CaptureJob {
     if (!options_.from.empty()) layout_.settings["from"] = options_.from;
     if (!options_.to.empty()) layout_.settings["to"] = options_.to;
     layout_.settings["input"] = read_corpus(cutter);
-    if (!options_.dry_run) layout_.settings.merge(model_settings(name_, checkpoint_, model, load_, poll_));
+    if (!options_.dry_run) layout_.settings.merge(model_settings(name_, checkpoint_, model, poll_));
     status_.counting = false;
     status_.bytes = store::estimate_bytes(layout_, status_.rows);
   }

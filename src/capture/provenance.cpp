@@ -50,8 +50,7 @@ std::string formats_of(const ModelGraph& model) {
 }  // namespace
 
 std::map<std::string, std::string> model_settings(const std::string& path_or_name, const Checkpoint& checkpoint,
-                                                  const ModelGraph& model, const LoadOptions& options,
-                                                  const Poll& poll) {
+                                                  const ModelGraph& model, const Poll& poll) {
   std::error_code ignored;
   const bool local = std::filesystem::exists(path_or_name, ignored);
   // Named so that a difference in the digest, which explains least, is the last to be reported.
