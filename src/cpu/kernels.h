@@ -44,6 +44,9 @@ struct Tile {
   int prefetch;        ///< how many inputs ahead weights are asked for; 0 if they are in cache
 };
 
+/// One row reads integer weights in this many runs of panels at once. They share the tile's `prefetch`.
+inline constexpr int kWeightStreams = 4;
+
 /// With `scratch`, weights are first unpacked into it, which pays off over many rows.
 /// It is 64-byte aligned and holds 4 x depth x columns bytes, both rounded up to whole blocks and panels.
 /// Unless the tile has columns outermost, float weights are left there as f32 panels of the product's depth.
@@ -108,8 +111,8 @@ struct Normalization {
 
 /// Loops that find the machine's ceilings on one thread.
 struct Probes {
-  /// Reads `size` bytes, a multiple of 4096 at a 64-byte boundary, and returns a checksum.
-  std::uint64_t (*read)(const std::byte* data, std::size_t size);
+  /// Reads `size` bytes, a multiple of 4096 at a 64-byte boundary, prefetching `ahead` bytes. Returns a checksum.
+  std::uint64_t (*read)(const std::byte* data, std::size_t size, std::size_t ahead);
   /// These return the operations done, two for each multiply-add. A million rounds take a few milliseconds.
   double (*peak_fp32)(std::int64_t rounds);
   /// Full int8 products summed in int32.
@@ -122,7 +125,8 @@ struct TileShapes {
   int float_panels = 1;
   int integer_rows = 4;
   int integer_panels = 1;
-  int streaming_rows = 5;  ///< the most that one pass over packed integer weights serves
+  int streaming_rows = 5;         ///< the most that one pass over packed integer weights serves
+  int stream_bytes_ahead = 1536;  ///< how far ahead each stream of weights from memory is asked for
 };
 
 struct KvTile;

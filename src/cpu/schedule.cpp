@@ -11,6 +11,8 @@ namespace {
 constexpr int kManyRows = 16;
 // How far ahead the rows of a row-major matrix are prefetched.
 constexpr int kRowsAhead = 16;
+// How far ahead packed weights are prefetched where there is arithmetic to do meanwhile.
+constexpr std::size_t kFarBytes = 8192;
 
 const TileShapes& shapes() { return kernels().tiles; }
 int floats_in_l1() { return static_cast<int>(cache_sizes().l1 / sizeof(float)); }
@@ -31,19 +33,26 @@ int balanced_panels(int panels, int threads, int narrowest, int widest, int step
   return best;
 }
 
+int inputs_in(std::size_t bytes, const FormatInfo& format) {
+  return static_cast<int>(bytes * kBlockDepth / format.block_bytes);
+}
+
 // Memory bandwidth is the limit: each weight is read once, in order, and asked for well ahead.
 Schedule streaming_schedule(const MatrixLayout& weights, int rows, int threads) {
-  constexpr std::size_t kTaskBytes = 128U << 10;
+  constexpr std::size_t kTaskBytes = 512U << 10;
   const FormatInfo& format = info(weights.format);
-  // A float tile reads several panels at once, and each is asked for this far ahead.
-  const std::size_t ahead_bytes = format.is_float() ? 4096 : 8192;
+  const bool streams = !format.is_float() && rows == 1;
+  const std::size_t ahead = shapes().stream_bytes_ahead;
+  // A float tile asks this far ahead in each of its panels. Several integer rows read a single stream.
+  const int prefetch = inputs_in(format.is_float() ? 2 * ahead : streams ? kWeightStreams * ahead : kFarBytes, format);
+  const int step = streams ? kWeightStreams : 1;
   // A float tile needs several panels to hide the latency of its sums.
-  const int narrowest = format.is_float() ? 2 : 1;
-  const int widest = std::max(static_cast<int>(kTaskBytes / weights.panel_bytes()), format.is_float() ? 4 : 1);
-  const int prefetch = static_cast<int>(ahead_bytes * kBlockDepth / format.block_bytes);
+  const int narrowest = format.is_float() ? 2 : step;
+  const int widest =
+      round_up(std::max(static_cast<int>(kTaskBytes / weights.panel_bytes()), format.is_float() ? 4 : 1), step);
   return {.tile = {format.is_float() ? shapes().float_rows : shapes().streaming_rows, kPanelWidth, true, prefetch},
           .block_rows = rows,
-          .block_columns = balanced_panels(weights.panels(), threads, narrowest, widest) * kPanelWidth,
+          .block_columns = balanced_panels(weights.panels(), threads, narrowest, widest, step) * kPanelWidth,
           .block_depth = round_up(weights.depth, kBlockDepth),
           .unpack = false};
 }
@@ -56,7 +65,9 @@ Schedule compute_schedule(const MatrixLayout& weights, int rows, int threads) {
   schedule.tile.rows = floats ? shapes().float_rows : shapes().integer_rows;
   schedule.tile.columns = (floats ? shapes().float_panels : shapes().integer_panels) * kPanelWidth;
   schedule.tile.columns_outer = false;
-  if (weights.storage == Storage::kRows) schedule.tile.prefetch = kRowsAhead;
+  schedule.tile.prefetch = weights.storage == Storage::kRows
+                               ? kRowsAhead
+                               : inputs_in(floats ? kFarBytes / 2 : kFarBytes, info(weights.format));
   const int step = floats ? 1 : shapes().integer_panels;
   schedule.block_columns = balanced_panels(weights.panels(), threads, 2, kWidestPanels, step) * kPanelWidth;
   schedule.block_depth = even_block(weights.depth, floats_in_half_l2() / (kWidestPanels * kPanelWidth), kBlockDepth);

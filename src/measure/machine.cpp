@@ -43,10 +43,21 @@ Ceiling Ceilings::read_bandwidth() {
   pool_.for_each(pieces, [&](std::size_t piece, int) {
     std::memset(buffer_.data() + piece * kReadPiece, static_cast<int>(piece % 255 + 1), kReadPiece);
   });
-  const auto read = [this, pieces, probe = cpu::kernels().probes.read] {
-    pool_.for_each(pieces, [&](std::size_t piece, int) { probe(buffer_.data() + piece * kReadPiece, kReadPiece); });
-  };
-  return {{"read bandwidth", read}, static_cast<double>(pieces * kReadPiece)};
+  // The best prefetch distance differs between machines, and a poor one would flatter every share of this ceiling.
+  std::vector<Contender> readers;
+  for (const std::size_t ahead : {512, 1024, 4096}) {
+    const auto read = [this, pieces, ahead, probe = cpu::kernels().probes.read] {
+      pool_.for_each(pieces,
+                     [&](std::size_t piece, int) { probe(buffer_.data() + piece * kReadPiece, kReadPiece, ahead); });
+    };
+    readers.push_back({"read bandwidth", read});
+  }
+  const Timings trial = time_contenders(readers, {.rounds = 3});
+  std::size_t best = 0;
+  for (std::size_t i = 1; i < readers.size(); ++i) {
+    if (const std::optional<Spread> gain = trial.speedup(i, best); gain && gain->median > 1) best = i;
+  }
+  return {readers[best], static_cast<double>(pieces * kReadPiece)};
 }
 
 Ceiling Ceilings::fp32_peak() {

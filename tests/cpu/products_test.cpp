@@ -78,6 +78,22 @@ TEST_P(Products, MatchFp64AndKeepTheirBitsOnEverySchedule) {
   }
 }
 
+TEST_P(Products, OneRowInLongStreamsGivesTheBitsOfABatch) {
+  for (const WeightFormat format : kIntegerFormats) {
+    for (int spare = 0; spare < kWeightStreams; ++spare) {
+      const MatrixLayout layout{format, (3 * kWeightStreams + spare) * kPanelWidth, 150};
+      const Packed weights(random_floats(random_, std::size_t(layout.columns) * layout.depth), layout);
+      const Floats input = random_floats(random_, 2UL * layout.depth);
+      Schedule whole_width = random_schedule(layout);
+      whole_width.block_columns = layout.columns;
+      whole_width.unpack = false;
+      const Floats batch = multiply(input, weights, random_schedule(layout));
+      const Floats alone = multiply(Floats(input.begin(), input.begin() + layout.depth), weights, whole_width);
+      ASSERT_TRUE(same_bits(alone, std::span(batch).first(layout.columns))) << info(format).name << " " << spare;
+    }
+  }
+}
+
 TEST_P(Products, FloatsReadInPlaceGiveTheBitsOfPackedOnes) {
   for (int trial = 0; trial < 120; ++trial) {
     const auto format = static_cast<WeightFormat>(trial % 3);

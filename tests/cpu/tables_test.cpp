@@ -25,10 +25,10 @@ TEST_P(Probing, ReadsEveryLineAndCountsWorkByRounds) {
   constexpr std::size_t kSize = 4096;
   const Buffer bytes(kSize);
   std::fill_n(bytes.data(), kSize, std::byte{0});
-  const std::uint64_t blank = kernels_.probes.read(bytes.data(), kSize);
+  const std::uint64_t blank = kernels_.probes.read(bytes.data(), kSize, 512);
   for (std::size_t offset = 0; offset < kSize; offset += 61) {
     bytes.data()[offset] = std::byte{1};
-    ASSERT_NE(kernels_.probes.read(bytes.data(), kSize), blank) << offset;
+    ASSERT_NE(kernels_.probes.read(bytes.data(), kSize, 512), blank) << offset;
     bytes.data()[offset] = std::byte{0};
   }
   for (const auto peak : {kernels_.probes.peak_fp32, kernels_.probes.peak_int8}) {

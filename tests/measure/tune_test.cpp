@@ -63,6 +63,8 @@ class Tuner : public testing::Test {
   Tuner() {
     rigged_.multiply[static_cast<int>(WeightFormat::kF32)] = rigged_multiply<WeightFormat::kF32>;
     rigged_.multiply[static_cast<int>(WeightFormat::kQ4)] = rigged_multiply<WeightFormat::kQ4>;
+    rigged_.multiply[static_cast<int>(WeightFormat::kQ6)] =
+        rigged_multiply<WeightFormat::kQ6>;  // the head of a q4 model
   }
 
   void give(const std::string& candidates) { search_.config = folder_.write("config.json", candidates).string(); }

@@ -16,7 +16,8 @@ struct Vector {
   static constexpr int kLanes = 8;
   /// Vector registers that a matmul tile may fill with sums.
   static constexpr int kAccumulators = 12;
-  static constexpr TileShapes kTiles{};
+  // Zen 3 reads fastest with this short distance, which costs Zen 4 nearly a tenth.
+  static constexpr TileShapes kTiles{.stream_bytes_ahead = 576};
 
   STROP_INLINE static Floats all(float value) { return _mm256_set1_ps(value); }
 

@@ -83,7 +83,7 @@ bool all_finite(const float* values, std::size_t count) {
 
 void narrow(const float* values, int count, F16* output) { std::transform(values, values + count, output, to_f16); }
 
-std::uint64_t read(const std::byte* data, std::size_t size) {
+std::uint64_t read(const std::byte* data, std::size_t size, std::size_t /*ahead*/) {
   std::uint64_t checksum = 0;
   for (std::size_t i = 0; i < size; i += sizeof checksum) {
     std::uint64_t word = 0;

@@ -44,7 +44,14 @@ class IntegerProduct {
     const int panels = p.columns / kPanelWidth;
     const int strip = tile.columns_outer ? kMaxPanels : panels;
     const std::size_t bytes_ahead = blocks_in(tile.prefetch) * sizeof(Block);
-    for (int first = 0; first < panels; first += strip) {
+    int first = 0;
+    if constexpr (kPacked) {
+      if (p.rows == 1) {
+        multiply_streams(p, panels / kWeightStreams, bytes_ahead / kWeightStreams);
+        first = panels - panels % kWeightStreams;
+      }
+    }
+    for (; first < panels; first += strip) {
       const int last = smaller(first + strip, panels);
       // Rows are shared out evenly, because a short last tile would cost nearly as much as a full one.
       for (int row = 0, left = row_tiles; left > 0; --left) {
@@ -66,7 +73,7 @@ class IntegerProduct {
 
   static constexpr bool kPacked = !std::is_same_v<Format, typename Format::Unpacked>;
   static constexpr int kPanelVectors = kPanelWidth / V::kLanes;
-  // Packed weights come from memory, which likes one long stream. Unpacked ones are in cache, and a wider tile saves
+  // With packed weights the registers go to rows, which share the unpacking. With unpacked ones, a wider tile saves
   // loads of inputs.
   static constexpr int kMaxPanels = kPacked ? 1 : V::kTiles.integer_panels;
   static constexpr int kMaxRows = kMaxPanels == 1 ? V::kTiles.streaming_rows : V::kTiles.integer_rows;
@@ -94,6 +101,43 @@ class IntegerProduct {
     return reinterpret_cast<const Block*>(p.weights.data + panel * p.weights.panel_stride);
   }
 
+  template <int Rows, int PanelCount, int Vectors>
+  STROP_INLINE static void add_block(const Block* (&blocks)[PanelCount], const Input* (&inputs)[Rows], int b,
+                                     Floats (&totals)[Rows][Vectors]) {
+    Words sums[Rows][Vectors]{};
+    STROP_UNROLL for (int part = 0; part < Format::kParts; ++part) {
+      STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+        STROP_UNROLL for (Words& sum : sums[r]) sum = Format::begin(inputs[r][b], part, sum);
+      }
+      // Reading the weights again is cheaper than keeping them from the last pass.
+      STROP_UNROLL for (const Block*& block : blocks) {
+        if (part > 0) asm("" : "+r"(block));
+      }
+      STROP_UNROLL for (int step = 0; step < Format::kSteps; ++step) {
+        const int word = Format::word_at(step);
+        Words levels[Vectors];
+        STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
+          levels[v] = Format::levels(*blocks[v / kPanelVectors], word, v % kPanelVectors);
+        }
+        STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+          const auto x = V::input_word(&inputs[r][b].words[part * Format::kSteps + word]);
+          STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
+            Words sum = Format::add(sums[r][v], levels[v], x);
+            STROP_PIN(sum);
+            sums[r][v] = sum;
+          }
+        }
+      }
+    }
+    STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
+      const Floats scales = V::load(blocks[v / kPanelVectors]->scales + v % kPanelVectors * V::kLanes);
+      STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+        const Floats sum = __builtin_convertvector(Format::end(sums[r][v]), Floats);
+        totals[r][v] = V::fma(sum, scales * inputs[r][b].scale, totals[r][v]);
+      }
+    }
+  }
+
   template <int Rows, int PanelCount>
   static void multiply_tile(const Product& p, int row, int panel, std::size_t bytes_ahead) {
     constexpr int kVectors = PanelCount * kPanelVectors;
@@ -112,44 +156,46 @@ class IntegerProduct {
 
     for (int b = 0, count = blocks_in(p.depth); b < count; ++b) {
       if constexpr (kPacked) prefetch(blocks[0], bytes_ahead);
-      Words sums[Rows][kVectors]{};
-      STROP_UNROLL for (int part = 0; part < Format::kParts; ++part) {
-        STROP_UNROLL for (int r = 0; r < Rows; ++r) {
-          STROP_UNROLL for (Words& sum : sums[r]) sum = Format::begin(inputs[r][b], part, sum);
-        }
-        // Reading the weights again is cheaper than keeping them from the last pass.
-        STROP_UNROLL for (const Block*& block : blocks) {
-          if (part > 0) asm("" : "+r"(block));
-        }
-        STROP_UNROLL for (int step = 0; step < Format::kSteps; ++step) {
-          const int word = Format::word_at(step);
-          Words levels[kVectors];
-          STROP_UNROLL for (int v = 0; v < kVectors; ++v) {
-            levels[v] = Format::levels(*blocks[v / kPanelVectors], word, v % kPanelVectors);
-          }
-          STROP_UNROLL for (int r = 0; r < Rows; ++r) {
-            const auto x = V::input_word(&inputs[r][b].words[part * Format::kSteps + word]);
-            STROP_UNROLL for (int v = 0; v < kVectors; ++v) {
-              Words sum = Format::add(sums[r][v], levels[v], x);
-              STROP_PIN(sum);
-              sums[r][v] = sum;
-            }
-          }
-        }
-      }
-      STROP_UNROLL for (int v = 0; v < kVectors; ++v) {
-        const Floats scales = V::load(blocks[v / kPanelVectors]->scales + v % kPanelVectors * V::kLanes);
-        STROP_UNROLL for (int r = 0; r < Rows; ++r) {
-          const Floats sum = __builtin_convertvector(Format::end(sums[r][v]), Floats);
-          totals[r][v] = V::fma(sum, scales * inputs[r][b].scale, totals[r][v]);
-        }
-      }
+      add_block(blocks, inputs, b, totals);
       STROP_UNROLL for (const Block*& block : blocks)++ block;
     }
 
     STROP_UNROLL for (int r = 0; r < Rows; ++r) {
       STROP_UNROLL for (int v = 0; v < kVectors; ++v)
           V::store(output + r * output_stride + v * V::kLanes, totals[r][v]);
+    }
+  }
+
+  // One row waits for memory, which serves several distant streams faster than one. Each stream is `length` panels
+  // long.
+  static void multiply_streams(const Product& p, int length, std::size_t bytes_ahead) {
+    const int count = blocks_in(p.depth);
+    const Input* inputs[1] = {reinterpret_cast<const Input*>(p.input)};
+    // Near its end, a stream asks for its own start in the columns that follow, which are usually the thread's next.
+    const std::size_t stream_bytes = length * p.weights.panel_stride;
+    const std::size_t jump = p.columns / kPanelWidth * p.weights.panel_stride - stream_bytes;
+    for (int panel = 0; panel < length; ++panel) {
+      const auto output = [&](int stream, int v) __attribute__((always_inline)) {
+        return p.output + (stream * length + panel) * kPanelWidth + v * V::kLanes;
+      };
+      Floats totals[kWeightStreams][1][kPanelVectors];
+      STROP_UNROLL for (int stream = 0; stream < kWeightStreams; ++stream) {
+        STROP_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+          totals[stream][0][v] = p.accumulate ? V::load(output(stream, v)) : V::all(0);
+        }
+      }
+      std::size_t offset = panel * p.weights.panel_stride;
+      for (int b = 0; b < count; ++b, offset += sizeof(Block)) {
+        const std::size_t ahead = bytes_ahead + (offset + bytes_ahead < stream_bytes ? 0 : jump);
+        STROP_UNROLL for (int stream = 0; stream < kWeightStreams; ++stream) {
+          const Block* block[1] = {reinterpret_cast<const Block*>(p.weights.data + stream * stream_bytes + offset)};
+          prefetch(block[0], ahead);
+          add_block(block, inputs, b, totals[stream]);
+        }
+      }
+      STROP_UNROLL for (int stream = 0; stream < kWeightStreams; ++stream) {
+        STROP_UNROLL for (int v = 0; v < kPanelVectors; ++v) V::store(output(stream, v), totals[stream][0][v]);
+      }
     }
   }
 

@@ -16,16 +16,15 @@ class ProbeLoops {
   using Words = typename V::Words;
 
   // Several streams with software prefetch keep more misses in flight than one plain loop does.
-  static std::uint64_t read(const std::byte* data, std::size_t size) {
+  static std::uint64_t read(const std::byte* data, std::size_t size, std::size_t ahead) {
     constexpr int kStreams = 4;
-    constexpr std::size_t kAhead = 4096;
     constexpr std::size_t kLine = 64;
     const std::size_t length = size / kStreams;
     Words checksum{};
     for (std::size_t offset = 0; offset < length; offset += kLine) {
       STROP_UNROLL for (int stream = 0; stream < kStreams; ++stream) {
         const std::byte* line = data + stream * length + offset;
-        STROP_PREFETCH_FAR(line + kAhead);
+        STROP_PREFETCH_FAR(line + ahead);
         Words mixed{};
         STROP_UNROLL for (std::size_t v = 0; v < kLine / sizeof(Words); ++v) {
           mixed ^= reinterpret_cast<const Words*>(line)[v];
