@@ -18,6 +18,7 @@ from side_by_side import Rounds, call_in_process, positive, show
 # Each contender's way of reading, and its data.
 WARM = {
     "Strop": ("strop", "strop"),
+    "Strop, resident": ("strop resident", "strop"),
     "Strop, as float32": ("strop f32", "strop"),
     "numpy.memmap": ("memmap", "raw"),
     "numpy.memmap, threads and a reused output": ("memmap take", "raw"),
@@ -76,6 +77,7 @@ def rate_table(rounds: Rounds, part: str) -> str:
         row = {"contender": name, "stored GB/s": show(rounds.spread(name, "rate"), 3, 1e-9)}
         row["Strop's speed-up"] = show(rounds.ratio("Strop", name, "rate"))
         if part == "warm":
+            row["speed-up when resident"] = show(rounds.ratio("Strop, resident", name, "rate"))
             row["third pass, GB/s"] = show(rounds.spread(name, "third"), 3, 1e-9)
             row["third pass, speed-up"] = show(rounds.ratio("Strop", name, "third"))
         if part == "write":

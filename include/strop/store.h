@@ -131,7 +131,9 @@ struct Labels {
 /// The rows that were committed when it was opened. It is cheap to copy, and may be shared among threads.
 class Reader {
  public:
-  explicit Reader(const std::filesystem::path& folder);
+  /// From a second pass on, cached shards are mapped, which is faster but counts as resident memory. With `resident`
+  /// they are from the first read. A store larger than a quarter of RAM is never mapped.
+  explicit Reader(const std::filesystem::path& folder, bool resident = false);
 
   const std::filesystem::path& folder() const;
   const Layout& layout() const;

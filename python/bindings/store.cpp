@@ -111,10 +111,10 @@ void bind_store_reader(nb::module_& module) {
   using store::Reader;
   nb::class_<Reader>(module, "StoreReader")
       .def("__init__",
-           [](Reader* self, const nb::bytes& path) {
+           [](Reader* self, const nb::bytes& path, bool resident) {
              const std::string folder = string_of(path);
              new (self) Reader(released([&] {
-               Reader reader(folder);
+               Reader reader(folder, resident);
                reader.check_sizes();
                return reader;
              }));

@@ -74,10 +74,14 @@ class Batches(Iterator[Any]):
 
 
 class Store:
-    """The rows that a store had committed when it was opened. Threads may share it, and it can be pickled."""
+    """The rows that a store had committed when it was opened. Threads may share it, and it can be pickled.
 
-    def __init__(self, path: _arguments.Path) -> None:
-        self._reader = _core.StoreReader(_arguments.path(path))
+    With `resident`, cached shards are mapped from the first pass on. That is faster, and they count as resident memory.
+    """
+
+    def __init__(self, path: _arguments.Path, *, resident: bool = False) -> None:
+        self._resident = bool(resident)
+        self._reader = _core.StoreReader(_arguments.path(path), self._resident)
         layout = self._reader.layout
         self.path = Path(os.fsdecode(_arguments.path(path))).absolute()
         self.taps: dict[str, int] = dict(layout.taps)
@@ -132,7 +136,7 @@ class Store:
         return f"<strop.Store {str(self.path)!r}: {len(self)} rows of {self.dtype}, taps {self.taps}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.path, len(self))
+        return _reopen, (self.path, len(self), self._resident)
 
     def read(self, name: str, rows: Any, dtype: Any = None) -> NDArray[Any]:
         """A tap's values for a sequence or a slice of row numbers, as float32 [len(rows), width].
@@ -237,8 +241,8 @@ class Store:
         return np.require(numbers, np.int64, ["C", "A"])
 
 
-def _reopen(path: Path, rows: int) -> Store:
-    store = Store(path)
+def _reopen(path: Path, rows: int, resident: bool) -> Store:
+    store = Store(path, resident=resident)
     # With another length, this process would shuffle differently from its peers.
     if len(store) != rows:
         raise Error(f"{path}: the store has {len(store)} rows now, and had {rows}. Wait until its writer has finished")

@@ -106,13 +106,15 @@ const Codec& codec(Dtype dtype) {
   return portable_codec(dtype);
 }
 
-void stream_copy(std::byte* out, const std::byte* in, std::size_t bytes) {
+void stream_copy(std::byte* out, const std::byte* in, std::size_t bytes,
+                 [[maybe_unused]] std::span<const std::byte> upcoming) {
   std::size_t done = 0;
 #ifdef __x86_64__
   constexpr std::size_t kLine = 64;
   done = std::min(bytes, -reinterpret_cast<std::uintptr_t>(out) % kLine);
   std::memcpy(out, in, done);
   for (; done + kLine <= bytes; done += kLine) {
+    if (done < upcoming.size()) __builtin_prefetch(&upcoming[done], 0, 2);
 #pragma GCC unroll 4
     for (std::size_t i = 0; i < kLine; i += sizeof(__m128i)) {
       _mm_stream_si128(reinterpret_cast<__m128i*>(out + done + i),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include "strop/store.h"
 
@@ -18,7 +19,8 @@ const Codec& codec(Dtype dtype);
 const Codec& portable_codec(Dtype dtype);
 
 /// memcpy, but past the caches, which spares reading `out` first. Call finish_streaming before another thread looks.
-void stream_copy(std::byte* out, const std::byte* in, std::size_t bytes);
+/// Meanwhile it asks for `upcoming`, line by line, as far as the copy is long.
+void stream_copy(std::byte* out, const std::byte* in, std::size_t bytes, std::span<const std::byte> upcoming);
 void finish_streaming();
 
 /// The floating types keep NaN and infinity, but do not make them out of finite values.

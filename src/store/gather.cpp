@@ -119,8 +119,12 @@ class Gatherer {
       RowRun& run = runs[i];
       const std::uint64_t offset = offsets[column_] + run.row % shard_rows_ * stored_bytes_;
       if (mapped != nullptr) {
-        if (i + 1 < runs.size()) prefetch_row(mapped + offset + (runs[i + 1].row - run.row) * stored_bytes_);
-        deliver(mapped + offset, run, scratch);
+        std::span<const std::byte> upcoming;
+        if (i + 1 < runs.size()) {
+          upcoming = {mapped + offset + (runs[i + 1].row - run.row) * stored_bytes_, stored_bytes_};
+          prefetch_row(upcoming.data());
+        }
+        deliver(mapped + offset, run, upcoming, scratch);
       } else if (!read_run(file, offset, run, wait, scratch)) {
         all_cached = false;
         continue;
@@ -146,21 +150,23 @@ class Gatherer {
     } else if (!file.read_or_request(offset, target)) {
       return false;
     }
-    if (!in_place) deliver(target.data(), run, scratch);
+    if (!in_place) deliver(target.data(), run, {}, scratch);
     return true;
   }
 
-  void deliver(const std::byte* stored, const RowRun& run, Scratch& scratch) const {
+  void deliver(const std::byte* stored, const RowRun& run, std::span<const std::byte> upcoming,
+               Scratch& scratch) const {
     std::byte* out = out_ + run.slot * out_bytes_;
     if (width_ == 0) {
-      if (streaming_) return stream_copy(out, stored, run.count * stored_bytes_);
+      if (streaming_) return stream_copy(out, stored, run.count * stored_bytes_, upcoming);
       std::memcpy(out, stored, run.count * stored_bytes_);
       return;
     }
     if (streaming_) scratch.widened.reserve(out_bytes_);
     for (std::size_t i = 0; i < run.count; ++i, out += out_bytes_, stored += stored_bytes_) {
       codec_.decode(stored, width_, reinterpret_cast<float*>(streaming_ ? scratch.widened.data() : out));
-      if (streaming_) stream_copy(out, scratch.widened.data(), out_bytes_);
+      const std::span next = i + 1 < run.count ? std::span(stored + stored_bytes_, stored_bytes_) : upcoming;
+      if (streaming_) stream_copy(out, scratch.widened.data(), out_bytes_, next);
     }
   }
 

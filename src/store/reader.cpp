@@ -41,14 +41,14 @@ std::string shard_problem(const Reader::State& store, std::size_t shard) {
 
 }  // namespace
 
-Reader::State::State(const std::filesystem::path& path)
+Reader::State::State(const std::filesystem::path& path, bool resident)
     : folder(full_path(path)),
       manifest(Manifest::read(folder)),
       format(manifest.layout),
       full_offsets(format.offsets(manifest.layout.shard_rows)),
       last_offsets(format.offsets(manifest.rows == 0 ? 0 : manifest.rows_in(manifest.checksums.size() - 1))),
       checked(manifest.checksums.size()),
-      maps(checked.size(), format.total_bytes(manifest.rows), manifest.rows, format.columns().size()) {}
+      maps(checked.size(), format.total_bytes(manifest.rows), resident ? 0 : manifest.rows, format.columns().size()) {}
 
 void Reader::State::check_size(std::size_t shard, const InputFile& file) const {
   if (file.size() == offsets(shard).back()) return;
@@ -75,7 +75,8 @@ void Reader::State::check_dtype(Dtype dtype) const {
        dtype_name(manifest.layout.dtype), dtype_name(dtype));
 }
 
-Reader::Reader(const std::filesystem::path& folder) : state_(std::make_shared<State>(folder)) {}
+Reader::Reader(const std::filesystem::path& folder, bool resident)
+    : state_(std::make_shared<State>(folder, resident)) {}
 
 const std::filesystem::path& Reader::folder() const { return state_->folder; }
 const Layout& Reader::layout() const { return state_->manifest.layout; }

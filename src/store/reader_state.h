@@ -15,7 +15,7 @@ namespace strop::store {
 
 /// No file stays open between calls, so the number of shards meets no limit on descriptors.
 struct Reader::State {
-  explicit State(const std::filesystem::path& path);
+  State(const std::filesystem::path& path, bool resident);
 
   const std::vector<std::uint64_t>& offsets(std::size_t shard) const {
     return shard + 1 == manifest.checksums.size() ? last_offsets : full_offsets;

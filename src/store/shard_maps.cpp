@@ -17,15 +17,18 @@ bool small_enough_to_map(std::size_t shards, std::uint64_t bytes) {
 
 }  // namespace
 
-ShardMaps::ShardMaps(std::size_t shards, std::uint64_t store_bytes, std::uint64_t rows, std::size_t columns)
-    : rows_(rows), rows_read_(columns), maps_(small_enough_to_map(shards, store_bytes) ? shards : 0) {}
+ShardMaps::ShardMaps(std::size_t shards, std::uint64_t store_bytes, std::uint64_t rows_before_mapping,
+                     std::size_t columns)
+    : rows_before_mapping_(rows_before_mapping),
+      rows_read_(columns),
+      maps_(small_enough_to_map(shards, store_bytes) ? shards : 0) {}
 
 ShardMaps::~ShardMaps() {
   for (const auto& slot : maps_) delete slot.load();
 }
 
 bool ShardMaps::worthwhile(std::size_t column, std::size_t rows) {
-  return !maps_.empty() && rows_read_[column].fetch_add(rows) >= rows_;
+  return !maps_.empty() && rows_read_[column].fetch_add(rows) >= rows_before_mapping_;
 }
 
 const std::byte* ShardMaps::map(std::size_t shard, const InputFile& file, std::uint64_t size) {

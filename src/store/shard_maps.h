@@ -13,18 +13,18 @@ namespace strop::store {
 /// as pread, but only once its pages have been faulted in, and from then on they count as resident memory.
 class ShardMaps {
  public:
-  ShardMaps(std::size_t shards, std::uint64_t store_bytes, std::uint64_t rows, std::size_t columns);
+  ShardMaps(std::size_t shards, std::uint64_t store_bytes, std::uint64_t rows_before_mapping, std::size_t columns);
   ShardMaps(const ShardMaps&) = delete;
   ShardMaps& operator=(const ShardMaps&) = delete;
   ~ShardMaps();
 
-  /// Counts a read, and says whether it should use maps: only after a whole pass's worth of the column's rows.
+  /// Counts a read, and says whether it should use maps: only after `rows_before_mapping` of the column's rows.
   bool worthwhile(std::size_t column, std::size_t rows);
   /// The start of the shard, or null if it cannot be mapped or no longer has that size.
   const std::byte* map(std::size_t shard, const InputFile& file, std::uint64_t size);
 
  private:
-  std::uint64_t rows_;
+  std::uint64_t rows_before_mapping_;
   std::vector<std::atomic<std::uint64_t>> rows_read_;
   std::vector<std::atomic<const MappedFile*>> maps_;  // empty if the store is too large; no lock, so it survives a fork
 };

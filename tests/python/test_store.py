@@ -3,9 +3,11 @@
 import json
 import os
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -205,6 +207,25 @@ def test_large_reads_are_the_same_on_every_pass(tmp_path, dtype):
     os.truncate(tmp_path / "shard-0000001.safetensors", 100_000)
     with pytest.raises(strop.Error, match="shard-0000001.safetensors: cannot read"):
         store.read("wide", order)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("resident", [False, True])
+def test_a_first_pass_keeps_shards_resident_only_if_asked(tmp_path, resident):
+    def resident_kib():
+        pattern = rf"{re.escape(str(tmp_path))}/shard-.*?^Rss: +(\d+)"
+        return sum(map(int, re.findall(pattern, Path("/proc/self/smaps").read_text(), re.DOTALL | re.MULTILINE)))
+
+    make(tmp_path, 600, "f32", shard_rows=256)
+    expected = strop.Store(tmp_path).read("wide", slice(None))
+    for shard in tmp_path.glob("shard-*"):
+        shard.read_bytes()
+    store = pickle.loads(pickle.dumps(strop.Store(tmp_path, resident=resident)))
+    order = np.random.default_rng(0).permutation(600)
+    for kept in (resident, True):
+        for rows in np.split(order, 2):
+            assert np.array_equal(store.read("wide", rows), expected[rows])
+        assert (resident_kib() > 0) == kept
 
 
 def test_many_more_shards_than_descriptors(tmp_path):
