@@ -19,7 +19,7 @@ include(cmake/Compiler.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Unity.cmake)
 
-file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.cpp)
+file(GLOB library_sources CONFIGURE_DEPENDS src/*/*.cpp src/models/architectures/*.cpp)
 list(FILTER library_sources EXCLUDE REGEX "/src/(cli|cuda)/[^/]*$")
 add_library(strop STATIC ${library_sources})
 add_library(strop::strop ALIAS strop)

@@ -30,7 +30,7 @@ from side_by_side import (
 )
 
 # The PyTorch model is the one that the tests compare with.
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "python"))
+sys.path.append(str(Path(__file__).parents[1] / "tests" / "python" / "support"))
 
 ENCODER = {
     "vocab_size": 102400,

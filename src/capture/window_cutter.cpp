@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "generate/model_state.h"
-#include "text/text_codec.h"
+#include "tokenizer/text_codec.h"
 
 namespace strop {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "chat/printing.h"
-#include "chat/syntax.h"
+#include "jinja/printing.h"
+#include "jinja/syntax.h"
 #include "strop/chat.h"
 #include "text/text_file.h"
 #include "text/utf8.h"

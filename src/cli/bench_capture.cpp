@@ -1,10 +1,10 @@
 #include <memory>
 
+#include "bench/capture_bench.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/shared_options.h"
 #include "cli/signals.h"
-#include "measure/capture_bench.h"
 
 namespace strop::cli {
 

@@ -1,10 +1,10 @@
 #include <limits>
 #include <memory>
 
+#include "bench/decode_bench.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/shared_options.h"
-#include "measure/decode_bench.h"
 
 namespace strop::cli {
 namespace {

@@ -1,12 +1,12 @@
 #include <memory>
 
 #include "base/atomic_file.h"
+#include "bench/latency_bench.h"
 #include "cli/commands.h"
 #include "cli/line_batches.h"
 #include "cli/output.h"
 #include "cli/shared_options.h"
 #include "cli/translate_options.h"
-#include "measure/latency_bench.h"
 
 namespace strop::cli {
 namespace {

@@ -1,10 +1,10 @@
 #include <limits>
 #include <memory>
 
+#include "bench/layer_bench.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/shared_options.h"
-#include "measure/layer_bench.h"
 #include "program/backend.h"
 
 namespace strop::cli {

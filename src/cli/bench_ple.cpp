@@ -1,9 +1,9 @@
 #include <memory>
 
+#include "bench/ple_bench.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/shared_options.h"
-#include "measure/ple_bench.h"
 
 namespace strop::cli {
 

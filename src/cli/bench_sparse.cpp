@@ -3,10 +3,10 @@
 #include <charconv>
 #include <memory>
 
+#include "bench/sparse_bench.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/shared_options.h"
-#include "measure/sparse_bench.h"
 
 namespace strop::cli {
 namespace {

@@ -1,11 +1,11 @@
 #include <limits>
 #include <memory>
 
+#include "bench/store_bench.h"
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/shared_options.h"
 #include "cli/signals.h"
-#include "measure/store_bench.h"
 #include "strop/runtime.h"
 
 namespace strop::cli {

@@ -3,7 +3,7 @@
 #include "cli/commands.h"
 #include "cli/output.h"
 #include "cli/shared_options.h"
-#include "measure/inspection.h"
+#include "quantize/inspection.h"
 
 namespace strop::cli {
 

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "measure/report.h"
+#include "base/report.h"
 
 namespace strop::cli {
 

@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <utility>
 
-#include "measure/report.h"
+#include "base/report.h"
 
 namespace strop::cli {
 namespace {

@@ -10,7 +10,7 @@
 #include "cli/progress.h"
 #include "cli/shared_options.h"
 #include "cli/signals.h"
-#include "shrink/quantize_model.h"
+#include "quantize/quantize_model.h"
 
 namespace strop::cli {
 namespace {

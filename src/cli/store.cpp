@@ -8,7 +8,7 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/signals.h"
-#include "measure/store_summary.h"
+#include "store/store_summary.h"
 #include "store/zarr_export.h"
 
 namespace strop::cli {

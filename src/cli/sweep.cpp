@@ -1,4 +1,4 @@
-#include "measure/sweep.h"
+#include "quantize/sweep.h"
 
 #include <fmt/core.h>
 
@@ -8,7 +8,7 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/shared_options.h"
-#include "measure/sweep_report.h"
+#include "quantize/sweep_report.h"
 
 namespace strop::cli {
 namespace {

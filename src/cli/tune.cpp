@@ -7,11 +7,11 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/shared_options.h"
-#include "measure/tune_candidates.h"
-#include "measure/tune_model.h"
-#include "measure/tune_replay.h"
-#include "measure/tune_workload.h"
-#include "measure/tuning_writer.h"
+#include "tune/tune_candidates.h"
+#include "tune/tune_model.h"
+#include "tune/tune_replay.h"
+#include "tune/tune_workload.h"
+#include "tune/tuning_writer.h"
 
 namespace strop::cli {
 namespace {

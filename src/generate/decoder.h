@@ -6,10 +6,10 @@
 
 #include "base/buffer.h"
 #include "formats/checkpoint.h"
-#include "generate/memory_fit.h"
 #include "models/model_graph.h"
 #include "models/token_inputs.h"
 #include "program/backend.h"
+#include "runtime/memory_fit.h"
 #include "strop/model.h"
 
 namespace strop {

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "formats/hub.h"
 #include "generate/model_state.h"
-#include "text/text_sample.h"
+#include "tokenizer/text_sample.h"
 
 namespace strop {
 

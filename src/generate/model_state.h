@@ -6,7 +6,7 @@
 #include "generate/drafter.h"
 #include "generate/encoder_decoder.h"
 #include "strop/model.h"
-#include "text/text_codec.h"
+#include "tokenizer/text_codec.h"
 
 namespace strop {
 

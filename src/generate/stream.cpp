@@ -6,8 +6,8 @@
 #include "generate/sampler.h"
 #include "generate/source_generation.h"
 #include "generate/stop_filter.h"
-#include "text/codec_stream.h"
-#include "text/stream_decoder.h"
+#include "tokenizer/codec_stream.h"
+#include "tokenizer/stream_decoder.h"
 
 namespace strop {
 namespace {

@@ -1,7 +1,7 @@
 #include "models/token_inputs.h"
 
 #include "base/error.h"
-#include "text/text_sample.h"
+#include "tokenizer/text_sample.h"
 #include "weights/row_cache.h"
 
 namespace strop {

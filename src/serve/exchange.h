@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "measure/report.h"
+#include "base/report.h"
 #include "strop/model.h"
 
 // What the routes see of HTTP.

@@ -4,8 +4,8 @@
 #include <array>
 
 #include "base/error.h"
-#include "text/byte_alphabet.h"
 #include "text/utf8.h"
+#include "tokenizer/byte_alphabet.h"
 
 namespace strop::serve {
 namespace {

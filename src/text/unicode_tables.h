@@ -1,4 +1,4 @@
-// Written by tests/python/record_unicode.py from tokenizers 0.23.3. Do not edit.
+// Written by tests/python/record/record_unicode.py from tokenizers 0.23.3. Do not edit.
 #pragma once
 
 namespace strop::unicode_tables {

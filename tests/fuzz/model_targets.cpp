@@ -4,7 +4,7 @@
 #include "formats/checkpoint.h"
 #include "formats/safetensors.h"
 #include "fuzz/trial.h"
-#include "measure/inspection.h"
+#include "quantize/inspection.h"
 #include "strop/translate.h"
 #include "weights/policy.h"
 

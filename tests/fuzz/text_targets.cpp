@@ -2,10 +2,10 @@
 #include "capture/documents.h"
 #include "fuzz/trial.h"
 #include "strop/chat.h"
-#include "text/codec_stream.h"
-#include "text/sentences.h"
-#include "text/stream_decoder.h"
 #include "text/utf8.h"
+#include "tokenizer/codec_stream.h"
+#include "tokenizer/stream_decoder.h"
+#include "translate/sentences.h"
 
 namespace strop::fuzz {
 namespace {

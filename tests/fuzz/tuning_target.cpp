@@ -1,9 +1,9 @@
 #include "base/error.h"
 #include "fuzz/trial.h"
-#include "measure/tune_candidates.h"
-#include "measure/tune_log.h"
-#include "measure/tune_workload.h"
-#include "measure/tuning_writer.h"
+#include "tune/tune_candidates.h"
+#include "tune/tune_log.h"
+#include "tune/tune_workload.h"
+#include "tune/tuning_writer.h"
 
 namespace strop::fuzz {
 namespace {

@@ -75,3 +75,13 @@ def samples(tmp_path_factory, strop_cli) -> Samples:
 def fault(built):
     """The environment that spoils a process's Nth write, flush or rename: see tests/support/preload/faults.cpp."""
     return lambda kind, call: {"LD_PRELOAD": str(built / "libfaults.so"), "FAULT": str(kind), "FAULT_AT": str(call)}
+
+
+@pytest.fixture
+def ask(strop_cli):
+    def run(*arguments, **options):
+        done = strop_cli(*arguments, "--json", **options)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    return run

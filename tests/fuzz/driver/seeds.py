@@ -222,7 +222,7 @@ TARGETS = {
     "tokenizer": (tokenizer_seeds, ["text/*.cpp"]),
     "template": (template_seeds, ["chat/*.cpp"]),
     "policy": (policy_seeds, ["weights/*.cpp"]),
-    "tuning": (tuning_seeds, ["cpu/tuning.cpp", "measure/tune_log.cpp", "weights/format.cpp"]),
+    "tuning": (tuning_seeds, ["cpu/tuning.cpp", "tune/tune_log.cpp", "weights/format.cpp"]),
     "store": (store_seeds, ["store/*.cpp"]),
     "request": (request_seeds, ["serve/*.cpp"]),
 }

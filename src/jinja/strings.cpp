@@ -1,0 +1,173 @@
+#include "jinja/strings.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "text/unicode.h"
+#include "text/utf8.h"
+
+namespace strop::jinja {
+namespace {
+
+bool is_python_space(char32_t code) { return is_whitespace(code) || (code >= 0x1C && code <= 0x1F); }
+
+bool has_case(char32_t code) {
+  const utf8proc_category_t category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
+  return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LT;
+}
+
+Value string_of(std::string_view text) { return Value::string(std::string(text)); }
+
+Items split_words(std::string_view text, std::int64_t most) {
+  Items words;
+  for (text = strip(text, Ends::kLeft); !text.empty(); text = strip(text, Ends::kLeft)) {
+    std::size_t end = std::ssize(words) == most ? text.size() : 0;
+    for (std::size_t at = end; at < text.size() && !is_python_space(next_char(text, at));) end = at;
+    words.push_back(string_of(text.substr(0, end)));
+    text.remove_prefix(end);
+  }
+  return words;
+}
+
+bool starts_word(Case wanted, char32_t previous) {
+  if (wanted == Case::kTitle) return !has_case(previous);
+  return wanted == Case::kTitleFilter &&
+         (is_python_space(previous) || std::u32string_view(U"-({[<").find(previous) != std::u32string_view::npos);
+}
+
+}  // namespace
+
+std::string_view strip(std::string_view text, Ends ends, const Value& characters) {
+  const auto goes = [&](std::string_view character) {
+    std::size_t at = 0;
+    if (characters.is(Type::kNone)) return is_python_space(next_char(character, at));
+    return search(characters.as_string(), character) != std::string_view::npos;
+  };
+  while (ends != Ends::kRight && !text.empty() && goes(text.substr(0, char_size(text[0])))) {
+    text.remove_prefix(char_size(text[0]));
+  }
+  while (ends != Ends::kLeft && !text.empty()) {
+    std::size_t start = text.size();
+    previous_char(text, start);
+    if (!goes(text.substr(start))) break;
+    text = text.substr(0, start);
+  }
+  return text;
+}
+
+std::size_t search(std::string_view text, std::string_view part, std::size_t from) {
+  if (part.empty()) return from;
+  const void* found = ::memmem(text.data() + from, text.size() - from, part.data(), part.size());
+  return found == nullptr ? std::string_view::npos : static_cast<const char*>(found) - text.data();
+}
+
+Items split(std::string_view text, const Value& separator, std::int64_t most) {
+  if (separator.is(Type::kNone)) return split_words(text, most);
+  const std::string& mark = separator.as_string();
+  if (mark.empty()) fail("the separator is empty");
+  Items parts;
+  for (std::size_t at = 0; std::ssize(parts) != most && (at = search(text, mark)) != std::string_view::npos;) {
+    parts.push_back(string_of(text.substr(0, at)));
+    text.remove_prefix(at + mark.size());
+  }
+  parts.push_back(string_of(text));
+  return parts;
+}
+
+Items split_from_end(std::string_view text, const Value& separator, std::int64_t most) {
+  const Value mirrored = separator.is(Type::kNone) ? separator : Value::string(reversed(separator.as_string()));
+  Items parts = split(reversed(text), mirrored, most);
+  std::ranges::reverse(parts);
+  for (Value& part : parts) part = Value::string(reversed(part.as_string()));
+  return parts;
+}
+
+Items split_lines(std::string_view text) {
+  constexpr std::u32string_view kLineEnds = U"\n\r\v\f\x1C\x1D\x1E\x85\u2028\u2029";
+  Items lines;
+  std::size_t start = 0;
+  for (std::size_t at = 0; at < text.size();) {
+    const std::size_t end = at;
+    if (kLineEnds.find(next_char(text, at)) == std::u32string_view::npos) continue;
+    lines.push_back(string_of(text.substr(start, end - start)));
+    if (text.substr(end, 2) == "\r\n") ++at;
+    start = at;
+  }
+  if (start < text.size()) lines.push_back(string_of(text.substr(start)));
+  return lines;
+}
+
+std::string join(const Items& items, std::string_view separator) {
+  std::string text;
+  for (const Value& item : items) {
+    if (&item != &items.front()) append(text, separator);
+    append(text, item.as_string());
+  }
+  return text;
+}
+
+std::string replace(std::string_view text, std::string_view old, std::string_view replacement, std::int64_t most) {
+  std::string result;
+  std::size_t written = 0;
+  std::size_t from = 0;
+  for (std::int64_t count = 0; count != most && from <= text.size(); ++count) {
+    const std::size_t at = search(text, old, from);
+    if (at == std::string_view::npos) break;
+    append(result, text.substr(written, at - written));
+    append(result, replacement);
+    written = at + old.size();
+    // An empty string matches between any two characters.
+    from = !old.empty() ? written : at + (at < text.size() ? char_size(text[at]) : 1);
+  }
+  append(result, text.substr(written));
+  return result;
+}
+
+std::string reversed(std::string_view text) {
+  std::string result;
+  for (std::size_t at = text.size(); at > 0;) append_utf8(result, previous_char(text, at));
+  return result;
+}
+
+std::u32string code_points(std::string_view text) {
+  std::u32string codes;
+  for (std::size_t at = 0; at < text.size();) codes += next_char(text, at);
+  return codes;
+}
+
+std::string escape_html(std::string_view text) {
+  constexpr std::pair<const char*, const char*> kEntities[] = {
+      {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}};
+  std::string result(text);
+  for (const auto& [character, entity] : kEntities) result = replace(result, character, entity, -1);
+  return result;
+}
+
+std::string change_case(std::string_view text, Case wanted) {
+  constexpr char32_t kSharpS = 0xDF;
+  constexpr char32_t kSigma = 0x3A3;
+  constexpr char32_t kFinalSigma = 0x3C2;
+  std::string result;
+  char32_t previous = ' ';
+  for (std::size_t at = 0; at < text.size();) {
+    const bool capital = wanted != Case::kLower && (wanted == Case::kUpper || at == 0 || starts_word(wanted, previous));
+    const char32_t code = next_char(text, at);
+    std::size_t after = at;
+    if (capital && code == kSharpS) {
+      result += wanted == Case::kUpper || wanted == Case::kTitleFilter ? "SS" : "Ss";
+    } else if (capital) {
+      append_utf8(result, utf8proc_toupper(static_cast<utf8proc_int32_t>(code)));
+    } else if (code == kSigma && has_case(previous) && (at == text.size() || !has_case(next_char(text, after)))) {
+      append_utf8(result, kFinalSigma);
+    } else {
+      append_lowercase(result, code);
+    }
+    previous = code;
+  }
+  return result;
+}
+
+}  // namespace strop::jinja

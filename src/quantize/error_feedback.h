@@ -1,0 +1,13 @@
+#pragma once
+
+#include "quantize/input_factor.h"
+#include "weights/matrix.h"
+
+namespace strop::shrink {
+
+/// As pack_matrix for an integer format, but each weight's rounding error is made up for by the weights that are
+/// rounded after it (GPTQ), and scales are chosen by what their error costs on those inputs.
+void pack_with_feedback(const MatrixSource& source, const MatrixLayout& layout, const InputFactor& factor,
+                        std::byte* out, ThreadPool& pool, const Poll& poll);
+
+}  // namespace strop::shrink

@@ -1,0 +1,78 @@
+#include "quantize/model_probe.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "models/token_inputs.h"
+
+namespace strop {
+
+ModelGraph describe_original(const Checkpoint& checkpoint) {
+  const std::string folder = checkpoint.folder().string();
+  if (has_encoder(checkpoint.config())) {
+    fail(
+        "{}: this model has an encoder, and only decoder-only models can be measured this way. Compare its "
+        "translations under each -w instead",
+        folder);
+  }
+  if (checkpoint.is_quantized())
+    fail("{}: this model is quantised already. Give its original as MODEL, and this folder with --quantized", folder);
+  return describe_model(checkpoint, LoadOptions{});
+}
+
+void require_same_shape(const ModelGraph& original, const ModelGraph& model, const Checkpoint& checkpoint) {
+  const auto same = [](const MatrixLayout& a, const MatrixLayout& b) {
+    return a.columns == b.columns && a.depth == b.depth;
+  };
+  if (std::ranges::equal(original.graph.matrices, model.graph.matrices, same) &&
+      std::ranges::equal(original.graph.values, model.graph.values, {}, &Value::name, &Value::name) &&
+      original.dimensions.context_length == model.dimensions.context_length) {
+    return;
+  }
+  fail("{}: its architecture or sizes are not MODEL's. Give a folder that was quantised from MODEL",
+       checkpoint.folder().string());
+}
+
+ValueId block_value(const ModelGraph& model, int layer, std::string_view hook) {
+  const std::string name = fmt::format("blocks.{}.{}", layer, hook);
+  const auto tap = std::ranges::find(model.taps, name, &Tap::name);
+  if (tap == model.taps.end()) fail("the {} architecture does not name its {}", model.architecture, name);
+  return tap->value;
+}
+
+std::vector<std::vector<float>> compute_values(const ModelGraph& model, Backend& backend,
+                                               std::span<const TokenId> tokens, std::span<const ValueId> values) {
+  std::vector<std::vector<float>> results;
+  std::vector<float*> outputs;
+  for (const ValueId value : values) {
+    outputs.push_back(results.emplace_back(tokens.size() * model.graph.values[value].width).data());
+  }
+  TokenInputs inputs(model);
+  const ProgramRequest request{
+      static_cast<int>(tokens.size()), {values.begin(), values.end()}, Rows::kAll, true, Fill::kNone, inputs.values()};
+  backend.prepare(compile(model.graph, request))
+      ->run({.tokens = tokens, .outputs = outputs, .inputs = inputs.fetch(tokens)});
+  return results;
+}
+
+double mean_row_error(std::span<const float> actual, std::span<const float> expected, std::size_t width,
+                      std::span<const float> base) {
+  double total = 0;
+  double rows = 0;
+  for (std::size_t first = 0; first < expected.size(); first += width) {
+    double error = 0;
+    double energy = 0;
+    for (std::size_t i = first; i < first + width; ++i) {
+      const double wanted = expected[i];
+      error += std::pow(actual[i] - wanted, 2);
+      energy += std::pow(base.empty() ? wanted : wanted - base[i], 2);
+    }
+    if (energy == 0) continue;
+    total += std::sqrt(error / energy);
+    rows += 1;
+  }
+  return rows > 0 ? total / rows : 0;
+}
+
+}  // namespace strop

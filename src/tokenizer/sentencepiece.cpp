@@ -1,0 +1,184 @@
+#include "tokenizer/sentencepiece.h"
+
+#include <sentencepiece_processor.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/mapped_file.h"
+#include "formats/other_formats.h"
+#include "text/utf8.h"
+
+namespace strop {
+namespace {
+
+constexpr std::size_t kMaxModelBytes = std::size_t{1} << 28;
+constexpr float kUnknownPieceCost = 10;  // below the lowest score
+// Field numbers in sentencepiece_model.proto.
+constexpr int kTrainerField = 2;
+constexpr int kModelTypeField = 3;
+constexpr int kNormalizerField = 3;
+constexpr int kDenormalizerField = 5;
+constexpr int kCharsmapField = 2;
+
+std::uint64_t take_varint(std::string_view& bytes) {
+  std::uint64_t value = 0;
+  for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
+    const auto byte = static_cast<unsigned char>(bytes.front());
+    bytes.remove_prefix(1);
+    value |= std::uint64_t{byte & 0x7FU} << shift;
+    if (byte < 0x80) break;
+  }
+  return value;
+}
+
+// The bytes of a field of a protocol buffer; empty if absent. The library does not give out its settings.
+std::string_view proto_field(std::string_view message, std::uint64_t number) {
+  enum WireType { kVarint = 0, kFixed64 = 1, kSized = 2 };
+  std::string_view found;
+  while (!message.empty()) {
+    const std::uint64_t key = take_varint(message);
+    const std::uint64_t type = key & 7;
+    std::uint64_t size = type == kFixed64 ? 8 : 4;
+    if (type == kSized) size = take_varint(message);
+    if (std::string_view rest = message; type == kVarint) {
+      take_varint(rest);
+      size = message.size() - rest.size();
+    }
+    const std::string_view value = message.substr(0, size);
+    if (key >> 3 == number) found = value;
+    message.remove_prefix(value.size());
+  }
+  return found;
+}
+
+// The library follows the links of this double-array trie unchecked, so a damaged one would crash it.
+bool links_stay_inside(std::string_view charsmap) {
+  if (charsmap.empty()) return true;
+  const auto word = [&](std::size_t index) {
+    std::uint32_t value = 0;
+    std::memcpy(&value, charsmap.data() + 4 * index, 4);
+    return value;
+  };
+  if (charsmap.size() < 8 || word(0) < 4 || word(0) >= charsmap.size() - 4 || charsmap.back() != '\0') return false;
+  const std::size_t units = word(0) / 4;
+  const std::size_t pool_size = charsmap.size() - 4 - word(0);
+  for (std::size_t i = 0; i < units; ++i) {
+    const std::uint32_t unit = word(1 + i);
+    const bool is_value = unit >> 31 != 0;
+    if (is_value && i > 0) continue;
+    const std::size_t children = i ^ ((unit >> 10) << ((unit & 0x200) >> 6));
+    if ((children | 0xFF) >= units) return false;
+    const bool has_value = (unit & 0x100) != 0;
+    if (has_value && (word(1 + children) & 0x7FFFFFFF) >= pool_size) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+SentencePiece::SentencePiece(const std::filesystem::path& path)
+    : path_(path.string()), processor_(std::make_shared<sentencepiece::SentencePieceProcessor>()) {
+  const auto refuse = [&](std::string_view cause) {
+    fail("{}: this is not a SentencePiece model, or it is damaged ({:.200}). Download the file again", path_,
+         repair_utf8(cause));
+  };
+  const MappedFile file(path);
+  const std::string_view bytes = file.text();
+  refuse_other_format(bytes, path_);
+  if (bytes.empty()) refuse("it is empty");
+  if (bytes.size() > kMaxModelBytes) refuse(fmt::format("it is larger than {} MiB", kMaxModelBytes >> 20));
+  charsmap_ = proto_field(proto_field(bytes, kNormalizerField), kCharsmapField);
+  if (!links_stay_inside(charsmap_) ||
+      !links_stay_inside(proto_field(proto_field(bytes, kDenormalizerField), kCharsmapField))) {
+    refuse("its normalisation rules are broken");
+  }
+  if (const auto status = processor_->LoadFromSerializedProto(bytes); !status.ok()) refuse(status.error_message());
+  for (int id = 0; id < size(); ++id) {
+    if (!is_utf8(piece(id)) || !std::isfinite(score(id))) refuse(fmt::format("piece {} is broken", id));
+  }
+  const std::string_view type = proto_field(proto_field(bytes, kTrainerField), kModelTypeField);
+  if (type.empty() || type == "\x01") index_unigram();
+}
+
+void SentencePiece::index_unigram() {
+  std::vector<Trie::Entry> entries;
+  for (int id = 0; id < size(); ++id) {
+    if (!is_scored(id)) continue;
+    entries.push_back({piece(id), id});
+    unknown_score_ = std::min(unknown_score_, score(id) - kUnknownPieceCost);
+  }
+  unigram_ = std::make_shared<Trie>(std::move(entries));
+}
+
+// Every special kind of piece has the score zero.
+bool SentencePiece::is_scored(int id) const { return score(id) < 0 && !processor_->IsUnused(id); }
+
+// "0" + "00" scores the same as "00" + "0", so rounding decides. SentencePiece 0.2, which transformers runs, sums in
+// fp32, and 0.1.97 partly in fp64. This cuts each run of ordinary pieces again in fp32, whatever the library's version.
+std::vector<std::string> SentencePiece::with_ties_settled(std::vector<std::string> pieces) const {
+  struct Path {
+    float score;
+    std::size_t last_size = 0;
+  };
+  std::vector<std::string> result;
+  float total = 0;
+  std::string run;
+  const auto cut_run = [&] {
+    std::vector<Path> best(run.size() + 1, {total});
+    for (std::size_t begin = 0; begin < run.size(); ++begin) {
+      if (begin > 0 && best[begin].last_size == 0) continue;
+      unigram_->for_each_prefix(std::string_view(run).substr(begin), [&](std::size_t length, int id) {
+        const float sum = best[begin].score + score(id);
+        if (Path& path = best[begin + length]; path.last_size == 0 || sum > path.score) path = {sum, length};
+      });
+    }
+    const auto first = std::ssize(result);
+    for (std::size_t end = run.size(); end > 0; end -= best[end].last_size) {
+      result.push_back(run.substr(end - best[end].last_size, best[end].last_size));
+    }
+    std::reverse(result.begin() + first, result.end());
+    total = best.back().score;
+    run.clear();
+  };
+  for (std::string& text : pieces) {
+    const int id = processor_->PieceToId(text);
+    if (is_scored(id) && piece(id) == text) {
+      run += text;
+      continue;
+    }
+    cut_run();
+    if (processor_->IsUnknown(id)) {
+      for (const char byte : text) total += is_continuation_byte(byte) ? 0 : unknown_score_;
+    }
+    result.push_back(std::move(text));
+  }
+  cut_run();
+  return result;
+}
+
+int SentencePiece::size() const { return processor_->GetPieceSize(); }
+const std::string& SentencePiece::piece(int id) const { return processor_->IdToPiece(id); }
+float SentencePiece::score(int id) const { return processor_->GetScore(id); }
+bool SentencePiece::is_control(int id) const { return processor_->IsControl(id); }
+
+std::vector<std::string> SentencePiece::split(std::string_view text) const {
+  std::vector<std::string> pieces;
+  if (const auto status = processor_->Encode(text, &pieces); !status.ok()) {
+    fail("{}: cannot encode the text ({:.200}). Download the file again", path_, repair_utf8(status.error_message()));
+  }
+  return unigram_ ? with_ties_settled(std::move(pieces)) : pieces;
+}
+
+std::string SentencePiece::decode(const std::vector<int>& ids) const {
+  std::string text;
+  if (const auto status = processor_->Decode(ids, &text); !status.ok()) {
+    fail("{}: cannot decode the ids ({:.200}). Download the file again", path_, repair_utf8(status.error_message()));
+  }
+  return repair_utf8(text);
+}
+
+}  // namespace strop

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "tokenizer/tokenizer_file.h"
+
+namespace strop {
+
+/// A JSON file that a folder may lack; null if it does.
+Json read_optional_json(const std::filesystem::path& path);
+
+/// Puts together the TokenizerFile that a folder's older files stand for. Give it the vocabulary, then the added
+/// tokens, and then finish it.
+class TokenizerAssembly {
+ public:
+  explicit TokenizerAssembly(const std::filesystem::path& main_file);
+
+  /// The folder's tokenizer_config.json.
+  const Json& settings() const { return settings_; }
+  /// The spelling that the folder gives a role, such as "eos_token".
+  std::string role(std::string_view key, std::string_view fallback) const;
+  /// The folder's further special tokens, such as languages.
+  std::vector<std::string> listed_special_tokens() const;
+
+  /// Gives it the next id.
+  void add_piece(std::string_view spelling);
+  /// A file that maps spellings to ids.
+  void add_pieces_from(const std::filesystem::path& path);
+  /// Ends the pieces.
+  const Vocabulary& vocabulary();
+
+  /// Those that the folder lists with their ids.
+  void add_numbered_tokens();
+  /// Returns its id, which is the next one if the spelling is new. `flags` are further members of its JSON object.
+  TokenId add_special_token(const std::string& spelling, std::string_view flags = R"("normalized":false)");
+
+  /// `sections` are members of a tokenizer.json, all but added_tokens and post_processor.
+  TokenizerFile finish(std::string_view sections, const std::vector<TokenId>& before,
+                       const std::vector<TokenId>& after) &&;
+
+ private:
+  TokenId add_token(const std::string& spelling, std::string_view flags);
+
+  std::filesystem::path main_file_;
+  Json settings_;
+  Json special_tokens_map_;
+  StringList spellings_;
+  std::vector<TokenId> ids_;
+  TokenId next_id_ = 0;
+  std::optional<Vocabulary> pieces_;
+  std::map<std::string, TokenId> added_;
+  std::string added_json_;
+};
+
+}  // namespace strop

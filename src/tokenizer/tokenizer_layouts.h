@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "tokenizer/tokenizer_file.h"
+
+namespace strop {
+
+/// The main file of a folder's tokenizer: tokenizer.json, or one that the translation models have instead.
+std::optional<std::filesystem::path> find_tokenizer(const std::filesystem::path& folder);
+
+/// Reads such a file, or Marian's target.spm, with the files beside it. Any other name is taken for a tokenizer.json.
+TokenizerFile read_any_tokenizer(const std::filesystem::path& main_file);
+
+}  // namespace strop

@@ -1,0 +1,187 @@
+#include <cmath>
+
+#include "generate/decoder.h"
+#include "quantize/budget.h"
+#include "quantize/divergence.h"
+#include "quantize/error_feedback.h"
+#include "quantize/layer_runner.h"
+#include "support/numeric.h"
+#include "support/packed.h"
+#include "support/testing.h"
+
+namespace strop::shrink {
+namespace {
+
+using Floats = std::vector<float>;
+
+const Poll kNoPoll = [] {};
+
+// Rows that a few shared causes explain for the most part, with one input far stronger than the rest.
+Floats correlated_rows(std::mt19937& random, std::size_t rows, std::size_t width) {
+  constexpr std::size_t kCauses = 6;
+  std::mt19937 fixed(1);
+  Floats values =
+      product_in_fp64(random_floats(random, rows * kCauses), random_floats(fixed, width * kCauses), kCauses);
+  const Floats noise = random_floats(random, values.size(), 0.2F);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = (values[i] + noise[i]) * (i % width == 5 ? 10.0F : 1.0F);
+  return values;
+}
+
+double output_error(const Floats& inputs, const Floats& weights, const Packed& packed) {
+  Floats errors = packed.unpacked();
+  for (std::size_t i = 0; i < errors.size(); ++i) errors[i] -= weights[i];
+  double sum = 0;
+  for (const float error : product_in_fp64(inputs, errors, packed.layout.depth)) sum += error * error;
+  return sum;
+}
+
+class Feedback : public testing::Test {
+ protected:
+  static constexpr std::size_t kRows = 600;
+  static constexpr std::size_t kDepth = 70;
+  static constexpr std::size_t kColumns = 83;
+
+  Packed calibrated(WeightFormat format, const InputFactor& factor, ThreadPool& pool, bool transposed = false) const {
+    Floats stored = weights_;
+    for (std::size_t i = 0; transposed && i < stored.size(); ++i)
+      stored[i % kDepth * kColumns + i / kDepth] = weights_[i];
+    Packed packed(Floats(stored.size()), {format, kColumns, kDepth});
+    const MatrixSource source{"some weights", reinterpret_cast<const std::byte*>(stored.data()), WeightFormat::kF32,
+                              transposed ? 1 : kDepth, transposed ? kColumns : 1};
+    pack_with_feedback(source, packed.layout, factor, packed.bytes.data(), pool, kNoPoll);
+    return packed;
+  }
+  InputFactor factor(ThreadPool& pool) const {
+    return factor_inputs({inputs_.data(), kRows, kDepth, false}, pool, kNoPoll);
+  }
+
+  std::mt19937 random_{5};
+  ThreadPool pool_{1};
+  Floats inputs_ = correlated_rows(random_, kRows, kDepth);
+  Floats weights_ = random_floats(random_, kColumns* kDepth, 0.05F);
+};
+
+TEST_F(Feedback, TheFactorGivesBackEveryProductOfTwoInputs) {
+  const InputFactor found = factor(pool_);
+  const auto unit = [&](int row, int column) { return row == column ? 1 : found.row(row)[column]; };
+  double mean = 0;
+  for (const float value : inputs_) mean += value * value / kDepth;
+  Floats expected;
+  Floats rebuilt;
+  for (int a = 0; a < found.size(); ++a) {
+    for (int b = a + 1; b < found.size(); ++b) {
+      const bool is_padding = std::max(found.order[a], found.order[b]) >= static_cast<int>(kDepth);
+      double product = 0;
+      for (std::size_t row = 0; row < kRows && !is_padding; ++row) {
+        product += inputs_[row * kDepth + found.order[a]] * inputs_[row * kDepth + found.order[b]];
+      }
+      expected.push_back(static_cast<float>(product / mean));
+      rebuilt.push_back(0);
+      for (int k = 0; k <= a; ++k) rebuilt.back() += found.costs[k] * unit(k, a) * unit(k, b);
+    }
+  }
+  EXPECT_TRUE(close_to(rebuilt, expected, 1e-5));
+  EXPECT_EQ(found.order.back(), 5);
+}
+
+TEST_F(Feedback, HalvesTheErrorOnInputsThatItNeverSaw) {
+  const Floats unseen = correlated_rows(random_, 100, kDepth);
+  const InputFactor found = factor(pool_);
+  for (const WeightFormat format : kIntegerFormats) {
+    EXPECT_LT(output_error(unseen, weights_, calibrated(format, found, pool_)),
+              0.5 * output_error(unseen, weights_, Packed(weights_, {format, kColumns, kDepth})))
+        << info(format).name;
+  }
+}
+
+TEST_F(Feedback, DependsNeitherOnThreadsNorOnHowTheSourceLies) {
+  ThreadPool three(3);
+  EXPECT_TRUE(same_bits(calibrated(WeightFormat::kQ3, factor(three), three, true).unpacked(),
+                        calibrated(WeightFormat::kQ3, factor(pool_), pool_).unpacked()));
+}
+
+TEST_F(Feedback, CopesWithDeadInputsAndTinyWeightsAndRefusesNonFiniteOnes) {
+  std::ranges::fill(inputs_, 0);
+  const InputFactor dead = factor(pool_);
+  EXPECT_TRUE(close_to(calibrated(WeightFormat::kQ8, dead, pool_).unpacked(), weights_, 0.02));
+  weights_ = random_floats(random_, weights_.size(), 1e-5F);
+  EXPECT_TRUE(close_to(calibrated(WeightFormat::kQ6, dead, pool_).unpacked(), weights_, 0.1));
+  for (const float bad : {NAN, INFINITY, 1e30F}) {
+    weights_[777] = bad;
+    EXPECT_TRUE(fails_with([&] { calibrated(WeightFormat::kQ4, dead, pool_); }, {"some weights", "q4"}));
+  }
+}
+
+Floats decoder_logits(const Checkpoint& checkpoint, const std::string& weights, const std::vector<TokenId>& tokens) {
+  Decoder decoder(checkpoint, {.weights = weights, .kv = "f32", .threads = 1});
+  Floats logits(tokens.size() * decoder.model().dimensions.vocab_size);
+  decoder.all_logits(tokens, logits);
+  return logits;
+}
+
+Windows random_windows(const ModelGraph& model, std::initializer_list<int> lengths) {
+  std::mt19937 random(7);
+  Windows windows;
+  for (const int length : lengths) {
+    windows.emplace_back(std::min(length, model.dimensions.context_length));
+    for (TokenId& token : windows.back()) token = random_int(random, 0, model.dimensions.vocab_size - 1);
+  }
+  return windows;
+}
+
+TEST(LayerRunner, GivesTheDecodersLogitsForEveryRecordedModel) {
+  for (const auto& entry : std::filesystem::directory_iterator(test_data("models"))) {
+    const Checkpoint checkpoint(entry.path());
+    const ModelGraph model = describe_model(checkpoint, LoadOptions{});
+    if (model.encoder) continue;
+    const Windows windows = random_windows(model, {9, 270});
+    LayerRunner runner(model, windows, {}, 1, kNoPoll);
+    ASSERT_EQ(runner.stages(), model.dimensions.layers + 2) << entry.path();
+    Activations state = runner.start();
+    for (int stage = 0; stage < runner.stages(); ++stage)
+      runner.run(stage, state, {&model.logits, 1}, kAbsent, kNoPoll);
+    Floats expected = decoder_logits(checkpoint, "exact", windows[0]);
+    for (const float logit : decoder_logits(checkpoint, "exact", windows[1])) expected.push_back(logit);
+    EXPECT_TRUE(same_bits({state.at(model.logits)->as<float>(), expected.size()}, expected)) << entry.path();
+  }
+}
+
+// Inputs that are nearly random leave calibration little to gain, so each trial should cost about what rounding does.
+TEST(Sensitivity, FollowsTheDivergenceOfQuantisingEachMatrixAlone) {
+  const Checkpoint checkpoint(test_data("models/llama-tied"));
+  const ModelGraph model = describe_model(checkpoint, LoadOptions{});
+  const Windows windows = random_windows(model, {128, 512});
+  const TempFolder scratch;
+  const std::vector<Sensitivity> measured = measure_sensitivity(model, windows, scratch.path() / "trials", 1, {});
+  const Floats exact = decoder_logits(checkpoint, "exact", windows[0]);
+  for (std::size_t id = 0; id < measured.size(); ++id) {
+    const std::string policy = R"({"overrides": [{"format": "q4", "match": ")" + model.roles[id].name + "\"}]}";
+    LogitComparison comparison(model.dimensions.vocab_size);
+    comparison.add(exact, decoder_logits(checkpoint, policy, windows[0]), windows[0]);
+    const double ratio = measured[id].cost(WeightFormat::kQ4) / comparison.result().mean_kl;
+    EXPECT_TRUE(ratio > 0.2 && ratio < 2) << model.roles[id].name << ": " << ratio;
+  }
+  EXPECT_TRUE(std::filesystem::is_empty(scratch.path()));
+}
+
+TEST(Budget, IsNeverExceededAndGivesMoreBitsToWhatIsMoreSensitive) {
+  ModelGraph model;
+  std::vector<Sensitivity> sensitivities;
+  for (const double rounding : {1.0, 300.0, 1.0, 17.0}) {
+    model.graph.matrices.push_back({WeightFormat::kF32, 16, 32});
+    model.roles.push_back({"matrix", TensorClass::kMlp});
+    sensitivities.push_back({rounding});
+  }
+  const auto bytes = [](WeightFormat format) { return 4 * info(format).block_bytes; };
+  for (std::size_t budget = bytes(WeightFormat::kTernary); budget <= bytes(WeightFormat::kQ8); budget += 16) {
+    const std::size_t spent = packed_size(model, spend_budget(model, sensitivities, budget)).bytes;
+    ASSERT_TRUE(spent <= budget && budget - spent < sizeof(Q8Block) - sizeof(Q6Block)) << budget;
+  }
+  using enum WeightFormat;
+  EXPECT_EQ(spend_budget(model, sensitivities, bytes(kQ4)).matrices, (std::vector{kQ3, kQ6, kQ3, kQ4}));
+  sensitivities[0].inputs = 1000;
+  EXPECT_EQ(spend_budget(model, sensitivities, bytes(kQ5)).matrices[0], kQ8);
+}
+
+}  // namespace
+}  // namespace strop::shrink
