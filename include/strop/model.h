@@ -30,6 +30,8 @@ struct LoadOptions {
   /// same vocabulary, or "none". "auto" is lookup on the CPU. The output is the same: see docs/drafting.md.
   std::string draft = "auto";
   std::string draft_weights = "exact";  ///< as `weights`, for a draft model
+  int parallel = 0;  ///< the most requests that share a pass; 0: as many as free memory allows
+  std::size_t cache_bytes = 0;  ///< for the KV caches of all requests and cached prefixes; 0: follows free memory
 };
 
 struct TokenScore {
@@ -44,7 +46,7 @@ struct GenerateOptions {
   int top_k = 0;             ///< 0: off
   double top_p = 1.0;
   double min_p = 0.0;
-  double repetition_penalty = 1.0;
+  std::optional<double> repetition_penalty;  ///< none: the checkpoint's own, or 1
   std::optional<std::uint64_t> seed;   ///< none: a fresh one
   std::vector<std::string> stop;       ///< the text ends before the first of these
   double presence_penalty = 0.0;       ///< subtracted from the logit of each token already generated
@@ -52,6 +54,9 @@ struct GenerateOptions {
   std::vector<TokenScore> logit_bias;  ///< added to those tokens' logits
   std::optional<int> logprobs;  ///< fills Generation::logprobs, with this many of the likeliest tokens at each step
   int beams = 1;                ///< above 1 for encoder-decoder models only, and without sampling
+  std::vector<TokenId> stop_ids;  ///< end the text, as the checkpoint's own stop tokens do
+  /// Requests with different scopes never share a cached prefix. A server gives each client's key its own.
+  std::string cache_scope;
 };
 
 enum class FinishReason {

@@ -27,7 +27,7 @@ class GenerateOptions:
     top_k: int
     top_p: float
     min_p: float
-    repetition_penalty: float
+    repetition_penalty: float | None
     seed: int | None
     stop: list[str]
     beams: int

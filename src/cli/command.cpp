@@ -131,6 +131,13 @@ Command& Command::option(const std::string& names, double& target, const std::st
   return *this;
 }
 
+Command& Command::option(const std::string& names, std::optional<double>& target, const std::string& help) {
+  add_value(app_, names, "X", help, [&target, names](const std::string& text) {
+    target = parse_number<double>(names, text, "a number such as 0.5");
+  });
+  return *this;
+}
+
 Command& Command::option(const std::string& names, int& target, int low, int high, const std::string& help) {
   add_value(app_, names, "N", help, [&target, names, low, high](const std::string& text) {
     target = parse_int(names, text, low, high);

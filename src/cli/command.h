@@ -43,6 +43,7 @@ class Command {
   Command& files(const std::string& names, std::vector<std::string>& target, const std::string& help,
                  const char* kind = "FILE");
   Command& option(const std::string& names, double& target, const std::string& help);
+  Command& option(const std::string& names, std::optional<double>& target, const std::string& help);
   Command& option(const std::string& names, int& target, int low, int high, const std::string& help);
   Command& option(const std::string& names, std::optional<int>& target, int low, int high, const std::string& help);
   Command& option(const std::string& names, std::optional<std::uint64_t>& target, const std::string& help);

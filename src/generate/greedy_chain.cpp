@@ -56,7 +56,7 @@ ChainedTokens::ChainedTokens(const GenerateOptions& options, std::span<const Tok
     return std::min(tokens, context_length - prompt_tokens + 1) + prompt_tokens - 1;
   };
   settings_.stops.assign(stops.begin(), stops.end());
-  settings_.repetition_penalty = options.repetition_penalty;
+  settings_.repetition_penalty = options.repetition_penalty.value_or(1);
   settings_.min_tokens = with_prompt(options.min_tokens);
   request_.max_tokens = with_prompt(options.max_tokens);
 }

@@ -52,7 +52,7 @@ void check_options(const GenerateOptions& options) {
   const auto require = [](bool holds, std::string_view name, std::string_view range, auto found) {
     if (!holds) fail("{} must be {}, found {}", name, range, found);
   };
-  const double penalty = options.repetition_penalty;
+  const double penalty = options.repetition_penalty.value_or(1);
   require(options.max_tokens >= 0, "max_tokens", "0 or more", options.max_tokens);
   require(options.min_tokens >= 0 && options.min_tokens <= options.max_tokens, "min_tokens",
           fmt::format("from 0 to max_tokens ({})", options.max_tokens), options.min_tokens);
@@ -96,13 +96,13 @@ void Sampler::accept(TokenId id) {
 }
 
 void Sampler::remember(TokenId id) {
-  if (options_.repetition_penalty == 1 || is_seen_.at(id)) return;
+  if (options_.repetition_penalty.value_or(1) == 1 || is_seen_.at(id)) return;
   is_seen_[id] = true;
   seen_.push_back(id);
 }
 
 void Sampler::penalize_and_ban(std::span<float> logits, std::span<const TokenId> banned) const {
-  const double penalty = options_.repetition_penalty;
+  const double penalty = options_.repetition_penalty.value_or(1);
   for (const TokenId id : seen_) {
     const double penalized = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
     logits[id] = static_cast<float>(std::clamp(penalized, -kLargestLogit, kLargestLogit));

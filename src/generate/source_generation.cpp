@@ -18,7 +18,7 @@ SourceGeneration::SourceGeneration(EncoderDecoder& model, std::span<const TokenI
   }
   settings_.beams = options.beams;
   if (options.min_tokens != 0) settings_.min_tokens = options.min_tokens;
-  settings_.repetition_penalty = options.repetition_penalty;
+  settings_.repetition_penalty = options.repetition_penalty.value_or(1);
   if (options.beams == 1) request_.max_tokens = std::min(options.max_tokens, model.model().dimensions.context_length);
 }
 

@@ -22,7 +22,7 @@ std::vector<TokenId> opening_sequence(const Model::State& model, std::span<const
 }
 
 GenerateOptions with_checkpoint_penalty(const Model::State& model, GenerateOptions options) {
-  if (options.repetition_penalty == 1) options.repetition_penalty = model.decoder.model().search.repetition_penalty;
+  if (!options.repetition_penalty) options.repetition_penalty = model.decoder.model().search.repetition_penalty;
   return options;
 }
 

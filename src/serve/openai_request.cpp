@@ -103,7 +103,7 @@ GenerateOptions read_options(const Json& body, bool is_chat, int default_max_tok
   options.top_k = std::max(0, body["top_k"].integer_or(0, -1, kLargestInt));
   options.top_p = body["top_p"].number_or(1);
   options.min_p = body["min_p"].number_or(0);
-  options.repetition_penalty = body["repetition_penalty"].number_or(1);
+  if (const Json penalty = body["repetition_penalty"]; !penalty.is_null()) options.repetition_penalty = penalty.number();
   options.presence_penalty = body["presence_penalty"].number_or(0);
   options.frequency_penalty = body["frequency_penalty"].number_or(0);
   if (const Json seed = body["seed"]; !seed.is_null()) options.seed = static_cast<std::uint64_t>(seed.integer());
@@ -124,7 +124,7 @@ void refuse_for_translation(const Completion& completion, const Json& body) {
       {"min_tokens", options.min_tokens != 0},
       {"presence_penalty", options.presence_penalty != 0},
       {"frequency_penalty", options.frequency_penalty != 0},
-      {"repetition_penalty", options.repetition_penalty != 1},
+      {"repetition_penalty", options.repetition_penalty.value_or(1) != 1},
       {"chat_template_kwargs", !body["chat_template_kwargs"].is_null()},
   };
   for (const auto& [name, is_used] : uses) {
