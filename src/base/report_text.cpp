@@ -1,5 +1,5 @@
 // The two forms of a report that people read: terminal text and Markdown.
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <utf8proc.h>
 
 #include <algorithm>

@@ -1,6 +1,6 @@
 #include "capture/provenance.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <set>

@@ -1,6 +1,6 @@
 #include "strop/capture.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <charconv>

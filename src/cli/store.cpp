@@ -1,6 +1,6 @@
 #include "strop/store.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <memory>
 

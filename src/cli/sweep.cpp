@@ -1,6 +1,6 @@
 #include "quantize/sweep.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <memory>
 

@@ -1,6 +1,6 @@
 #include "measure/cuda_ceilings.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 

@@ -1,6 +1,6 @@
 #include "quantize/sweep_report.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "base/atomic_file.h"
 #include "measure/machine.h"

@@ -1,6 +1,6 @@
 #include "text/pattern.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <oniguruma.h>
 
 #include <algorithm>

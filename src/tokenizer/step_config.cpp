@@ -1,6 +1,6 @@
 #include "tokenizer/step_config.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "text/utf8.h"
 

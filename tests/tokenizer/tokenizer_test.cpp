@@ -1,6 +1,6 @@
 #include "strop/tokenizer.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <random>
 
