@@ -1,4 +1,4 @@
-"""CPU time and peak memory of each command at a usual input and at ten times that. docs/limits.md has the results.
+"""CPU time and peak memory of each command at a usual input and at ten times that. See docs/reference/limits.md.
 
 The models are tiny, so that what is measured is the work around them. It needs GNU time.
 """

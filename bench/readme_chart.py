@@ -1,4 +1,4 @@
-"""Draws the README's chart of Strop's speed over llama.cpp's, from the few figures in docs/speed.json.
+"""Draws the README's chart of Strop's speed over llama.cpp's, from the few figures in docs/benchmarks/speed.json.
 
 Given the results.json of llama_cpp_compare.py, or those of several parts, it first replaces these figures:
 
@@ -107,7 +107,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("results", nargs="*", type=Path, help="none: draw the figures that speed.json has")
     parser.add_argument(
-        "--folder", type=Path, default=Path(__file__).parents[1] / "docs", help="of speed.json and .svg"
+        "--folder", type=Path, default=Path(__file__).parents[1] / "docs/benchmarks", help="of speed.json and .svg"
     )
     options = parser.parse_args()
     if options.results:

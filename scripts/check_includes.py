@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Fails if a folder includes one that stands below it in the table of docs/architecture.md, or is not in that table.
+"""Fails if a folder includes one that stands below it in the architecture page's table, or is not in that table.
 
 Usage: scripts/check_includes.py [ROOT]
 """
@@ -27,19 +27,19 @@ def included_folders(source: Path, root: Path) -> Iterator[tuple[int, str]]:
 
 
 def faults(root: Path) -> Iterator[str]:
-    page = (root / "docs/architecture.md").read_text(encoding="utf-8")
+    page = (root / "docs/internals/architecture.md").read_text(encoding="utf-8")
     order = re.findall(r"^\| `((?:include|src)/\w+)` \|", page, re.MULTILINE)
     for source in sorted([*root.glob("include/**/*"), *root.glob("src/**/*")]):
         if source.suffix not in (".h", ".cpp", ".cu", ".cuh"):
             continue
         name, folder = source.relative_to(root), folder_of(source, root)
         if folder not in order:
-            yield f"{name}: docs/architecture.md does not list {folder}"
+            yield f"{name}: docs/internals/architecture.md does not list {folder}"
             continue
         allowed = set(order[: order.index(folder) + 1]) - set(BARRED.get(folder, ()))
         for number, included in included_folders(source, root):
             if included not in allowed:
-                yield f"{name}:{number}: {folder} may not include {included}. See docs/architecture.md"
+                yield f"{name}:{number}: {folder} may not include {included}. See docs/internals/architecture.md"
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-# A project of its own that uses an installed Strop. See docs/install.md.
+# A project of its own that uses an installed Strop. See docs/guide/install.md.
 cmake_minimum_required(VERSION 3.25)
 project(continue_text LANGUAGES CXX)
 

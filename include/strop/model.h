@@ -14,7 +14,7 @@
 namespace strop {
 
 struct LoadOptions {
-  std::string weights = "exact";  ///< exact, a format such as q4, or a policy: see docs/policies.md
+  std::string weights = "exact";  ///< exact, a format such as q4, or a policy: see docs/reference/policies.md
   std::string kv;                 ///< f32, f16, q8, q4, ...; empty: f32 with exact weights, else f16
   std::string device = "auto";    ///< cpu or cuda; auto is the CPU
   int threads = 0;                ///< 0: see set_threads
@@ -27,10 +27,10 @@ struct LoadOptions {
   std::string ple_text;  ///< a text file whose most frequent tokens get those rows; empty: they are learned in use
   bool graphs = true;    ///< false makes the device cuda launch the same kernels one by one
   /// What guesses the next tokens, which one pass then verifies: "lookup" in the text so far, a smaller model of the
-  /// same vocabulary, or "none". "auto" is lookup on the CPU. The output is the same: see docs/drafting.md.
+  /// same vocabulary, or "none". "auto" is lookup on the CPU. The output is the same: see docs/guide/drafting.md.
   std::string draft = "auto";
   std::string draft_weights = "exact";  ///< as `weights`, for a draft model
-  int parallel = 0;  ///< the most requests that share a pass; 0: as many as free memory allows
+  int parallel = 0;                     ///< the most requests that share a pass; 0: as many as free memory allows
   std::size_t cache_bytes = 0;  ///< for the KV caches of all requests and cached prefixes; 0: follows free memory
 };
 
@@ -47,13 +47,13 @@ struct GenerateOptions {
   double top_p = 1.0;
   double min_p = 0.0;
   std::optional<double> repetition_penalty;  ///< none: the checkpoint's own, or 1
-  std::optional<std::uint64_t> seed;   ///< none: a fresh one
-  std::vector<std::string> stop;       ///< the text ends before the first of these
-  double presence_penalty = 0.0;       ///< subtracted from the logit of each token already generated
-  double frequency_penalty = 0.0;      ///< the same, once for each time it was generated
-  std::vector<TokenScore> logit_bias;  ///< added to those tokens' logits
-  std::optional<int> logprobs;  ///< fills Generation::logprobs, with this many of the likeliest tokens at each step
-  int beams = 1;                ///< above 1 for encoder-decoder models only, and without sampling
+  std::optional<std::uint64_t> seed;         ///< none: a fresh one
+  std::vector<std::string> stop;             ///< the text ends before the first of these
+  double presence_penalty = 0.0;             ///< subtracted from the logit of each token already generated
+  double frequency_penalty = 0.0;            ///< the same, once for each time it was generated
+  std::vector<TokenScore> logit_bias;        ///< added to those tokens' logits
+  std::optional<int> logprobs;    ///< fills Generation::logprobs, with this many of the likeliest tokens at each step
+  int beams = 1;                  ///< above 1 for encoder-decoder models only, and without sampling
   std::vector<TokenId> stop_ids;  ///< end the text, as the checkpoint's own stop tokens do
   /// Requests with different scopes never share a cached prefix. A server gives each client's key its own.
   std::string cache_scope;

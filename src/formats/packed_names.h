@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-// What marks a folder that `strop quantize` wrote. docs/quantize.md describes the format.
+// What marks a folder that `strop quantize` wrote. docs/guide/quantize.md describes the format.
 namespace strop {
 
 inline constexpr const char* kQuantizationKey = "quantization_config";

@@ -103,7 +103,8 @@ GenerateOptions read_options(const Json& body, bool is_chat, int default_max_tok
   options.top_k = std::max(0, body["top_k"].integer_or(0, -1, kLargestInt));
   options.top_p = body["top_p"].number_or(1);
   options.min_p = body["min_p"].number_or(0);
-  if (const Json penalty = body["repetition_penalty"]; !penalty.is_null()) options.repetition_penalty = penalty.number();
+  if (const Json penalty = body["repetition_penalty"]; !penalty.is_null())
+    options.repetition_penalty = penalty.number();
   options.presence_penalty = body["presence_penalty"].number_or(0);
   options.frequency_penalty = body["frequency_penalty"].number_or(0);
   if (const Json seed = body["seed"]; !seed.is_null()) options.seed = static_cast<std::uint64_t>(seed.integer());

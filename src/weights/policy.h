@@ -15,7 +15,7 @@ namespace strop {
 
 class Json;
 
-/// Which format each matrix, and the KV cache, is held in. docs/policies.md has the syntax.
+/// Which format each matrix, and the KV cache, is held in. docs/reference/policies.md has the syntax.
 class Policy {
  public:
   /// Takes the values of `--weights` and `--kv`. `weights` is a list such as "q4,sliding_attention=q8,layers.0.*=q6",

@@ -1,4 +1,4 @@
-"""The limits of docs/limits.md, at the limit and past it. Every command runs under caps on memory and CPU time."""
+"""Each limit in docs/reference/limits.md, at it and past it. Every command runs under caps on memory and CPU time."""
 
 import json
 import os

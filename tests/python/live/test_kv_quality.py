@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-ESSAY = Path(__file__).parents[3] / "docs" / "architecture.md"
+ESSAY = Path(__file__).parents[3] / "docs/internals/architecture.md"
 
 
 @pytest.mark.parametrize("name", ["openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])

@@ -154,7 +154,7 @@ def test_the_folder_is_self_contained(quantize, strop_cli, tmp_path):
 
 
 def decode_as_documented(blocks, name, shape):
-    """The weights of a packed tensor, by docs/quantize.md alone."""
+    """The weights of a packed tensor, by docs/guide/quantize.md alone."""
     scales = blocks[..., :32].copy().view("<f2").astype(np.float32)
     planes = np.moveaxis(blocks[..., 32:].reshape(*blocks.shape[:2], -1, 16, 4), 2, 0).astype(np.int32)
 

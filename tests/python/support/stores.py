@@ -58,7 +58,7 @@ def widen(bits: np.ndarray) -> np.ndarray:
 
 
 def decode_q8(packed: np.ndarray, width: int) -> np.ndarray:
-    """As docs/store.md describes it."""
+    """As docs/reference/store.md describes it."""
     blocks, count = -(-width // 32), min(width, max(4, -(-width // 64)))
     tail = packed[:, width + width % 2 :].copy().view(np.uint16)
     scales, outliers, columns = np.split(tail, [blocks, blocks + count], axis=1)
