@@ -16,14 +16,23 @@ namespace strop::serve {
 /// Names and values, in order. A name may repeat.
 using Fields = std::vector<std::pair<std::string, std::string>>;
 
+/// A part of a multipart form that has a file name.
+struct Upload {
+  std::string field;
+  std::string file_name;  ///< as the client gave it, so never a path to open
+  std::string bytes;
+};
+
 struct Request {
   std::string method;
   std::string path;
+  std::string host;  ///< the Host header, with its port if it has one
   std::string origin;
   std::string authorization;
   std::string body;
   Fields fields;  ///< of the query, and of a body that is a form
-  Poll poll;      ///< throws once the client has gone or the server is stopping
+  std::vector<Upload> files;
+  Poll poll;  ///< throws once the client has gone or the server is stopping
 };
 
 /// Sends one server-sent event. One that is not `urgent` travels with the next, which spares the client a wake-up.
@@ -33,6 +42,9 @@ struct Reply {
   int status = 200;
   std::string json;
   std::function<void(const SendEvent&)> events;  ///< in place of `json`, once the head has been sent
+  std::string content_type;                      ///< if set, `body` is sent in place of `json`
+  std::string body;
+  Fields headers;  ///< a value must not hold a control character
 };
 
 inline Reply reply_with(const Report& body) { return {.json = to_json(body)}; }

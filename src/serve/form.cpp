@@ -48,7 +48,7 @@ void read_form(std::string_view text, Fields& fields) {
   }
 }
 
-void read_multipart(std::string_view content_type, std::string_view body, Fields& fields) {
+void read_multipart(std::string_view content_type, std::string_view body, Request& request) {
   constexpr std::size_t kLongestBoundary = 70;
   const std::string_view boundary = parameter_of(content_type, "boundary");
   if (boundary.empty() || boundary.size() > kLongestBoundary)
@@ -60,8 +60,14 @@ void read_multipart(std::string_view content_type, std::string_view body, Fields
   };
   take_until(fmt::format("--{}", boundary));
   while (!body.starts_with("--")) {
-    const std::string_view name = parameter_of(take_until("\r\n\r\n"), "name");
-    fields.emplace_back(name, take_until(fmt::format("\r\n--{}", boundary)));
+    const std::string_view head = take_until("\r\n\r\n");
+    std::string name(parameter_of(head, "name"));
+    std::string content(take_until(fmt::format("\r\n--{}", boundary)));
+    if (const std::string_view file_name = parameter_of(head, "filename"); !file_name.empty()) {
+      request.files.push_back({std::move(name), std::string(file_name), std::move(content)});
+    } else {
+      request.fields.emplace_back(std::move(name), std::move(content));
+    }
   }
 }
 

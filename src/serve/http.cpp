@@ -161,6 +161,7 @@ class Http::Protocol : httplib::Server {
     Request& request = exchange.request;
     request = {.method = head.method,
                .path = head.path,
+               .host = head.get_header_value("Host"),
                .origin = head.get_header_value("Origin"),
                .authorization = head.get_header_value("Authorization"),
                .poll = [&connection = exchange.connection] { connection.check(); }};
@@ -197,7 +198,7 @@ class Http::Protocol : httplib::Server {
     const std::size_t first = request.body.find_first_not_of(" \t\r\n");
     const bool is_json = first != std::string::npos && (request.body[first] == '{' || request.body[first] == '[');
     if (exchange.content_type.starts_with("multipart/form-data")) {
-      read_multipart(exchange.content_type, std::exchange(request.body, {}), request.fields);
+      read_multipart(exchange.content_type, std::exchange(request.body, {}), request);
     } else if (!is_json && exchange.content_type.starts_with("application/x-www-form-urlencoded")) {
       read_form(std::exchange(request.body, {}), request.fields);
     }
@@ -207,6 +208,8 @@ class Http::Protocol : httplib::Server {
     current_exchange->answered = true;
     out.status = reply.status;
     if (!reply.json.empty()) out.set_content(reply.json, "application/json");
+    if (!reply.content_type.empty()) out.set_content(reply.body, reply.content_type);
+    for (const auto& [name, value] : reply.headers) out.set_header(name, printable(value));
     if (!reply.events) return;
     out.set_header("Cache-Control", "no-cache");
     out.set_chunked_content_provider("text/event-stream",
