@@ -100,6 +100,12 @@ void Beams::advance(const float* choices, Backend& backend) {
   branch(kept, backend);
 }
 
-SearchResult Beams::result() const { return finished_.front().result; }
+SearchResult Beams::result() const {
+  SearchResult best = finished_.front().result;
+  for (const Finished& other : std::span(finished_).subspan(1)) {
+    if (other.result.finish_reason == FinishReason::kStop) best.runners_up.push_back(other.result.ids);
+  }
+  return best;
+}
 
 }  // namespace strop

@@ -12,6 +12,7 @@ namespace strop {
 struct SearchResult {
   std::vector<TokenId> ids;  ///< without the start and stop tokens
   FinishReason finish_reason = FinishReason::kLength;
+  std::vector<std::vector<TokenId>> runners_up;  ///< the other hypotheses that reached a stop token, best first
 };
 
 /// The search for one source's output, step for step as transformers' beam search. One beam is a greedy search.

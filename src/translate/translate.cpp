@@ -169,6 +169,33 @@ std::vector<Translation> translate(const Model& model, std::span<const std::stri
   return std::move(job).assemble(outputs);
 }
 
+std::vector<Translation> translate_marked(const Model& model, std::span<const MarkedText> texts,
+                                          const TranslateOptions& options, const Poll& poll) {
+  std::vector<Translation> results;
+  for (const MarkedText& marked : texts) {
+    Translation& result = results.emplace_back();
+    const auto add_stretch = [&](std::size_t begin, std::size_t end) {
+      const std::string stretch = marked.text.substr(begin, end - begin);
+      const std::size_t first = skip_whitespace(stretch, 0);
+      const Translation part = translate(model, {&stretch, 1}, options, poll).front();
+      result.text += stretch.substr(0, first) + part.text;
+      if (first < stretch.size()) result.text += stretch.substr(skip_whitespace_backward(stretch, stretch.size()));
+      result.source_tokens += part.source_tokens;
+      result.output_tokens += part.output_tokens;
+      if (part.finish_reason != FinishReason::kStop) result.finish_reason = part.finish_reason;
+    };
+    std::size_t done = 0;
+    for (const ProtectedSpan& span : marked.spans) {
+      add_stretch(done, span.begin);
+      result.spans.push_back({result.text.size(), result.text.size() + span.end - span.begin, span.kind});
+      result.text += marked.text.substr(span.begin, span.end - span.begin);
+      done = span.end;
+    }
+    add_stretch(done, marked.text.size());
+  }
+  return results;
+}
+
 Languages languages(const Model& model) {
   const Model::State& state = model.state();
   return state.codec ? state.codec->languages() : Languages{};
