@@ -35,10 +35,6 @@ int write_at(int descriptor, std::uint64_t offset, std::span<const std::byte> by
   return 0;
 }
 
-void fail_to_write(const std::filesystem::path& path, int cause) {
-  fail("{}: cannot write it: {}. Free some space or choose another place", path.string(), describe_cause(cause));
-}
-
 void create_folder(const std::filesystem::path& folder) {
   std::error_code error;
   if (!folder.empty() && std::filesystem::create_directories(folder, error)) sync_folder(folder.parent_path());

@@ -6,12 +6,13 @@
 #include <span>
 #include <string>
 
+#include "base/file.h"
+
 // The steps that everything which writes files is made of.
 namespace strop {
 
 /// Returns errno, or 0. Threads may write to one descriptor at once.
 int write_at(int descriptor, std::uint64_t offset, std::span<const std::byte> bytes);
-[[noreturn]] void fail_to_write(const std::filesystem::path& path, int cause);
 
 /// Also creates the folders above it. An empty path is the working folder.
 void create_folder(const std::filesystem::path& folder);

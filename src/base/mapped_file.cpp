@@ -1,8 +1,6 @@
 #include "base/mapped_file.h"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -14,38 +12,63 @@
 
 namespace strop {
 
-MappedFile::MappedFile(const std::filesystem::path& path) {
-  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (descriptor < 0) fail("{}: cannot open it: {}", path.string(), std::strerror(errno));
-  struct stat status {};
-  const bool regular = ::fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
-  const auto size = static_cast<std::size_t>(status.st_size);
+MappedFile::MappedFile(const File& file) : stamp_(file.stamp()) {
+  const std::size_t size = stamp_.size;
   // An empty file cannot be mapped, yet C's functions take no null pointer, even with a size of zero.
   const void* address = "";
-  if (regular && size > 0) address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-  const int cause = errno;
-  ::close(descriptor);
-  if (!regular) fail("{}: expected a regular file", path.string());
-  if (address == MAP_FAILED) fail("{}: cannot map its {} bytes: {}", path.string(), size, std::strerror(cause));
+  if (size > 0) address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
+  if (address == MAP_FAILED) fail("{}: cannot map its {} bytes: {}", file.path().string(), size, std::strerror(errno));
   bytes_ = {static_cast<const std::byte*>(address), size};
+  guard_ = std::make_unique<FaultGuard>(bytes_);
 }
 
-MappedFile::MappedFile(MappedFile&& other) noexcept : bytes_(std::exchange(other.bytes_, {})) {}
+MappedFile::MappedFile(MappedFile&& other) noexcept
+    : stamp_(other.stamp_), bytes_(std::exchange(other.bytes_, {})), guard_(std::move(other.guard_)) {}
 
 MappedFile& MappedFile::operator=(MappedFile&& other) noexcept {
+  std::swap(stamp_, other.stamp_);
   std::swap(bytes_, other.bytes_);
+  std::swap(guard_, other.guard_);
   return *this;
 }
 
 MappedFile::~MappedFile() {
+  guard_.reset();
   if (!bytes_.empty()) ::munmap(const_cast<std::byte*>(bytes_.data()), bytes_.size());
+}
+
+void MappedFile::require_unchanged(const File& file) const {
+  if (guard_->tripped()) fail_as_changed(file.path());
+  file.require_stamp(stamp_);
 }
 
 void MappedFile::release(std::span<const std::byte> mapped) {
   if (mapped.empty()) return;
   const std::size_t lead = reinterpret_cast<std::uintptr_t>(mapped.data()) % ::sysconf(_SC_PAGESIZE);
   ::madvise(const_cast<std::byte*>(mapped.data()) - lead, mapped.size() + lead, MADV_DONTNEED);
+}
+
+MappedFiles::~MappedFiles() {
+  try {
+    require_unchanged();
+  } catch (const std::exception&) {
+    *last_verdict_ = std::current_exception();
+  }
+}
+
+const MappedFile& MappedFiles::add(const std::filesystem::path& path) {
+  File file(path);
+  MappedFile map(file);
+  return entries_.emplace_back(Entry{std::move(file), std::move(map)}).map;
+}
+
+void MappedFiles::require_unchanged() const {
+  for (const auto& [file, map] : entries_) map.require_unchanged(file);
+}
+
+void FileWatch::require_unchanged() const {
+  if (const auto files = files_.lock()) return files->require_unchanged();
+  if (verdict_ && *verdict_) std::rethrow_exception(*verdict_);
 }
 
 }  // namespace strop

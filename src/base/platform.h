@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <array>
 #include <charconv>
 #include <concepts>
@@ -25,6 +27,7 @@ bool bypass_cache(int descriptor, bool bypass);
 int reserve_space(int descriptor, std::uint64_t size);
 /// As fsync, which on macOS alone would leave the data in the drive's cache.
 int sync_to_disk(int descriptor);
+timespec modification_time(const struct stat& status);
 
 /// These descriptors close on exec, and the sockets do not block. A failure gives false or -1, and sets errno.
 bool open_pipe(std::array<int, 2>& ends);

@@ -64,6 +64,8 @@ int reserve_space(int descriptor, std::uint64_t size) {
 
 int sync_to_disk(int descriptor) { return ::fsync(descriptor); }
 
+timespec modification_time(const struct stat& status) { return status.st_mtim; }
+
 bool open_pipe(std::array<int, 2>& ends) { return ::pipe2(ends.data(), O_CLOEXEC) == 0; }
 
 int open_stream_socket(int family) { return ::socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); }

@@ -78,6 +78,8 @@ int reserve_space(int descriptor, std::uint64_t size) {
 // Network file systems refuse the full kind.
 int sync_to_disk(int descriptor) { return ::fcntl(descriptor, F_FULLFSYNC) != -1 ? 0 : ::fsync(descriptor); }
 
+timespec modification_time(const struct stat& status) { return status.st_mtimespec; }
+
 bool open_pipe(std::array<int, 2>& ends) {
   if (::pipe(ends.data()) != 0) return false;
   for (const int end : ends) ::fcntl(end, F_SETFD, FD_CLOEXEC);

@@ -31,6 +31,7 @@ void TapProgram::run(std::span<const TokenId> tokens, std::span<const Segment> s
                     .poll = &poll,
                     .segments = segments,
                     .inputs = decoder_.inputs().fetch(tokens)});
+  decoder_.model().files.require_unchanged();
 }
 
 }  // namespace strop

@@ -98,7 +98,9 @@ Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder) {
       fail("{}: this shard is missing, though {} lists it. Download it", path.string(), kWeightIndexFile);
     }
     decltype(tensors_) found;
-    for (const Tensor& tensor : parse_safetensors(files_->emplace_back(path).bytes(), path.string())) {
+    const MappedFile& file = files_->add(path);
+    for (Tensor& tensor : parse_safetensors(file.bytes(), path.string())) {
+      tensor.stamp = file.stamp();
       found.emplace(tensor.name, is_quantized_ ? with_original_shape(tensor) : tensor);
     }
     if (wanted.empty()) tensors_.merge(found);

@@ -34,6 +34,7 @@ class Checkpoint {
   const Tensor* find(std::string_view name) const;
   /// The tensors' bytes stay readable while this is held.
   std::shared_ptr<const void> mappings() const { return files_; }
+  FileWatch watch() const { return FileWatch(files_); }
 
  private:
   /// The key in both configs, or the architecture's default if neither has it.
@@ -43,7 +44,7 @@ class Checkpoint {
   Json config_;
   Json generation_config_;
   bool is_quantized_ = false;
-  std::shared_ptr<std::vector<MappedFile>> files_ = std::make_shared<std::vector<MappedFile>>();
+  std::shared_ptr<MappedFiles> files_ = std::make_shared<MappedFiles>();
   std::map<std::string, Tensor, std::less<>> tensors_;
 };
 

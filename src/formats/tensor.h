@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "base/file.h"
+
 namespace strop {
 
 /// A row-major tensor inside a MappedFile. Its bytes may be unaligned.
@@ -16,6 +18,7 @@ struct Tensor {
   std::vector<std::int64_t> shape;
   std::span<const std::byte> bytes;
   std::size_t offset = 0;  ///< of `bytes` in the file
+  FileStamp stamp;         ///< of the file, for whoever opens it again
   /// A quantised folder holds its values packed, under other names, so `bytes` is empty.
   bool placeholder = false;
 };

@@ -131,6 +131,7 @@ void Decoder::append(LazyProgram& program, std::span<const TokenId> tokens, floa
   furthest_ = std::max(furthest_, cached_.size() + tokens.size());
   const Segment rows = segment(cached_.size(), tokens.size());
   program.executable->run({tokens, rows.position, {&logits, 1}, profile_, &poll, {&rows, 1}, inputs_.fetch(tokens)});
+  model_.files.require_unchanged();
   cached_.insert(cached_.end(), tokens.begin(), tokens.end());
 }
 

@@ -89,6 +89,7 @@ const float* EncoderDecoder::step(std::span<const TokenId> tokens, std::span<con
             .segments = segments,
             .rules = rules,
             .chain = chain});
+  model().files.require_unchanged();
   return output;
 }
 

@@ -44,7 +44,7 @@ ModelGraph describe_model(const Checkpoint& checkpoint, const Policy& policy) {
   for (const Architecture& architecture : kArchitectures) {
     if (type.string() == architecture.model_type) {
       require_language_model(checkpoint.config()["architectures"]);
-      ModelGraph model{.architecture = type.string()};
+      ModelGraph model{.architecture = type.string(), .files = checkpoint.watch()};
       architecture.describe(checkpoint, policy, model);
       if (model.encoder) {
         read_generation_config(checkpoint, model);

@@ -47,6 +47,8 @@ struct ModelGraph {
   std::vector<Tap> taps;
   /// By MatrixId. A Decoder drops them once its back end has what it needs.
   std::vector<MatrixSource> sources;
+  /// Weights may be read where they lie in their files, so `files.require_unchanged()` follows every pass.
+  FileWatch files;
   std::optional<EncoderGraph> encoder;
   ValueId choices = kAbsent;      ///< the Choose op after the logits; only with an encoder
   SearchSettings search;          ///< only with an encoder

@@ -71,6 +71,7 @@ void use_packed(const Checkpoint& checkpoint, const Policy& policy, const Tensor
   require_spec(*tensor, packed_spec(table));
   table.file = tensor->file;
   table.offset = tensor->offset;
+  table.stamp = tensor->stamp;
 }
 
 void require_values(const Tensor& tensor) {

@@ -169,6 +169,7 @@ RowTable WeightReader::table(const std::string& name, TensorClass kind, int rows
   MatrixRole role = role_of(name, kind);
   role.original = stored;
   RowTable table{role, rows, width, policy_.format(role, stored), stored, tensor.file, tensor.offset};
+  table.stamp = tensor.stamp;
   use_packed(checkpoint_, policy_, tensor, table);
   return table;
 }

@@ -43,6 +43,7 @@ class Quantization {
     write_atomically(staged_.path() / kConfigFile, config);
     other_bytes_ += config.size();
     describe_model(Checkpoint(staged_.path()), LoadOptions{});  // Only a folder that loads is published.
+    model_.files.require_unchanged();
     staged_.commit();
     return summary(weight_bytes);
   }

@@ -1,10 +1,5 @@
 #include "weights/row_table.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstring>
 #include <vector>
 
 #include "base/error.h"
@@ -29,28 +24,14 @@ std::size_t row_bytes(WeightFormat format, int width) {
 void RowTable::unpack(const std::byte* row, float* out) const { unpack_row({format, width}, row, out); }
 
 RowFile::RowFile(RowTable table)
-    : table_(std::move(table)),
-      stride_(row_bytes(table_.stored, table_.width)),
-      descriptor_(::open(table_.file.c_str(), O_RDONLY | O_CLOEXEC)) {
-  if (descriptor_ < 0) fail("{}: cannot open it: {}", table_.file, std::strerror(errno));
+    : table_(std::move(table)), stride_(row_bytes(table_.stored, table_.width)), file_(table_.file) {
   // Reading ahead would fill the system's cache with the rows of tokens that merely have neighbouring ids.
-  platform::expect_random_reads(descriptor_);
+  platform::expect_random_reads(file_.descriptor());
 }
 
-RowFile::~RowFile() { ::close(descriptor_); }
-
 void RowFile::read_stored(int first, int count, std::byte* out) const {
-  const std::size_t start = table_.offset + stride_ * first;
-  for (std::size_t done = 0, size = stride_ * count; done < size;) {
-    const ssize_t got = ::pread(descriptor_, out + done, size - done, static_cast<off_t>(start + done));
-    if (got < 0 && errno == EINTR) continue;
-    if (got <= 0) {
-      fail("{}: cannot read row {} of {}: {}. The file must stay as it is while the model is loaded; load it again",
-           table_.file, first + done / stride_, table_.role.name,
-           got == 0 ? "the file has become shorter" : std::strerror(errno));
-    }
-    done += got;
-  }
+  file_.read(table_.offset + stride_ * first, {out, stride_ * count});
+  file_.require_stamp(table_.stamp);
 }
 
 void RowFile::read(int first, int count, std::byte* out) const {
@@ -68,8 +49,10 @@ void RowFile::read(int first, int count, std::byte* out) const {
   }
 }
 
-void RowFile::prefetch(int row) const { platform::request_pages(descriptor_, table_.offset + stride_ * row, stride_); }
+void RowFile::prefetch(int row) const {
+  platform::request_pages(file_.descriptor(), table_.offset + stride_ * row, stride_);
+}
 
-void RowFile::evict() const { platform::evict_pages(descriptor_, table_.offset, stride_ * table_.rows); }
+void RowFile::evict() const { platform::evict_pages(file_.descriptor(), table_.offset, stride_ * table_.rows); }
 
 }  // namespace strop

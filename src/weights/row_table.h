@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <string>
 
+#include "base/file.h"
 #include "weights/format.h"
 #include "weights/tensor_class.h"
 
@@ -20,6 +21,7 @@ struct RowTable {
   WeightFormat stored;  ///< what the file holds
   std::string file;
   std::size_t offset;  ///< of the first row
+  FileStamp stamp;     ///< of the file when the table was found in it
 
   std::size_t row_bytes() const { return strop::row_bytes(format, width); }
   std::size_t bytes() const { return row_bytes() * rows; }
@@ -31,9 +33,6 @@ struct RowTable {
 class RowFile {
  public:
   explicit RowFile(RowTable table);
-  RowFile(const RowFile&) = delete;
-  RowFile& operator=(const RowFile&) = delete;
-  ~RowFile();
 
   const RowTable& table() const { return table_; }
   /// Writes `count` rows in `table().format`, quantising them if the file holds another.
@@ -48,7 +47,7 @@ class RowFile {
 
   RowTable table_;
   std::size_t stride_;
-  int descriptor_;
+  File file_;
 };
 
 }  // namespace strop

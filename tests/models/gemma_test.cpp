@@ -83,6 +83,7 @@ class RowCacheTest : public testing::Test {
       std::iota(&values[row * kWidth], values.data() + (row + 1) * kWidth, row);
     const std::string bytes(reinterpret_cast<const char*>(values.data()), values.size() * sizeof(float));
     table_.file = folder_.write("table", "abc" + bytes);
+    table_.stamp = File(table_.file).stamp();
   }
 
   // One letter for each lookup: hot, recent or missed.
@@ -145,10 +146,11 @@ TEST_F(RowCacheTest, ForgetsOldHabits) {
 
 TEST_F(RowCacheTest, ExplainsAShrunkenFileAndAStrayToken) {
   RowCache cache(table_, {1, 1});
-  std::filesystem::resize_file(table_.file, 200);
-  EXPECT_TRUE(fails_with([&] { look_up(cache, {50}); }, {table_.file, "row 50", "shorter"}));
   EXPECT_TRUE(fails_with([&] { look_up(cache, {kRows}); }, {"token id 100", "among the 100"}));
   EXPECT_EQ(look_up(cache, {1, 1}), "mh");
+  std::filesystem::resize_file(table_.file, 200);
+  EXPECT_TRUE(fails_with([&] { look_up(cache, {50}); }, {table_.file, "the file ends"}));
+  EXPECT_TRUE(fails_with([&] { look_up(cache, {2}); }, {table_.file, "changed"}));
 }
 
 }  // namespace
