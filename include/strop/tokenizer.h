@@ -7,18 +7,21 @@
 #include <string_view>
 #include <vector>
 
+#include "strop/poll.h"
+
 namespace strop {
 
 using TokenId = std::int32_t;
 
-/// A tokenizer.json, with the ids of Hugging Face's `tokenizers`. Copies share state; all calls are thread-safe.
+/// A checkpoint's tokenizer, with the ids of transformers' AutoTokenizer. Copies share state; all calls are
+/// thread-safe.
 class Tokenizer {
  public:
   /// `path_or_name` is a checkpoint folder, a tokenizer.json file or a hub name.
   explicit Tokenizer(const std::string& path_or_name);
 
-  /// Throws Error if `text` is not UTF-8.
-  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens = true) const;
+  /// A special token that is spelled out in `text` becomes that token. Throws Error if `text` is not UTF-8.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens = true, const Poll& poll = {}) const;
   /// Always UTF-8: bytes that spell no character become U+FFFD. Throws Error on an id outside the vocabulary.
   std::string decode(std::span<const TokenId> ids, bool skip_special_tokens = false) const;
 
@@ -29,9 +32,11 @@ class Tokenizer {
   /// The folder that it was read from.
   const std::string& folder() const;
 
- private:
-  friend class StreamDecoder;
+  /// For the library's own use.
   struct Pipeline;
+  const Pipeline& pipeline() const { return *pipeline_; }
+
+ private:
   std::shared_ptr<const Pipeline> pipeline_;
 };
 

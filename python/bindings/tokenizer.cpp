@@ -12,7 +12,12 @@ namespace strop::python {
 
 void bind_tokenizer(nb::module_& module) {
   nb::class_<Tokenizer>(module, "Tokenizer")
-      .def("encode", &Tokenizer::encode, WithoutGil())
+      .def(
+          "encode",
+          [](const Tokenizer& self, std::string_view text, bool add_special_tokens) {
+            return self.encode(text, add_special_tokens, signal_poll());
+          },
+          WithoutGil())
       .def(
           "decode",
           [](const Tokenizer& self, const Ids& ids, bool skip_special) {

@@ -35,7 +35,7 @@ WindowCutter::WindowCutter(const Checkpoint& checkpoint, const ModelGraph& model
   if (model.encoder) {
     if (const std::shared_ptr<const TextCodec> codec = load_codec(checkpoint.folder(), checkpoint.config())) {
       const TranslateOptions languages{.from = options.from, .to = options.to};
-      encode_ = [codec, languages](std::string_view text) { return codec->encode(text, languages).ids; };
+      encode_ = [codec, languages](std::string_view text) { return codec->encode_raw(text, languages).ids; };
       add_special_ids(codec->tokenizer(), special);
     }
   } else if (!options.from.empty() || !options.to.empty()) {

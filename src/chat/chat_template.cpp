@@ -31,9 +31,9 @@ std::string read_template_file(const fs::path& path) {
   return source;
 }
 
-Value* member_of(Members& members, const char* key) { return jinja::find_member(members, Value::string(key)); }
+Value* member_of(Members& members, const char* key) { return jinja::find_member(members, Value::own_string(key)); }
 void put(Members& members, const char* key, Value value) {
-  jinja::set_member(members, Value::string(key), std::move(value));
+  jinja::set_member(members, Value::own_string(key), std::move(value));
 }
 
 // As transformers hands a message over: without empty keys, and with its reasoning under the names that templates read.
@@ -45,7 +45,7 @@ Value normalized_message(const Value& message) {
   for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
     const Value* found = member_of(members, key);
     if (found == nullptr) continue;
-    Members aliased = {{Value::string("thinking"), *found}};
+    Members aliased = {{Value::own_string("thinking"), *found}};
     for (const auto& [name, value] : members) jinja::set_member(aliased, name, value);
     put(aliased, "reasoning_content", *found);
     return Value::dict(std::move(aliased));
@@ -92,7 +92,7 @@ struct ChatTemplate::State {
   void read_special_tokens(const Json& config) {
     config.for_each_member([&](const std::string& key, const Json& token) {
       const Json text = token.is_object() ? token["content"] : token;
-      if (key.ends_with("_token") && text.is_string()) put(defaults, key.c_str(), Value::string(text.string()));
+      if (key.ends_with("_token") && text.is_string()) put(defaults, key.c_str(), Value::own_string(text.string()));
     });
   }
 
@@ -110,7 +110,7 @@ struct ChatTemplate::State {
     const Parsed& chosen = templates.at(for_tools ? "tool_use" : "default");
     int line = 1;
     try {
-      return jinja::render(chosen.body, variables, line);
+      return jinja::render(chosen.body, variables, line).bytes();
     } catch (const Error& error) {
       fail("{}, line {}: {}", chosen.origin, line, error.what());
     }
@@ -157,8 +157,8 @@ std::string ChatTemplate::render(std::span<const ChatMessage> messages, bool add
     if (!is_utf8(message.role) || !is_utf8(message.content))
       fail("a message is not UTF-8. Convert it, for example with iconv");
     Members members;
-    put(members, "role", Value::string(message.role));
-    put(members, "content", Value::string(message.content));
+    put(members, "role", Value::own_string(message.role));
+    put(members, "content", Value::own_string(message.content));
     items.push_back(Value::dict(std::move(members)));
   }
   Members variables;

@@ -57,7 +57,8 @@ void refuse_oversized_prompt(const Model& model, std::string_view text) {
 
 std::vector<TokenId> encode_prompt(const Model& model, std::string_view text) {
   refuse_oversized_prompt(model, text);
-  return model.is_encoder_decoder() ? model.state().text_codec().encode(text, {}).ids : model.tokenizer().encode(text);
+  return model.is_encoder_decoder() ? model.state().text_codec().encode_raw(text, {}).ids
+                                    : model.tokenizer().encode(text);
 }
 
 std::unique_lock<std::timed_mutex> Model::State::take_turn(const Poll& poll) {

@@ -8,6 +8,17 @@ namespace {
 thread_local std::size_t steps_left = kMaxSteps;
 thread_local std::size_t bytes_left = kMaxBuiltBytes;
 
+template <class Append>
+void grow(MixedText& text, std::size_t bytes, const Append& append_them) {
+  if (text.bytes().size() + bytes > kMaxTextBytes) {
+    fail("the template builds a text of more than {} MiB", kMaxTextBytes >> 20);
+  }
+  spend_steps(1);
+  const std::size_t weight = text.weight();
+  append_them();
+  spend_bytes(text.weight() - weight);
+}
+
 }  // namespace
 
 void renew_budget() {
@@ -25,13 +36,14 @@ void spend_bytes(std::size_t bytes) {
   bytes_left -= bytes;
 }
 
-void append(std::string& text, std::string_view more) {
-  if (text.size() + more.size() > kMaxTextBytes) {
-    fail("the template builds a text of more than {} MiB", kMaxTextBytes >> 20);
-  }
-  spend_steps(1);
-  spend_bytes(more.size());
-  text += more;
+void append(MixedText& text, const MixedText& source, std::string_view stretch) {
+  grow(text, stretch.size(), [&] { text.append(source, stretch); });
+}
+
+void append(MixedText& text, const MixedText& more) { append(text, more, more.bytes()); }
+
+void append_own(MixedText& text, std::string_view more) {
+  grow(text, more.size(), [&] { text.append_own(more); });
 }
 
 Descent::Descent(int& depth, int limit) : depth_(depth) { check_nesting(++depth_, limit); }

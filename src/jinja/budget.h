@@ -4,6 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "text/mixed_text.h"
+
 // A template is untrusted. Values charge the calling thread's budget whenever they are built or read, so that no
 // filter or method can forget to. Every limit throws Error.
 namespace strop::jinja {
@@ -21,8 +23,11 @@ inline constexpr int kMaxCallDepth = 1000;
 void renew_budget();
 void spend_steps(std::size_t steps);
 void spend_bytes(std::size_t bytes);
-/// The way to grow a text whose size the template decides.
-void append(std::string& text, std::string_view more);
+/// The ways to grow a text whose size the template decides. `stretch` points into the bytes of `source`.
+void append(MixedText& text, const MixedText& source, std::string_view stretch);
+void append(MixedText& text, const MixedText& more);
+/// For the engine's own punctuation, numbers and escape sequences. A value's bytes never go this way.
+void append_own(MixedText& text, std::string_view more);
 
 /// Counts one level of recursion while it lives.
 class Descent {

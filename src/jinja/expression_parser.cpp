@@ -144,7 +144,7 @@ Node ExpressionParser::primary() {
   if (peek().kind == TokenKind::kString) {
     std::string text;
     while (peek().kind == TokenKind::kString) text += next().text;
-    return literal(Value::string(std::move(text)));
+    return literal(Value::own_string(std::move(text)));
   }
   if (skip("true") || skip("True")) return literal(Value::boolean(true));
   if (skip("false") || skip("False")) return literal(Value::boolean(false));
@@ -184,7 +184,7 @@ Node ExpressionParser::postfix(Node subject) {
       subject = node(Syntax::kItem, "", std::move(subject), number());
     } else {
       subject = node(Syntax::kAttribute, expect(TokenKind::kName, "an attribute"), std::move(subject));
-      subject.value = Value::string(subject.name);
+      subject.value = Value::own_string(subject.name);
     }
   }
 }
@@ -210,7 +210,7 @@ Node ExpressionParser::with_arguments(Node call) {
     const std::string& name = expect(TokenKind::kName, "an argument's name");
     expect("=");
     Node keyword = node(Syntax::kKeyword, name, expression());
-    keyword.value = Value::string(name);
+    keyword.value = Value::own_string(name);
     adopt(call, std::move(keyword));
   });
   return call;

@@ -15,7 +15,7 @@ namespace {
 // `path` is none, an index, or names and indices with dots between them.
 Value follow(Value item, const Value& path, const Value& fallback = Value::none()) {
   if (path.is(Type::kNone)) return item;
-  for (const Value& part : split(to_text(path), Value::string("."), -1)) {
+  for (const Value& part : split(to_text(path), Value::own_string("."), -1)) {
     const std::string_view name = part.as_string();
     std::int64_t index = 0;
     const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), index);
@@ -25,8 +25,8 @@ Value follow(Value item, const Value& path, const Value& fallback = Value::none(
   return item;
 }
 
-std::string indentation(const Value& width) {
-  return (width.is(Type::kString) ? width : apply_operator("*", Value::string(" "), width)).as_string();
+MixedText indentation(const Value& width) {
+  return (width.is(Type::kString) ? width : apply_operator("*", Value::own_string(" "), width)).as_text();
 }
 
 // Each item after the key that orders it.
@@ -38,7 +38,7 @@ Members with_keys(const Items& items, bool case_sensitive, const Value& path) {
   for (const Value& item : items) {
     const Value key = follow(item, path);
     const bool folds = !case_sensitive && key.is(Type::kString);
-    keyed.emplace_back(folds ? Value::string(change_case(key.as_string(), Case::kLower)) : key, item);
+    keyed.emplace_back(folds ? Value::string(change_case(key.as_text(), Case::kLower)) : key, item);
   }
   return keyed;
 }
@@ -69,7 +69,7 @@ std::optional<Value> ordering_filter(std::string_view name, const Value& subject
   }
   if (name == "dictsort") {
     const bool case_sensitive = call.take_flag("case_sensitive");
-    const bool by_value = call.take("by", Value::string("key")).as_string() == "value";
+    const bool by_value = call.take("by", Value::own_string("key")).as_string() == "value";
     return sorted(with_keys(pairs_of(subject), case_sensitive, Value::integer(by_value ? 1 : 0)),
                   call.take_flag("reverse"));
   }
@@ -125,7 +125,7 @@ std::optional<Value> sequence_filter(std::string_view name, const Value& subject
   if (name == "select" || name == "reject" || name == "selectattr" || name == "rejectattr") {
     return select_filter(name, subject, call);
   }
-  if (name == "reverse" && subject.is(Type::kString)) return Value::string(reversed(subject.as_string()));
+  if (name == "reverse" && subject.is(Type::kString)) return Value::string(reversed(subject.as_text()));
   if (name == "reverse" || name == "last") {
     Items items = subject.iterate();
     std::ranges::reverse(items);
@@ -134,7 +134,7 @@ std::optional<Value> sequence_filter(std::string_view name, const Value& subject
     return name == "last" ? backward.take_first() : backward;
   }
   if (name == "join") {
-    const std::string separator = to_text(call.take("d", Value()));
+    const MixedText separator = to_text(call.take("d", Value()));
     const Value path = call.take("attribute", Value::none());
     Items items = subject.iterate();
     for (Value& item : items) item = Value::string(to_text(follow(item, path)));
@@ -148,16 +148,18 @@ std::optional<Value> sequence_filter(std::string_view name, const Value& subject
 }
 
 Value indent_filter(const Value& subject, Call& call) {
-  const std::string indent = indentation(call.take("width", Value::integer(4)));
+  const MixedText indent = indentation(call.take("width", Value::integer(4)));
   const bool first = call.take_flag("first");
   const bool blank = call.take_flag("blank");
-  const Items lines = split_lines(subject.as_string() + "\n");
-  std::string text;
+  MixedText ended = subject.as_text();
+  ended.append_own("\n");
+  const Items lines = split_lines(ended);
+  MixedText text;
   for (const Value& line : lines) {
     const bool is_first = &line == &lines.front();
-    if (!is_first) append(text, "\n");
+    if (!is_first) append_own(text, "\n");
     if (is_first ? first : blank || line.is_true()) append(text, indent);
-    append(text, line.as_string());
+    append(text, line.as_text());
   }
   return Value::string(std::move(text));
 }
@@ -167,11 +169,11 @@ Value tojson_filter(const Value& subject, Call& call) {
   JsonStyle style{.ascii_only = call.take_flag("ensure_ascii")};
   if (const Value indent = call.take("indent", Value::none()); !indent.is(Type::kNone)) {
     style.indent = indentation(indent);
-    style.item_separator.pop_back();  // the space
+    style.item_separator = MixedText::own(",");
   }
   if (const Value separators = call.take("separators", Value::none()); !separators.is(Type::kNone)) {
-    style.item_separator = get_item(separators, Value::integer(0)).as_string();
-    style.key_separator = get_item(separators, Value::integer(1)).as_string();
+    style.item_separator = get_item(separators, Value::integer(0)).as_text();
+    style.key_separator = get_item(separators, Value::integer(1)).as_text();
   }
   style.sort_keys = call.take_flag("sort_keys");
   return Value::string(to_json(subject, style));
@@ -187,12 +189,11 @@ std::optional<Value> text_filter(std::string_view name, const Value& subject, Ca
     return subject.is_markup() ? subject : Value::markup(escape_html(to_text(subject)));
   if (name == "title") return Value::string(change_case(to_text(subject), Case::kTitleFilter));
   if (name == "trim" || name == "lower" || name == "upper" || name == "capitalize") {
-    return like_subject(
-        call_method(Value::string(to_text(subject)), name == "trim" ? "strip" : name, call).as_string());
+    return like_subject(call_method(Value::string(to_text(subject)), name == "trim" ? "strip" : name, call).as_text());
   }
   if (name != "replace") return std::nullopt;
-  const std::string old = to_text(call.require("old"));
-  const std::string replacement = to_text(call.require("new"));
+  const std::string old = to_text(call.require("old")).bytes();
+  const MixedText replacement = to_text(call.require("new"));
   const Value count = call.take("count", Value::none());
   return Value::string(replace(to_text(subject), old, replacement, count.is(Type::kNone) ? -1 : count.as_integer()));
 }
@@ -224,7 +225,7 @@ std::optional<Value> number_filter(std::string_view name, const Value& subject, 
 
 std::optional<Value> default_filter(std::string_view name, const Value& subject, Call& call) {
   if (name != "default" && name != "d") return std::nullopt;
-  const Value fallback = call.take("default_value", Value::string(""));
+  const Value fallback = call.take("default_value", Value::own_string(""));
   const bool replaces_false = call.take_flag("boolean");
   return subject.is(Type::kUndefined) || (replaces_false && !subject.is_true()) ? fallback : subject;
 }

@@ -24,7 +24,7 @@ class ValueBuilder {
     if (spelling.find_first_not_of("-0123456789") == std::string::npos) refuse_integer(spelling);
     return add(Value::real(number));
   }
-  bool string(std::string& text) { return add(Value::string(text)); }
+  bool string(std::string& text) { return add(Value::string(MixedText::given(text))); }
   bool key(std::string& text) { return string(text); }
   static bool binary(nlohmann::json::binary_t& /*bytes*/) { return false; }
 

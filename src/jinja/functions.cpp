@@ -26,17 +26,22 @@ Value range_function(Call& call) {
 }
 
 Value strftime_now(Call& call) {
-  const std::string format = call.require("format").as_string();
+  const MixedText given = call.require("format").as_text();
+  const std::string& format = given.bytes();
   const std::time_t now = std::time(nullptr);
   std::tm local{};
   ::localtime_r(&now, &local);
   std::array<char, 1024> text{};
   const std::size_t size = std::strftime(text.data(), text.size(), format.c_str(), &local);
   if (size == 0 && !format.empty()) fail("a date of more than {} bytes is not supported", text.size() - 1);
-  return Value::string(repair_utf8({text.data(), size}));
+  MixedText date;
+  date.append_for(given, format, repair_utf8({text.data(), size}));
+  return Value::string(std::move(date));
 }
 
-Value raise_exception(Call& call) { fail("the template refuses this chat: {:.500}", to_text(call.require("message"))); }
+Value raise_exception(Call& call) {
+  fail("the template refuses this chat: {:.500}", to_text(call.require("message")).bytes());
+}
 
 }  // namespace
 

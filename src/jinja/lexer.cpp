@@ -10,6 +10,10 @@
 namespace strop::jinja {
 namespace {
 
+std::string replace_in_source(std::string_view source, std::string_view old, const char* replacement) {
+  return replace(MixedText::own(std::string(source)), old, MixedText::own(replacement), -1).bytes();
+}
+
 constexpr std::size_t kNowhere = std::string_view::npos;
 constexpr std::size_t kLongestName = 200;
 
@@ -175,7 +179,7 @@ class Lexer {
       const std::size_t exponent = end + (is_sign(end + 1) ? 2 : 1);
       if ((at(end) == 'e' || at(end) == 'E') && is_digit(at(exponent))) end = after_digits(exponent);
     }
-    emit(end == whole ? TokenKind::kInteger : TokenKind::kFloat, replace(take(end), "_", "", -1));
+    emit(end == whole ? TokenKind::kInteger : TokenKind::kFloat, replace_in_source(take(end), "_", ""));
   }
 
   void string() {
@@ -214,7 +218,7 @@ class Lexer {
 std::vector<Token> lex(std::string_view source, int& line) {
   if (source.size() > kMaxSourceBytes) fail("the template is larger than {} MiB", kMaxSourceBytes >> 20);
   if (!is_utf8(source)) fail("the template is not UTF-8 at byte {}", valid_utf8_size(source));
-  std::string text = replace(replace(source, "\r\n", "\n", -1), "\r", "\n", -1);
+  std::string text = replace_in_source(replace_in_source(source, "\r\n", "\n"), "\r", "\n");
   if (text.ends_with('\n')) text.pop_back();
   return Lexer(text, line).run();
 }

@@ -5,6 +5,7 @@
 #include "jinja/builtins.h"
 #include "jinja/printing.h"
 #include "jinja/strings.h"
+#include "text/utf8.h"
 
 namespace strop::jinja {
 namespace {
@@ -18,11 +19,12 @@ constexpr std::string_view kStringMethods =
     " splitlines startswith strip swapcase title translate upper zfill ";
 
 // The fields {}, {0} and {name}.
-std::string format_fields(std::string_view pattern, Call arguments) {
-  std::string text;
+MixedText format_fields(const MixedText& source, Call arguments) {
+  std::string_view pattern = source.bytes();
+  MixedText text;
   std::size_t automatic = 0;
   for (std::size_t at = 0; (at = pattern.find_first_of("{}")) != std::string_view::npos;) {
-    append(text, pattern.substr(0, at));
+    append(text, source, pattern.substr(0, at));
     const bool doubled = at + 1 < pattern.size() && pattern[at + 1] == pattern[at];
     const std::size_t end = doubled ? at + 1 : pattern.find('}', at);
     if (end == at || end == std::string_view::npos) fail("a brace of 'format' has no partner");
@@ -30,9 +32,9 @@ std::string format_fields(std::string_view pattern, Call arguments) {
     std::size_t index = field.empty() && !doubled ? automatic++ : 0;
     const char* field_end = field.data() + field.size();
     const bool numbered = std::from_chars(field.data(), field_end, index).ptr == field_end;
-    const Value* named = find_member(arguments.named, Value::string(std::string(field)));
+    const Value* named = find_member(arguments.named, Value::own_string(std::string(field)));
     if (doubled) {
-      append(text, pattern.substr(at, 1));
+      append(text, source, pattern.substr(at, 1));
     } else if (numbered ? index < arguments.positional.size() : named != nullptr) {
       append(text, to_text(numbered ? arguments.positional[index] : *named));
     } else {
@@ -40,26 +42,30 @@ std::string format_fields(std::string_view pattern, Call arguments) {
     }
     pattern.remove_prefix(end + 1);
   }
-  append(text, pattern);
+  append(text, source, pattern);
   return text;
 }
 
-Value find_text(const std::string& text, const std::string& part, bool from_end) {
-  const std::size_t at = from_end ? search(reversed(text), reversed(part)) : search(text, part);
+Value find_text(const MixedText& source, const MixedText& part, bool from_end) {
+  const std::string_view text = source.bytes();
+  const std::size_t at =
+      from_end ? search(reversed(source).bytes(), reversed(part).bytes()) : search(text, part.bytes());
   if (at == std::string_view::npos) return Value::integer(-1);
-  return Value::integer(std::ssize(code_points(text.substr(0, from_end ? text.size() - at - part.size() : at))));
+  const std::string_view before = text.substr(0, from_end ? text.size() - at - part.bytes().size() : at);
+  return Value::integer(std::ranges::count_if(before, [](char byte) { return !is_continuation_byte(byte); }));
 }
 
-std::optional<Value> string_method(const std::string& text, std::string_view name, Call& call) {
+std::optional<Value> string_method(const MixedText& source, std::string_view name, Call& call) {
+  const std::string_view text = source.bytes();
   const Value all = Value::integer(-1);
   if (name == "strip" || name == "lstrip" || name == "rstrip") {
     const Ends ends = name[0] == 'l' ? Ends::kLeft : name[0] == 'r' ? Ends::kRight : Ends::kBoth;
-    return Value::string(std::string(strip(text, ends, call.take("chars", Value::none()))));
+    return Value::string(source.part(strip(text, ends, call.take("chars", Value::none()))));
   }
   if (name == "split" || name == "rsplit") {
     const Value separator = call.take("sep", Value::none());
     return Value::list(
-        (name == "split" ? split : split_from_end)(text, separator, call.take("maxsplit", all).as_integer()));
+        (name == "split" ? split : split_from_end)(source, separator, call.take("maxsplit", all).as_integer()));
   }
   if (name == "startswith" || name == "endswith") {
     const Value given = call.require("affix");
@@ -70,23 +76,24 @@ std::optional<Value> string_method(const std::string& text, std::string_view nam
   }
   if (name == "removeprefix" || name == "removesuffix") {
     const std::string affix = call.require("affix").as_string();
-    if (name == "removeprefix") return Value::string(text.substr(text.starts_with(affix) ? affix.size() : 0));
-    return Value::string(text.substr(0, text.size() - (text.ends_with(affix) ? affix.size() : 0)));
+    if (name == "removeprefix")
+      return Value::string(source.part(text.substr(text.starts_with(affix) ? affix.size() : 0)));
+    return Value::string(source.part(text.substr(0, text.size() - (text.ends_with(affix) ? affix.size() : 0))));
   }
   if (name == "replace") {
     const Value old = call.require("old");
     const Value replacement = call.require("new");
-    return Value::string(replace(text, old.as_string(), replacement.as_string(), call.take("count", all).as_integer()));
+    return Value::string(replace(source, old.as_string(), replacement.as_text(), call.take("count", all).as_integer()));
   }
-  if (name == "find" || name == "rfind") return find_text(text, call.require("sub").as_string(), name == "rfind");
-  if (name == "count") return Value::integer(std::ssize(split(text, call.require("sub"), -1)) - 1);
-  if (name == "join") return Value::string(join(call.require("iterable").iterate(), text));
-  if (name == "format") return Value::string(format_fields(text, call.take_rest()));
-  if (name == "splitlines") return Value::list(split_lines(text));
-  if (name == "lower") return Value::string(change_case(text, Case::kLower));
-  if (name == "upper") return Value::string(change_case(text, Case::kUpper));
-  if (name == "capitalize") return Value::string(change_case(text, Case::kCapitalized));
-  if (name == "title") return Value::string(change_case(text, Case::kTitle));
+  if (name == "find" || name == "rfind") return find_text(source, call.require("sub").as_text(), name == "rfind");
+  if (name == "count") return Value::integer(std::ssize(split(source, call.require("sub"), -1)) - 1);
+  if (name == "join") return Value::string(join(call.require("iterable").iterate(), source));
+  if (name == "format") return Value::string(format_fields(source, call.take_rest()));
+  if (name == "splitlines") return Value::list(split_lines(source));
+  if (name == "lower") return Value::string(change_case(source, Case::kLower));
+  if (name == "upper") return Value::string(change_case(source, Case::kUpper));
+  if (name == "capitalize") return Value::string(change_case(source, Case::kCapitalized));
+  if (name == "title") return Value::string(change_case(source, Case::kTitle));
   return std::nullopt;
 }
 
@@ -134,7 +141,7 @@ bool has_method(const Value& object, std::string_view name) {
 }
 
 Value call_method(const Value& object, std::string_view name, Call& call) {
-  const std::optional<Value> result = object.is(Type::kString) ? string_method(object.as_string(), name, call)
+  const std::optional<Value> result = object.is(Type::kString) ? string_method(object.as_text(), name, call)
                                       : object.is(Type::kDict) ? dict_method(object, name, call)
                                                                : sequence_method(object, name, call);
   if (!result) fail("the method '{}' is not supported", name);

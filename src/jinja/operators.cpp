@@ -17,9 +17,9 @@ bool can_be_joined(const Value& value) {
 Value concatenate(const Value& left, const Value& right) {
   if (left.is(Type::kString)) {
     const bool markup = left.is_markup() || right.is_markup();
-    std::string text;
+    MixedText text;
     for (const Value* part : {&left, &right}) {
-      append(text, markup && !part->is_markup() ? escape_html(part->as_string()) : part->as_string());
+      append(text, markup && !part->is_markup() ? escape_html(part->as_text()) : part->as_text());
     }
     return markup ? Value::markup(std::move(text)) : Value::string(std::move(text));
   }
@@ -31,8 +31,8 @@ Value concatenate(const Value& left, const Value& right) {
 
 Value repeat(const Value& value, std::int64_t times) {
   if (value.is(Type::kString)) {
-    std::string text;
-    for (std::int64_t i = 0; i < times; ++i) append(text, value.as_string());
+    MixedText text;
+    for (std::int64_t i = 0; i < times; ++i) append(text, value.as_text());
     return Value::string(std::move(text));
   }
   spend_bytes(std::clamp<std::int64_t>(times, 0, kMaxBuiltBytes) * (1 + sizeof(Value) * value.length()));
@@ -144,7 +144,7 @@ Value get_attribute(const Value& object, const Value& name) {
 
 Value get_item(const Value& object, const Value& key) {
   if (std::optional<Value> item = find_item(object, key)) return *item;
-  if (!key.is(Type::kString)) return Value::undefined(key.is_number() ? "item " + to_text(key) : "the item");
+  if (!key.is(Type::kString)) return Value::undefined(key.is_number() ? "item " + to_text(key).bytes() : "the item");
   const std::string& name = key.as_string();
   return has_method(object, name) ? Value::method(object, name) : Value::undefined(name);
 }
@@ -161,12 +161,15 @@ Value get_slice(const Value& object, const Value& start, const Value& stop, cons
     return std::clamp(given.as_integer() + (given.as_integer() < 0 ? length : 0), low, high);
   };
   const std::int64_t end = bound(stop, stride > 0 ? high : low);
-  const std::u32string characters = object.is(Type::kString) ? code_points(object.as_string()) : U"";
-  std::string text;
+  const MixedText* source = object.is(Type::kString) ? &object.as_text() : nullptr;
+  const std::string_view bytes = source != nullptr ? source->bytes() : std::string_view();
+  std::vector<std::uint32_t> starts;  // of the characters
+  for (std::uint32_t at = 0; at < bytes.size(); at += char_size(bytes[at])) starts.push_back(at);
+  MixedText text;
   Items items;
   for (std::int64_t i = bound(start, stride > 0 ? low : high); stride > 0 ? i < end : i > end; i += stride) {
-    if (object.is(Type::kString)) {
-      append_utf8(text, characters[i]);
+    if (source != nullptr) {
+      text.append(*source, bytes.substr(starts[i], char_size(bytes[starts[i]])));
     } else {
       items.push_back(object.items()[i]);
     }

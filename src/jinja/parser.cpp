@@ -18,7 +18,7 @@ class Parser : ExpressionParser {
       const Token& token = next();
       if (token.kind == TokenKind::kEnd) break;
       if (token.kind == TokenKind::kText) {
-        adopt(result, node(Syntax::kPrint, "", literal(Value::string(token.text))));
+        adopt(result, node(Syntax::kPrint, "", literal(Value::own_string(token.text))));
         continue;
       }
       if (token.kind == TokenKind::kOpenPrint) {
@@ -110,7 +110,7 @@ class Parser : ExpressionParser {
     Node place = target();
     if (skip(".")) {
       place = node(Syntax::kAttribute, expect(TokenKind::kName, "an attribute"), std::move(place));
-      place.value = Value::string(place.name);
+      place.value = Value::own_string(place.name);
     }
     Node result = node(Syntax::kSet, "", std::move(place));
     adopt(result, skip("=") ? tuple_of(&Parser::expression) : capture(skip("|"), "endset"));

@@ -40,11 +40,12 @@ std::string json_escape(char32_t code, bool ascii_only) {
 }
 
 // `escape` gives an empty string for a character that stands for itself.
-void write_quoted(std::string& out, std::string_view text, char quote,
+void write_quoted(MixedText& out, const MixedText& source, char quote,
                   const std::function<std::string(char32_t)>& escape) {
+  const std::string_view text = source.bytes();
   const std::string special = {'\n', '\r', '\t', '\\', quote};
   const std::string spelled = {'n', 'r', 't', '\\', quote};
-  append(out, {&quote, 1});
+  append_own(out, {&quote, 1});
   std::size_t written = 0;
   for (std::size_t at = 0; at < text.size();) {
     const std::size_t start = at;
@@ -52,37 +53,37 @@ void write_quoted(std::string& out, std::string_view text, char quote,
     const char32_t code = next_char(text, at);
     const std::string escaped = index != std::string::npos ? std::string{'\\', spelled[index]} : escape(code);
     if (escaped.empty()) continue;
-    append(out, text.substr(written, start - written));
-    append(out, escaped);
+    append(out, source, text.substr(written, start - written));
+    append_own(out, escaped);
     written = at;
   }
-  append(out, text.substr(written));
-  append(out, {&quote, 1});
+  append(out, source, text.substr(written));
+  append_own(out, {&quote, 1});
 }
 
-void write_repr(std::string& out, const Value& value) {
+void write_repr(MixedText& out, const Value& value) {
   if (value.is(Type::kString)) {
     const std::string& text = value.as_string();
     const bool double_quotes = text.find('\'') != std::string::npos && text.find('"') == std::string::npos;
-    write_quoted(out, text, double_quotes ? '"' : '\'', python_escape);
+    write_quoted(out, value.as_text(), double_quotes ? '"' : '\'', python_escape);
   } else if (value.is(Type::kList) || value.is(Type::kTuple)) {
-    append(out, value.is(Type::kList) ? "[" : "(");
+    append_own(out, value.is(Type::kList) ? "[" : "(");
     for (const Value& item : value.items()) {
-      if (&item != &value.items().front()) append(out, ", ");
+      if (&item != &value.items().front()) append_own(out, ", ");
       write_repr(out, item);
     }
-    append(out, value.is(Type::kList) ? "]" : value.length() == 1 ? ",)" : ")");
+    append_own(out, value.is(Type::kList) ? "]" : value.length() == 1 ? ",)" : ")");
   } else if (value.is(Type::kDict)) {
-    append(out, "{");
+    append_own(out, "{");
     for (const auto& member : value.members()) {
-      if (&member != &value.members().front()) append(out, ", ");
+      if (&member != &value.members().front()) append_own(out, ", ");
       write_repr(out, member.first);
-      append(out, ": ");
+      append_own(out, ": ");
       write_repr(out, member.second);
     }
-    append(out, "}");
+    append_own(out, "}");
   } else {
-    append(out, value.is(Type::kUndefined) ? "Undefined" : to_text(value));
+    append(out, value.is(Type::kUndefined) ? MixedText::own("Undefined") : to_text(value));
   }
 }
 
@@ -91,22 +92,22 @@ std::string json_scalar(const Value& value) {
   if (value.is(Type::kBool)) return value.is_true() ? "true" : "false";
   if (!value.is_number()) value.reject("something that JSON can hold");
   const double number = value.as_number();
-  if (std::isfinite(number)) return to_text(value);
+  if (std::isfinite(number)) return to_text(value).bytes();
   return std::isnan(number) ? "NaN" : number > 0 ? "Infinity" : "-Infinity";
 }
 
 struct JsonWriter {
   const JsonStyle& style;
-  std::string out;
+  MixedText out;
 
   void write(const Value& value, int level) {
-    if (value.is(Type::kString)) return write_string(value.as_string());
+    if (value.is(Type::kString)) return write_string(value.as_text());
     if (value.is(Type::kDict)) return write_dict(value.members(), level);
-    if (!value.is(Type::kList) && !value.is(Type::kTuple)) return append(out, json_scalar(value));
+    if (!value.is(Type::kList) && !value.is(Type::kTuple)) return append_own(out, json_scalar(value));
     write_each("[]", value.length(), level, [&](std::size_t i) { write(value.items()[i], level + 1); });
   }
 
-  void write_string(std::string_view text) {
+  void write_string(const MixedText& text) {
     write_quoted(out, text, '"', [&](char32_t code) { return json_escape(code, style.ascii_only); });
   }
 
@@ -114,7 +115,7 @@ struct JsonWriter {
     if (style.sort_keys) std::ranges::stable_sort(members, less, &Members::value_type::first);
     write_each("{}", members.size(), level, [&](std::size_t i) {
       const Value& key = members[i].first;
-      write_string(key.is(Type::kString) ? key.as_string() : json_scalar(key));
+      write_string(key.is(Type::kString) ? key.as_text() : MixedText::own(json_scalar(key)));
       append(out, style.key_separator);
       write(members[i].second, level + 1);
     });
@@ -122,40 +123,40 @@ struct JsonWriter {
 
   void write_each(std::string_view brackets, std::size_t count, int level,
                   const std::function<void(std::size_t)>& write_entry) {
-    append(out, brackets.substr(0, 1));
+    append_own(out, brackets.substr(0, 1));
     for (std::size_t i = 0; i < count; ++i) {
       if (i > 0) append(out, style.item_separator);
       break_line(level + 1);
       write_entry(i);
     }
     if (count > 0) break_line(level);
-    append(out, brackets.substr(1));
+    append_own(out, brackets.substr(1));
   }
 
   void break_line(int level) {
     if (!style.indent) return;
-    append(out, "\n");
+    append_own(out, "\n");
     for (int i = 0; i < level; ++i) append(out, *style.indent);
   }
 };
 
 }  // namespace
 
-std::string to_text(const Value& value) {
-  if (value.is(Type::kString)) return value.as_string();
-  if (value.is(Type::kUndefined)) return "";
-  if (value.is(Type::kNone)) return "None";
-  if (value.is(Type::kBool)) return value.is_true() ? "True" : "False";
-  if (value.is(Type::kInteger)) return std::to_string(value.as_integer());
-  if (value.is(Type::kFloat)) return float_text(value.as_number());
+MixedText to_text(const Value& value) {
+  if (value.is(Type::kString)) return value.as_text();
+  if (value.is(Type::kUndefined)) return {};
+  if (value.is(Type::kNone)) return MixedText::own("None");
+  if (value.is(Type::kBool)) return MixedText::own(value.is_true() ? "True" : "False");
+  if (value.is(Type::kInteger)) return MixedText::own(std::to_string(value.as_integer()));
+  if (value.is(Type::kFloat)) return MixedText::own(float_text(value.as_number()));
   if (!value.is(Type::kList) && !value.is(Type::kTuple) && !value.is(Type::kDict)) value.reject("something to print");
-  std::string text;
+  MixedText text;
   write_repr(text, value);
   return text;
 }
 
-std::string to_json(const Value& value, const JsonStyle& style) {
-  JsonWriter writer{style, ""};
+MixedText to_json(const Value& value, const JsonStyle& style) {
+  JsonWriter writer{style, {}};
   writer.write(value, 0);
   return std::move(writer.out);
 }

@@ -5,19 +5,19 @@
 namespace strop::jinja {
 
 /// Python's str().
-std::string to_text(const Value& value);
+MixedText to_text(const Value& value);
 
 struct JsonStyle {
   bool ascii_only = false;
-  std::optional<std::string> indent;
-  std::string item_separator = ", ";
-  std::string key_separator = ": ";
+  std::optional<MixedText> indent;
+  MixedText item_separator = MixedText::own(", ");
+  MixedText key_separator = MixedText::own(": ");
   bool sort_keys = false;
 };
 /// Python's json.dumps().
-std::string to_json(const Value& value, const JsonStyle& style);
+MixedText to_json(const Value& value, const JsonStyle& style);
 
-/// Unlike Json, this keeps the order of keys, which a template prints.
+/// Unlike Json, this keeps the order of keys, which a template prints. Every string in the result is given text.
 Value from_json(std::string_view text);
 
 }  // namespace strop::jinja

@@ -26,7 +26,7 @@ class Renderer {
     for (const Value& space : namespaces_) space.members().clear();
   }
 
-  std::string run(const Node& body, const Members& variables) {
+  MixedText run(const Node& body, const Members& variables) {
     scope_->variables["namespace"] = Value::function(
         [this](Call& call) { return namespaces_.emplace_back(Value::dict(members_from(call), Type::kNamespace)); });
     for (const auto& [name, value] : variables) scope_->variables[name.as_string()] = value;
@@ -121,7 +121,7 @@ class Renderer {
   }
 
   Value capture(const Node& body) {
-    std::string outer = std::exchange(out_, {});
+    MixedText outer = std::exchange(out_, {});
     execute(body);
     return Value::string(std::exchange(out_, std::move(outer)));
   }
@@ -157,7 +157,7 @@ class Renderer {
         call.positional.insert(call.positional.end(), items.begin(), items.end());
       } else if (argument.name == "**") {
         for (const Value& pair : pairs_of(evaluate(argument.children[0]))) {
-          call.named.emplace_back(Value::string(pair.items()[0].as_string()), pair.items()[1]);
+          call.named.emplace_back(Value::string(pair.items()[0].as_text()), pair.items()[1]);
         }
       } else {
         call.named.emplace_back(argument.value, evaluate(argument.children[0]));
@@ -254,13 +254,11 @@ class Renderer {
   int depth_ = 0;
   Items namespaces_;
   std::shared_ptr<Scope> scope_ = std::make_shared<Scope>();
-  std::string out_;
+  MixedText out_;
 };
 
 }  // namespace
 
-std::string render(const Node& body, const Members& variables, int& line) {
-  return Renderer(line).run(body, variables);
-}
+MixedText render(const Node& body, const Members& variables, int& line) { return Renderer(line).run(body, variables); }
 
 }  // namespace strop::jinja

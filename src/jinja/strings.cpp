@@ -19,14 +19,13 @@ bool has_case(char32_t code) {
   return category >= UTF8PROC_CATEGORY_LU && category <= UTF8PROC_CATEGORY_LT;
 }
 
-Value string_of(std::string_view text) { return Value::string(std::string(text)); }
-
-Items split_words(std::string_view text, std::int64_t most) {
+Items split_words(const MixedText& source, std::int64_t most) {
+  std::string_view text = source.bytes();
   Items words;
   for (text = strip(text, Ends::kLeft); !text.empty(); text = strip(text, Ends::kLeft)) {
     std::size_t end = std::ssize(words) == most ? text.size() : 0;
     for (std::size_t at = end; at < text.size() && !is_python_space(next_char(text, at));) end = at;
-    words.push_back(string_of(text.substr(0, end)));
+    words.push_back(Value::string(source.part(text.substr(0, end))));
     text.remove_prefix(end);
   }
   return words;
@@ -64,107 +63,112 @@ std::size_t search(std::string_view text, std::string_view part, std::size_t fro
   return found == nullptr ? std::string_view::npos : static_cast<const char*>(found) - text.data();
 }
 
-Items split(std::string_view text, const Value& separator, std::int64_t most) {
-  if (separator.is(Type::kNone)) return split_words(text, most);
+Items split(const MixedText& source, const Value& separator, std::int64_t most) {
+  if (separator.is(Type::kNone)) return split_words(source, most);
+  std::string_view text = source.bytes();
   const std::string& mark = separator.as_string();
   if (mark.empty()) fail("the separator is empty");
   Items parts;
   for (std::size_t at = 0; std::ssize(parts) != most && (at = search(text, mark)) != std::string_view::npos;) {
-    parts.push_back(string_of(text.substr(0, at)));
+    parts.push_back(Value::string(source.part(text.substr(0, at))));
     text.remove_prefix(at + mark.size());
   }
-  parts.push_back(string_of(text));
+  parts.push_back(Value::string(source.part(text)));
   return parts;
 }
 
-Items split_from_end(std::string_view text, const Value& separator, std::int64_t most) {
-  const Value mirrored = separator.is(Type::kNone) ? separator : Value::string(reversed(separator.as_string()));
-  Items parts = split(reversed(text), mirrored, most);
+Items split_from_end(const MixedText& source, const Value& separator, std::int64_t most) {
+  const Value mirrored = separator.is(Type::kNone) ? separator : Value::string(reversed(separator.as_text()));
+  Items parts = split(reversed(source), mirrored, most);
   std::ranges::reverse(parts);
-  for (Value& part : parts) part = Value::string(reversed(part.as_string()));
+  for (Value& part : parts) part = Value::string(reversed(part.as_text()));
   return parts;
 }
 
-Items split_lines(std::string_view text) {
+Items split_lines(const MixedText& source) {
+  const std::string_view text = source.bytes();
   constexpr std::u32string_view kLineEnds = U"\n\r\v\f\x1C\x1D\x1E\x85\u2028\u2029";
   Items lines;
   std::size_t start = 0;
   for (std::size_t at = 0; at < text.size();) {
     const std::size_t end = at;
     if (kLineEnds.find(next_char(text, at)) == std::u32string_view::npos) continue;
-    lines.push_back(string_of(text.substr(start, end - start)));
+    lines.push_back(Value::string(source.part(text.substr(start, end - start))));
     if (text.substr(end, 2) == "\r\n") ++at;
     start = at;
   }
-  if (start < text.size()) lines.push_back(string_of(text.substr(start)));
+  if (start < text.size()) lines.push_back(Value::string(source.part(text.substr(start))));
   return lines;
 }
 
-std::string join(const Items& items, std::string_view separator) {
-  std::string text;
+MixedText join(const Items& items, const MixedText& separator) {
+  MixedText text;
   for (const Value& item : items) {
     if (&item != &items.front()) append(text, separator);
-    append(text, item.as_string());
+    append(text, item.as_text());
   }
   return text;
 }
 
-std::string replace(std::string_view text, std::string_view old, std::string_view replacement, std::int64_t most) {
-  std::string result;
+MixedText replace(const MixedText& source, std::string_view old, const MixedText& replacement, std::int64_t most) {
+  const std::string_view text = source.bytes();
+  MixedText result;
   std::size_t written = 0;
   std::size_t from = 0;
   for (std::int64_t count = 0; count != most && from <= text.size(); ++count) {
     const std::size_t at = search(text, old, from);
     if (at == std::string_view::npos) break;
-    append(result, text.substr(written, at - written));
+    append(result, source, text.substr(written, at - written));
     append(result, replacement);
     written = at + old.size();
     // An empty string matches between any two characters.
     from = !old.empty() ? written : at + (at < text.size() ? char_size(text[at]) : 1);
   }
-  append(result, text.substr(written));
+  append(result, source, text.substr(written));
   return result;
 }
 
-std::string reversed(std::string_view text) {
-  std::string result;
-  for (std::size_t at = text.size(); at > 0;) append_utf8(result, previous_char(text, at));
+MixedText reversed(const MixedText& source) {
+  const std::string_view text = source.bytes();
+  MixedText result;
+  for (std::size_t at = text.size(); at > 0;) {
+    previous_char(text, at);
+    result.append(source, text.substr(at, char_size(text[at])));
+  }
   return result;
 }
 
-std::u32string code_points(std::string_view text) {
-  std::u32string codes;
-  for (std::size_t at = 0; at < text.size();) codes += next_char(text, at);
-  return codes;
-}
-
-std::string escape_html(std::string_view text) {
+MixedText escape_html(const MixedText& source) {
   constexpr std::pair<const char*, const char*> kEntities[] = {
       {"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"'", "&#39;"}, {"\"", "&#34;"}};
-  std::string result(text);
-  for (const auto& [character, entity] : kEntities) result = replace(result, character, entity, -1);
+  MixedText result = source;
+  for (const auto& [character, entity] : kEntities) result = replace(result, character, MixedText::own(entity), -1);
   return result;
 }
 
-std::string change_case(std::string_view text, Case wanted) {
+MixedText change_case(const MixedText& source, Case wanted) {
   constexpr char32_t kSharpS = 0xDF;
   constexpr char32_t kSigma = 0x3A3;
   constexpr char32_t kFinalSigma = 0x3C2;
-  std::string result;
+  const std::string_view text = source.bytes();
+  MixedText result;
   char32_t previous = ' ';
   for (std::size_t at = 0; at < text.size();) {
     const bool capital = wanted != Case::kLower && (wanted == Case::kUpper || at == 0 || starts_word(wanted, previous));
+    const std::string_view character = text.substr(at, char_size(text[at]));
     const char32_t code = next_char(text, at);
     std::size_t after = at;
+    std::string changed;
     if (capital && code == kSharpS) {
-      result += wanted == Case::kUpper || wanted == Case::kTitleFilter ? "SS" : "Ss";
+      changed = wanted == Case::kUpper || wanted == Case::kTitleFilter ? "SS" : "Ss";
     } else if (capital) {
-      append_utf8(result, utf8proc_toupper(static_cast<utf8proc_int32_t>(code)));
+      append_utf8(changed, utf8proc_toupper(static_cast<utf8proc_int32_t>(code)));
     } else if (code == kSigma && has_case(previous) && (at == text.size() || !has_case(next_char(text, after)))) {
-      append_utf8(result, kFinalSigma);
+      append_utf8(changed, kFinalSigma);
     } else {
-      append_lowercase(result, code);
+      append_lowercase(changed, code);
     }
+    result.append_for(source, character, changed);
     previous = code;
   }
   return result;

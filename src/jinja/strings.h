@@ -12,14 +12,13 @@ std::string_view strip(std::string_view text, Ends ends, const Value& characters
 /// Linear in both lengths, unlike std::string::find.
 std::size_t search(std::string_view text, std::string_view part, std::size_t from = 0);
 /// `separator` is none for runs of white space. A negative `most` is no limit.
-Items split(std::string_view text, const Value& separator, std::int64_t most);
-Items split_from_end(std::string_view text, const Value& separator, std::int64_t most);
-Items split_lines(std::string_view text);
-std::string join(const Items& items, std::string_view separator);
-std::string replace(std::string_view text, std::string_view old, std::string_view replacement, std::int64_t most);
-std::string reversed(std::string_view text);
-std::u32string code_points(std::string_view text);
-std::string escape_html(std::string_view text);
+Items split(const MixedText& source, const Value& separator, std::int64_t most);
+Items split_from_end(const MixedText& source, const Value& separator, std::int64_t most);
+Items split_lines(const MixedText& source);
+MixedText join(const Items& items, const MixedText& separator);
+MixedText replace(const MixedText& source, std::string_view old, const MixedText& replacement, std::int64_t most);
+MixedText reversed(const MixedText& source);
+MixedText escape_html(const MixedText& source);
 
 enum class Case {
   kLower,
@@ -28,6 +27,6 @@ enum class Case {
   kTitle,       ///< the method: a word starts after any character without case
   kTitleFilter  ///< the filter: a word starts after white space, a dash or an opening bracket
 };
-std::string change_case(std::string_view text, Case wanted);
+MixedText change_case(const MixedText& source, Case wanted);
 
 }  // namespace strop::jinja

@@ -50,6 +50,6 @@ struct Node {
 
 /// `line` follows the work, so that the caller can say where an Error arose.
 Node parse(std::string_view source, int& line);
-std::string render(const Node& body, const Members& variables, int& line);
+MixedText render(const Node& body, const Members& variables, int& line);
 
 }  // namespace strop::jinja

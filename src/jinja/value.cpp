@@ -19,7 +19,7 @@ constexpr const char* kTypeNames[] = {"an undefined value", "none",   "a boolean
 }  // namespace
 
 struct Value::Content {
-  std::string text;
+  MixedText text;
   Items items;
   Members members;
   std::function<Value(Call&)> body;
@@ -28,7 +28,7 @@ struct Value::Content {
 };
 
 Value::Value(Type type, Content content) : type_(type) {
-  spend_bytes(sizeof(Content) + content.text.size() +
+  spend_bytes(sizeof(Content) + content.text.weight() +
               sizeof(Value) * (content.items.size() + 2 * content.members.size()));
   for (const Value& item : content.items) depth_ = std::max(depth_, item.depth_ + 1);
   for (const auto& [key, item] : content.members) depth_ = std::max({depth_, key.depth_ + 1, item.depth_ + 1});
@@ -62,27 +62,27 @@ Value Value::real(double number) {
   return value;
 }
 
-Value Value::undefined(std::string name) { return {Type::kUndefined, {.text = std::move(name)}}; }
-Value Value::string(std::string text) { return {Type::kString, {.text = std::move(text)}}; }
-Value Value::markup(std::string text) { return {Type::kString, {.text = std::move(text), .is_markup = true}}; }
+Value Value::undefined(std::string name) { return {Type::kUndefined, {.text = MixedText::own(std::move(name))}}; }
+Value Value::string(MixedText text) { return {Type::kString, {.text = std::move(text)}}; }
+Value Value::markup(MixedText text) { return {Type::kString, {.text = std::move(text), .is_markup = true}}; }
 Value Value::sequence(Type type, Items items) { return {type, {.items = std::move(items)}}; }
 Value Value::dict(Members members, Type type) { return {type, {.members = std::move(members)}}; }
 Value Value::function(std::function<Value(Call&)> body) { return {Type::kFunction, {.body = std::move(body)}}; }
 
 Value Value::method(Value self, std::string name) {
-  return {Type::kMethod, {.text = std::move(name), .items = {std::move(self)}}};
+  return {Type::kMethod, {.text = MixedText::own(std::move(name)), .items = {std::move(self)}}};
 }
 
 bool Value::is_markup() const { return content_ && content_->is_markup; }
 const Items& Value::items() const { return content_->items; }
-const std::string& Value::name() const { return content_->text; }
+const std::string& Value::name() const { return content_->text.bytes(); }
 Members& Value::members() const { return content_->members; }
 std::size_t& Value::cursor() const { return content_->cursor; }
 
 bool Value::is_true() const {
   if (is(Type::kUndefined) || is(Type::kNone)) return false;
   if (is_number()) return as_number() != 0;
-  if (is(Type::kString)) return !content_->text.empty();
+  if (is(Type::kString)) return !content_->text.bytes().empty();
   if (is_indexable() || is(Type::kView) || is(Type::kDict)) return length() != 0;
   return true;
 }
@@ -101,9 +101,9 @@ double Value::as_number() const {
   return is(Type::kFloat) ? real_ : static_cast<double>(integer_);
 }
 
-const std::string& Value::as_string() const {
+const MixedText& Value::as_text() const {
   if (!is(Type::kString)) reject("a string");
-  spend_steps(content_->text.size() / kBytesReadPerStep);
+  spend_steps(content_->text.weight() / kBytesReadPerStep);
   return content_->text;
 }
 
@@ -118,9 +118,9 @@ std::size_t Value::length() const {
 Items Value::iterate() const {
   Items result;
   if (is(Type::kString)) {
-    const std::string& text = as_string();
+    const std::string_view text = as_string();
     for (std::size_t at = 0; at < text.size(); at += char_size(text[at])) {
-      result.push_back(string(text.substr(at, char_size(text[at]))));
+      result.push_back(string(content_->text.part(text.substr(at, char_size(text[at])))));
     }
   } else if (is(Type::kDict)) {
     for (const auto& member : members()) result.push_back(member.first);

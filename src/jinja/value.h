@@ -48,10 +48,12 @@ class Value {
   static Value boolean(bool truth);
   static Value integer(std::int64_t number);
   static Value real(double number);
-  /// `text` is UTF-8.
-  static Value string(std::string text);
+  /// `text` is UTF-8. Every operation on strings keeps track of which bytes a caller gave.
+  static Value string(MixedText text);
+  /// For what the template's source or the engine spells.
+  static Value own_string(std::string text) { return string(MixedText::own(std::move(text))); }
   /// What the filter `safe` gives: a string that HTML-escapes whatever is added to it.
-  static Value markup(std::string text);
+  static Value markup(MixedText text);
   /// `type` is kList, kTuple, kRange, kView, kGenerator or kLoop.
   static Value sequence(Type type, Items items);
   static Value list(Items items) { return sequence(Type::kList, std::move(items)); }
@@ -71,7 +73,8 @@ class Value {
 
   std::int64_t as_integer() const;
   double as_number() const;
-  const std::string& as_string() const;
+  const MixedText& as_text() const;
+  const std::string& as_string() const { return as_text().bytes(); }
   std::size_t length() const;
   /// What a for loop visits.
   Items iterate() const;

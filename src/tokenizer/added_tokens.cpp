@@ -12,44 +12,64 @@ bool touches_word(std::string_view text, std::size_t begin, std::size_t end) {
 
 }  // namespace
 
-AddedTokens::AddedTokens(const Json& config, const Vocabulary& vocabulary, const Normalizer& normalizer) {
-  if (config.is_null()) return;
-  // Like `tokenizers`, this numbers new tokens in order after the vocabulary, whatever ids the file gives them.
+AddedTokens::AddedTokens(const Json& config, const TokenizerSettings& settings, const Vocabulary& vocabulary,
+                         const Normalizer& normalizer) {
+  // Like `tokenizers`, this numbers new tokens in order after the vocabulary, whatever ids the files give them.
   TokenId next_id = vocabulary.distinct_spellings();
   std::map<std::string, TokenId> new_ids;
-  for (const Json& entry : config.elements()) {
+  const auto known_id = [&](const std::string& content) {
+    const auto found = new_ids.find(content);
+    return found != new_ids.end() ? found->second : vocabulary.find(content);
+  };
+  const auto add = [&](const AddedToken& token, bool replaces) {
+    if (token.content.empty()) return;
+    TokenId id = known_id(token.content);
+    if (id == kNoToken) id = new_ids[token.content] = next_id++;
+    if (replaces || !tokens_.contains(id)) tokens_[id] = {token, token.content};
+    if (token.special) special_.insert(token.content);
+  };
+  for (const Json& entry : config.is_null() ? std::vector<Json>() : config.elements()) {
     entry["id"].integer(0, INT32_MAX);
-    const std::string& content = entry["content"].string();
-    if (content.empty()) continue;
-    TokenId id = vocabulary.find(content);
-    if (id == kNoToken) {
-      const auto [place, is_new] = new_ids.try_emplace(content, next_id);
-      id = place->second;
-      next_id += is_new;
-    }
-    const bool special = entry["special"].boolean_or(false);
-    const bool normalized = entry["normalized"].boolean_or(!special);
-    if (special) special_.insert(content);
-    std::string storage;
-    tokens_[id] = {std::string(normalized ? normalizer.apply({content}, storage).text : content), normalized,
-                   entry["single_word"].boolean_or(false), entry["lstrip"].boolean_or(false),
-                   entry["rstrip"].boolean_or(false)};
+    add(AddedToken::read(entry), true);
   }
+  const bool config_lists_tokens = !settings.config()["added_tokens_decoder"].is_null();
+  for (const AddedToken& token : settings.numbered_tokens()) add(token, config_lists_tokens);
+  for (const auto& [name, token] : settings.named_tokens()) {
+    if (known_id(token.content) != kNoToken || settings.may_number(name, next_id)) add(token, false);
+  }
+  for (const AddedToken& token : settings.listed_tokens()) {
+    if (!tokens_.contains(known_id(token.content))) add(token, false);
+  }
+
   std::vector<Trie::Entry> raw;
   std::vector<Trie::Entry> normalized;
-  for (const auto& [id, token] : tokens_) (token.normalized ? normalized : raw).push_back({token.spelling, id});
+  std::vector<Trie::Entry> contents;
+  Pacer pacer;
+  for (auto& [id, token] : tokens_) {
+    token.special = is_special(token.content);
+    if (token.normalized) {
+      std::string storage;
+      token.spelling = normalizer.apply({token.content}, storage, pacer).text;
+      contents.push_back({token.content, id});
+    }
+    (token.normalized ? normalized : raw).push_back({token.spelling, id});
+  }
   raw_ = Trie(std::move(raw));
   normalized_ = Trie(std::move(normalized));
+  contents_of_normalized_ = Trie(std::move(contents));
 }
 
-void AddedTokens::split(Piece piece, Stage stage, std::vector<TokenId>& ids, const PieceSink& between) const {
+void AddedTokens::split(Piece piece, Stage stage, const Permit& permit, Pacer& pacer, std::vector<TokenId>& ids,
+                        const PieceSink& between) const {
   const Trie& trie = stage == Stage::kRaw ? raw_ : normalized_;
   const std::string_view text = piece.text;
   std::size_t done = 0;
   for (std::size_t position = 0; position < text.size() && !trie.empty();) {
+    pacer.advance();
     const std::size_t begin = position++;
     TokenId id = kNoToken;
     trie.for_each_prefix(text.substr(begin), [&](std::size_t size, TokenId longer) {
+      if (!permit(longer, begin, begin + size)) return;
       position = begin + size;
       id = longer;
     });

@@ -70,22 +70,24 @@ class Bpe {
     }
   }
 
-  void operator()(std::string_view word, std::vector<TokenId>& ids) const {
-    if (const TokenId whole = ignore_merges_ ? vocabulary_->find(word) : kNoToken; whole != kNoToken) {
+  void operator()(std::string_view word, const ControlTokens& banned, Pacer& pacer, std::vector<TokenId>& ids) const {
+    const TokenId whole = ignore_merges_ ? vocabulary_->find(word) : kNoToken;
+    if (whole != kNoToken && !banned.contains(whole)) {
       ids.push_back(whole);
       return;
     }
     const std::size_t start = ids.size();
-    append_characters(word, ids);
-    ids.resize(start + merge(std::span(ids).subspan(start)));
+    append_characters(word, pacer, ids);
+    ids.resize(start + merge(std::span(ids).subspan(start), banned, pacer));
   }
 
  private:
-  void append_characters(std::string_view word, std::vector<TokenId>& ids) const {
+  void append_characters(std::string_view word, Pacer& pacer, std::vector<TokenId>& ids) const {
     // As in `tokenizers`, an unknown is written when the next known character comes, so after any fallback bytes.
     bool unknown_waits = false;
     std::string affixed;
     for (std::size_t begin = 0, end = 0; begin < word.size(); begin = end) {
+      pacer.advance();
       end += char_size(word[begin]);
       std::string_view symbol = word.substr(begin, end - begin);
       if (!prefix_.empty() || !suffix_.empty()) {
@@ -106,7 +108,7 @@ class Bpe {
 
   // Merges in place, lowest rank first and then leftmost, and returns how many tokens remain.
   // A heap keeps this O(n log n), since some tokenizers pass a whole text as one word.
-  std::size_t merge(std::span<TokenId> tokens) const {
+  std::size_t merge(std::span<TokenId> tokens, const ControlTokens& banned, Pacer& pacer) const {
     const int count = static_cast<int>(tokens.size());
     if (count < 2) return count;
     struct Links {
@@ -124,15 +126,17 @@ class Bpe {
     const auto consider = [&](int left) {
       if (left < 0 || links[left].next == count) return;
       const Merge found = merge_at(left);
-      if (found.result == kNoToken) return;
+      if (found.result == kNoToken || banned.contains(found.result)) return;
       heap.push_back({static_cast<std::uint64_t>(found.rank) << 32 | static_cast<std::uint32_t>(left), found.result});
       std::ranges::push_heap(heap, later);
     };
     for (int i = 0; i < count; ++i) {
+      pacer.advance();
       links[i] = {i - 1, i + 1};
       consider(i);
     }
     while (!heap.empty()) {
+      pacer.advance();
       std::ranges::pop_heap(heap, later);
       const Candidate best = heap.back();
       heap.pop_back();

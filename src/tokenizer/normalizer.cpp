@@ -13,9 +13,10 @@ namespace {
 using NormalizerStep = Normalizer::Step;
 
 NormalizerStep each_char(void (*append)(std::string& result, char32_t code)) {
-  return [append](Piece piece, std::string& result) {
+  return [append](Piece piece, std::string& result, Pacer& pacer) {
     std::size_t head = 0;
     for (std::size_t position = 0; position < piece.text.size();) {
+      pacer.advance();
       const bool in_head = position < piece.head;
       append(result, next_char(piece.text, position));
       if (in_head) head = result.size();
@@ -52,7 +53,7 @@ void append_spaced_if_chinese(std::string& result, char32_t code) {
   if (chinese) result += ' ';
 }
 
-std::size_t spell_bytes(Piece piece, std::string& result) {
+std::size_t spell_bytes(Piece piece, std::string& result, Pacer& /*pacer*/) {
   append_byte_spelling(result, piece.text.substr(0, piece.head));
   const std::size_t head = result.size();
   append_byte_spelling(result, piece.text.substr(piece.head));
@@ -65,15 +66,31 @@ std::size_t whole_chars(std::string_view text, std::size_t position) {
   return std::min(position, text.size());
 }
 
+// A long opening of the text that ends before an ASCII or a Chinese character, since those join nothing before them.
+std::string_view normalizable_opening(std::string_view text) {
+  constexpr std::size_t kLeast = 1U << 16;
+  for (std::size_t position = whole_chars(text, kLeast); position < text.size();) {
+    const std::size_t end = position;
+    const char32_t code = next_char(text, position);
+    if (code < 0x80 || (code >= 0x4E00 && code <= 0x9FFF)) return text.substr(0, end);
+  }
+  return text;
+}
+
 NormalizerStep normal_form(NormalForm form) {
-  return [form](Piece piece, std::string& result) {
-    result = to_normal_form(piece.text, form);
+  return [form](Piece piece, std::string& result, Pacer& pacer) {
+    for (std::string_view rest = piece.text; !rest.empty();) {
+      const std::string_view opening = normalizable_opening(rest);
+      result += to_normal_form(opening, form);
+      rest.remove_prefix(opening.size());
+      pacer.advance(opening.size());
+    }
     return whole_chars(result, to_normal_form(piece.text.substr(0, piece.head), form).size());
   };
 }
 
 NormalizerStep strip(bool left, bool right) {
-  return [left, right](Piece piece, std::string& result) {
+  return [left, right](Piece piece, std::string& result, Pacer& /*pacer*/) {
     const std::size_t begin = left ? skip_whitespace(piece.text, 0) : 0;
     const std::size_t end = right ? skip_whitespace_backward(piece.text, piece.text.size()) : piece.text.size();
     const Piece kept = piece.slice(begin, std::max(begin, end));
@@ -83,24 +100,31 @@ NormalizerStep strip(bool left, bool right) {
 }
 
 NormalizerStep prepend(std::string prefix) {
-  return [prefix = std::move(prefix)](Piece piece, std::string& result) {
+  return [prefix = std::move(prefix)](Piece piece, std::string& result, Pacer& /*pacer*/) {
     if (!piece.text.empty()) result.append(prefix).append(piece.text);
     return piece.head > 0 ? prefix.size() + piece.head : 0;
   };
 }
 
 NormalizerStep replace(Pattern pattern, std::string content) {
-  return [pattern = std::move(pattern), content = std::move(content)](Piece piece, std::string& result) {
-    return replace_matches(piece, pattern, content, result);
+  return [pattern = std::move(pattern), content = std::move(content)](Piece piece, std::string& result, Pacer& pacer) {
+    const Pattern paced = [&](std::string_view text, const MatchSink& found) {
+      pattern(text, [&](std::size_t begin, std::size_t end) {
+        pacer.advance();
+        found(begin, end);
+      });
+    };
+    return replace_matches(piece, paced, content, result);
   };
 }
 
 // Unlike SentencePiece itself, `tokenizers` replaces a short grapheme as a whole, by the rule for its shortest prefix.
 NormalizerStep precompiled(Charsmap map) {
-  return [map = std::move(map)](Piece piece, std::string& result) {
+  return [map = std::move(map)](Piece piece, std::string& result, Pacer& pacer) {
     constexpr std::size_t kLongGrapheme = 6;
     std::size_t head = 0;
     for (std::size_t position = 0, grapheme_end = 0; position < piece.text.size();) {
+      pacer.advance();
       const std::string_view rest = piece.text.substr(position);
       std::string_view part = rest.substr(0, char_size(rest[0]));
       if (position == grapheme_end) {
@@ -159,12 +183,12 @@ Normalizer::Normalizer(const Json& config) : config_(config) {
   }
 }
 
-Piece Normalizer::apply(Piece piece, std::string& storage) const {
+Piece Normalizer::apply(Piece piece, std::string& storage, Pacer& pacer) const {
   // Steps that feed each other could otherwise grow a text exponentially.
   const std::size_t limit = 256 * piece.text.size() + 1024;
   for (const NormalizerStep& step : steps_) {
     std::string result;
-    const std::size_t head = step(piece, result);
+    const std::size_t head = step(piece, result, pacer);
     if (result.size() > limit) config_.reject("makes the text over 256 times as long. Check its Replace steps");
     storage = std::move(result);
     piece = {storage, head};

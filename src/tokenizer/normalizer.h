@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "text/piece.h"
+#include "tokenizer/pacer.h"
 
 namespace strop {
 
@@ -13,12 +14,12 @@ namespace strop {
 class Normalizer {
  public:
   /// Writes into an empty string and returns the head of what it wrote.
-  using Step = std::function<std::size_t(Piece piece, std::string& result)>;
+  using Step = std::function<std::size_t(Piece piece, std::string& result, Pacer& pacer)>;
 
   explicit Normalizer(const Json& config);
 
   /// The result may point into `storage`.
-  Piece apply(Piece piece, std::string& storage) const;
+  Piece apply(Piece piece, std::string& storage, Pacer& pacer) const;
 
  private:
   Json config_;

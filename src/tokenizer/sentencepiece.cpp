@@ -78,6 +78,17 @@ bool links_stay_inside(std::string_view charsmap) {
   return true;
 }
 
+// A single space between two words, past the first stretch of the text; npos if there is none.
+std::size_t space_far_into(std::string_view text) {
+  constexpr std::size_t kStretch = 1U << 18;
+  const auto is_visible = [&](std::size_t at) {
+    return at < text.size() && static_cast<unsigned char>(text[at]) > ' ';
+  };
+  std::size_t at = text.find(' ', kStretch);
+  while (at != std::string_view::npos && !(is_visible(at - 1) && is_visible(at + 1))) at = text.find(' ', at + 1);
+  return at;
+}
+
 }  // namespace
 
 SentencePiece::SentencePiece(const std::filesystem::path& path)
@@ -119,7 +130,7 @@ bool SentencePiece::is_scored(int id) const { return score(id) < 0 && !processor
 
 // "0" + "00" scores the same as "00" + "0", so rounding decides. SentencePiece 0.2, which transformers runs, sums in
 // fp32, and 0.1.97 partly in fp64. This cuts each run of ordinary pieces again in fp32, whatever the library's version.
-std::vector<std::string> SentencePiece::with_ties_settled(std::vector<std::string> pieces) const {
+std::vector<std::string> SentencePiece::with_ties_settled(std::vector<std::string> pieces, Pacer& pacer) const {
   struct Path {
     float score;
     std::size_t last_size = 0;
@@ -130,6 +141,7 @@ std::vector<std::string> SentencePiece::with_ties_settled(std::vector<std::strin
   const auto cut_run = [&] {
     std::vector<Path> best(run.size() + 1, {total});
     for (std::size_t begin = 0; begin < run.size(); ++begin) {
+      pacer.advance();
       if (begin > 0 && best[begin].last_size == 0) continue;
       unigram_->for_each_prefix(std::string_view(run).substr(begin), [&](std::size_t length, int id) {
         const float sum = best[begin].score + score(id);
@@ -145,6 +157,7 @@ std::vector<std::string> SentencePiece::with_ties_settled(std::vector<std::strin
     run.clear();
   };
   for (std::string& text : pieces) {
+    pacer.advance();
     const int id = processor_->PieceToId(text);
     if (is_scored(id) && piece(id) == text) {
       run += text;
@@ -165,12 +178,25 @@ const std::string& SentencePiece::piece(int id) const { return processor_->IdToP
 float SentencePiece::score(int id) const { return processor_->GetScore(id); }
 bool SentencePiece::is_control(int id) const { return processor_->IsControl(id); }
 
-std::vector<std::string> SentencePiece::split(std::string_view text) const {
+std::vector<std::string> SentencePiece::split(std::string_view text, Pacer& pacer) const {
+  std::vector<std::string> pieces;
+  // The library cannot be interrupted, so a long text goes to it in parts. It puts back the space between them.
+  for (std::size_t cut = 0; (cut = space_far_into(text)) < text.size(); text.remove_prefix(cut + 1)) {
+    std::vector<std::string> more = split_by_library(text.substr(0, cut));
+    if (!more.empty() && !more.front().starts_with("▁")) break;
+    std::ranges::move(more, std::back_inserter(pieces));
+    pacer.advance(cut);
+  }
+  std::ranges::move(split_by_library(text), std::back_inserter(pieces));
+  return unigram_ ? with_ties_settled(std::move(pieces), pacer) : pieces;
+}
+
+std::vector<std::string> SentencePiece::split_by_library(std::string_view text) const {
   std::vector<std::string> pieces;
   if (const auto status = processor_->Encode(text, &pieces); !status.ok()) {
     fail("{}: cannot encode the text ({:.200}). Download the file again", path_, repair_utf8(status.error_message()));
   }
-  return unigram_ ? with_ties_settled(std::move(pieces)) : pieces;
+  return pieces;
 }
 
 std::string SentencePiece::decode(const std::vector<int>& ids) const {

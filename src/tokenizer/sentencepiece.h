@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tokenizer/pacer.h"
 #include "tokenizer/trie.h"
 
 namespace sentencepiece {
@@ -29,14 +30,15 @@ class SentencePiece {
   const std::string& charsmap() const { return charsmap_; }
 
   /// Text outside the vocabulary stands for itself.
-  std::vector<std::string> split(std::string_view text) const;
+  std::vector<std::string> split(std::string_view text, Pacer& pacer) const;
   /// The ids must be below size().
   std::string decode(const std::vector<int>& ids) const;
 
  private:
   void index_unigram();
   bool is_scored(int id) const;
-  std::vector<std::string> with_ties_settled(std::vector<std::string> pieces) const;
+  std::vector<std::string> split_by_library(std::string_view text) const;
+  std::vector<std::string> with_ties_settled(std::vector<std::string> pieces, Pacer& pacer) const;
 
   std::string path_;
   std::string charsmap_;

@@ -8,13 +8,13 @@
 namespace strop {
 
 StreamDecoder::StreamDecoder(Tokenizer tokenizer, std::span<const TokenId> prompt)
-    : tokenizer_(std::move(tokenizer)), decoder_(tokenizer_.pipeline_->decoder) {
-  decoder_.feed(tokenizer_.pipeline_->spellings(prompt, true), false);
+    : tokenizer_(std::move(tokenizer)), decoder_(tokenizer_.pipeline().decoder) {
+  decoder_.feed(tokenizer_.pipeline().spellings(prompt, true), false);
   held_prompt_ = TextDecoder(decoder_).feed({}, true);
 }
 
 std::string StreamDecoder::push(TokenId id) {
-  return without_prompt(decoder_.feed(tokenizer_.pipeline_->spellings({&id, 1}, true), false));
+  return without_prompt(decoder_.feed(tokenizer_.pipeline().spellings({&id, 1}, true), false));
 }
 
 std::string StreamDecoder::finish() { return without_prompt(decoder_.feed({}, true)); }

@@ -6,6 +6,7 @@
 #include "text/languages.h"
 #include "text/utf8.h"
 #include "tokenizer/compact_vocabulary.h"
+#include "tokenizer/control_tokens.h"
 #include "tokenizer/sentencepiece.h"
 #include "tokenizer/tokenizer_assembly.h"
 #include "tokenizer/tokenizer_layouts.h"
@@ -50,14 +51,17 @@ std::string tidy_spaces(std::string text) {
 class PlainCodec : public TextCodec {
  public:
   PlainCodec(const std::filesystem::path& folder, const std::filesystem::path& file)
-      : settings_(read_optional_json(folder / "tokenizer_config.json")), source_(file.string()), target_(source_) {}
+      : settings_(read_optional_json(folder / "tokenizer_config.json")),
+        source_(file.string()),
+        target_(source_),
+        control_(source_) {}
 
-  Source encode(std::string_view text, const TranslateOptions& options) const override {
+  Source encode_source(const MixedText& text, const TranslateOptions& options) const override {
     if (!options.to.empty() || (!options.from.empty() && options.from != "auto")) {
       fail(
           "the model names no languages, so none can be chosen. If it expects an instruction, give that as the prefix");
     }
-    return {source_.encode(options.prefix + std::string(text))};
+    return {encode_after(options.prefix, text)};
   }
 
   std::string decode(std::span<const TokenId> ids) const override {
@@ -71,12 +75,19 @@ class PlainCodec : public TextCodec {
   const Tokenizer& tokenizer() const override { return source_; }
 
  protected:
+  std::vector<TokenId> encode_after(std::string prefix, const MixedText& text, bool add_special_tokens = true) const {
+    MixedText whole = MixedText::own(std::move(prefix));
+    whole.append(text);
+    return encode_mixed(source_, whole, control_, add_special_tokens);
+  }
+
   // transformers ignores this setting for BART and NLLB.
   void tidy_if_asked() { tidies_spaces_ = settings_["clean_up_tokenization_spaces"].boolean_or(false); }
 
   Json settings_;
   Tokenizer source_;
   Tokenizer target_;
+  ControlTokens control_;
   LanguageSide from_{"source"};
   LanguageSide to_{"target"};
 
@@ -90,6 +101,10 @@ class T5Codec : public PlainCodec {
   T5Codec(const std::filesystem::path& folder, const std::filesystem::path& file, const Json& config)
       : PlainCodec(folder, file) {
     tidy_if_asked();
+    // mT5 has its markers among the ordinary pieces.
+    for (TokenId id = 0; id < source_.vocab_size(); ++id) {
+      if (source_.token(id).find("<extra_id_") != std::string::npos) control_.add(id);
+    }
     const Json tasks = config["task_specific_params"];
     if (tasks.is_null()) return;
     tasks.for_each_member([&](const std::string& name, const Json& task) {
@@ -99,8 +114,9 @@ class T5Codec : public PlainCodec {
     });
   }
 
-  Source encode(std::string_view text, const TranslateOptions& options) const override {
-    Source source = PlainCodec::encode(text, tasks_.empty() ? options : TranslateOptions{.prefix = prefix(options)});
+  Source encode_source(const MixedText& text, const TranslateOptions& options) const override {
+    Source source =
+        PlainCodec::encode_source(text, tasks_.empty() ? options : TranslateOptions{.prefix = prefix(options)});
     // transformers drops the space before a marker, though some tokenizer.json files keep it.
     std::vector<TokenId>& ids = source.ids;
     for (std::size_t i = ids.size(); i-- > 1;) {
@@ -174,14 +190,14 @@ class MarianCodec : public PlainCodec {
     }
   }
 
-  Source encode(std::string_view text, const TranslateOptions& options) const override {
+  Source encode_source(const MixedText& text, const TranslateOptions& options) const override {
     from_.check(options.from);
-    std::string whole = options.prefix + std::string(text);
+    std::string whole = options.prefix + text.bytes();
     if (!options.to.empty() && !to_.codes.empty()) {
       const std::size_t index = to_.index_of(options.to);
       if (index < tagged_ && language_tag_size(whole) == 0) whole.insert(0, ">>" + to_.codes[index] + "<<");
     }
-    return {source_.encode(whole)};
+    return {encode_after(whole.substr(0, whole.size() - text.bytes().size()), text)};
   }
 
   std::size_t language_tag_size(std::string_view line) const override {
@@ -223,14 +239,15 @@ class ManyToManyCodec : public PlainCodec {
       if (is_m2m100) tidy_if_asked();
       from_.codes.push_back(is_m2m100 ? token.substr(2, token.size() - 4) : token);
       tokens_.push_back(id);
+      control_.add(id);
     }
     to_.codes = from_.codes;
   }
 
-  Source encode(std::string_view text, const TranslateOptions& options) const override {
-    if (tokens_.empty()) return PlainCodec::encode(text, options);
+  Source encode_source(const MixedText& text, const TranslateOptions& options) const override {
+    if (tokens_.empty()) return PlainCodec::encode_source(text, options);
     const TokenId language = tokens_[from_.index_of(options.from.empty() ? default_source_ : options.from)];
-    Source source{source_.encode(options.prefix + std::string(text), false)};
+    Source source{encode_after(options.prefix, text, false)};
     source.ids.push_back(end_);
     source.ids.insert(language_last_ ? source.ids.end() : source.ids.begin(), language);
     if (options.to.empty() && has_own_target_) return source;
@@ -276,10 +293,10 @@ class MangaCodec : public PlainCodec {
     to_.codes = {"zh"};
   }
 
-  Source encode(std::string_view text, const TranslateOptions& options) const override {
+  Source encode_source(const MixedText& text, const TranslateOptions& options) const override {
     from_.check(options.from);
     to_.check(options.to);
-    return {source_.encode(options.prefix + std::string(text))};
+    return {encode_after(options.prefix, text)};
   }
 
   std::string decode(std::span<const TokenId> ids) const override { return pieces_.decode(vocabulary_.pieces(ids)); }

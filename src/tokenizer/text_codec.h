@@ -11,6 +11,7 @@
 #include "base/json.h"
 #include "strop/tokenizer.h"
 #include "strop/translate.h"
+#include "text/mixed_text.h"
 
 namespace strop {
 
@@ -24,7 +25,15 @@ class TextCodec {
 
   virtual ~TextCodec() = default;
   /// Reads `prefix`, `from` and `to`, and throws Error for a language that the model lacks, even if `text` is empty.
-  virtual Source encode(std::string_view text, const TranslateOptions& options) const = 0;
+  /// The text stays text: only the prefix can spell a control token such as </s>.
+  Source encode(std::string_view text, const TranslateOptions& options) const {
+    return encode_source(MixedText::given(std::string(text)), options);
+  }
+  /// The same for a raw prompt, in which </s> or <extra_id_0> is that token.
+  Source encode_raw(std::string_view text, const TranslateOptions& options) const {
+    return encode_source(MixedText::own(std::string(text)), options);
+  }
+  virtual Source encode_source(const MixedText& text, const TranslateOptions& options) const = 0;
   /// As transformers decodes with skip_special_tokens. Always UTF-8; ids past the vocabulary add nothing.
   virtual std::string decode(std::span<const TokenId> ids) const = 0;
   virtual Languages languages() const = 0;

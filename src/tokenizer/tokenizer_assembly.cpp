@@ -1,19 +1,12 @@
 #include "tokenizer/tokenizer_assembly.h"
 
-#include <charconv>
-#include <set>
-
 #include "base/error.h"
 #include "base/json_quote.h"
-#include "formats/weight_files.h"
 
 namespace strop {
 namespace {
 
 constexpr int kLargestListedId = (1 << 24) - 1;
-
-// transformers writes a token as a string, or as an object with its flags.
-std::string listed_spelling(const Json& token) { return (token.is_object() ? token["content"] : token).string(); }
 
 std::string id_list(const std::vector<TokenId>& ids) {
   std::string text;
@@ -23,27 +16,12 @@ std::string id_list(const std::vector<TokenId>& ids) {
 
 }  // namespace
 
-Json read_optional_json(const std::filesystem::path& path) { return has_entry(path) ? Json::read(path) : Json(); }
-
 TokenizerAssembly::TokenizerAssembly(const std::filesystem::path& main_file)
-    : main_file_(main_file),
-      settings_(read_optional_json(main_file.parent_path() / "tokenizer_config.json")),
-      special_tokens_map_(read_optional_json(main_file.parent_path() / "special_tokens_map.json")) {}
-
-std::string TokenizerAssembly::role(std::string_view key, std::string_view fallback) const {
-  for (const Json& source : {settings_, special_tokens_map_}) {
-    if (!source[key].is_null()) return listed_spelling(source[key]);
-  }
-  return std::string(fallback);
-}
+    : main_file_(main_file), settings_(main_file.parent_path()) {}
 
 std::vector<std::string> TokenizerAssembly::listed_special_tokens() const {
   std::vector<std::string> spellings;
-  for (const Json& list : {settings_["extra_special_tokens"], settings_["additional_special_tokens"],
-                           special_tokens_map_["additional_special_tokens"]}) {
-    if (!list.is_array()) continue;
-    for (const Json& token : list.elements()) spellings.push_back(listed_spelling(token));
-  }
+  for (const AddedToken& token : settings_.listed_tokens()) spellings.push_back(token.content);
   return spellings;
 }
 
@@ -67,29 +45,11 @@ const Vocabulary& TokenizerAssembly::vocabulary() {
 }
 
 void TokenizerAssembly::add_numbered_tokens() {
-  std::multimap<int, std::pair<std::string, std::string>> by_id;
-  if (const Json listed = settings_["added_tokens_decoder"]; !listed.is_null()) {
-    listed.for_each_member([&](const std::string& key, const Json& token) {
-      int id = 0;
-      if (std::from_chars(key.data(), key.data() + key.size(), id).ec != std::errc())
-        token.reject("is not under an id");
-      const bool special = token["special"].boolean_or(false);
-      std::string flags =
-          fmt::format(R"("special":{},"normalized":{})", special, token["normalized"].boolean_or(!special));
-      for (const char* flag : {"lstrip", "rstrip", "single_word"}) {
-        flags += fmt::format(R"(,"{}":{})", flag, token[flag].boolean_or(false));
-      }
-      by_id.emplace(id, std::pair(token["content"].string(), flags));
-    });
-  } else if (const Json older = read_optional_json(main_file_.parent_path() / "added_tokens.json"); !older.is_null()) {
-    const std::vector<std::string> listed_special = listed_special_tokens();
-    const std::set<std::string> special(listed_special.begin(), listed_special.end());
-    older.for_each_member([&](const std::string& spelling, const Json& id) {
-      by_id.emplace(id.integer(0, kLargestListedId),
-                    std::pair(spelling, fmt::format(R"("special":{})", special.contains(spelling))));
-    });
+  for (const AddedToken& token : settings_.numbered_tokens()) {
+    add_token(token.content,
+              fmt::format(R"("special":{},"normalized":{},"lstrip":{},"rstrip":{},"single_word":{})", token.special,
+                          token.normalized, token.strips_left, token.strips_right, token.single_word));
   }
-  for (const auto& [id, token] : by_id) add_token(token.first, token.second);
 }
 
 TokenId TokenizerAssembly::add_special_token(const std::string& spelling, std::string_view flags) {

@@ -7,11 +7,9 @@
 #include <string_view>
 
 #include "tokenizer/tokenizer_file.h"
+#include "tokenizer/tokenizer_settings.h"
 
 namespace strop {
-
-/// A JSON file that a folder may lack; null if it does.
-Json read_optional_json(const std::filesystem::path& path);
 
 /// Puts together the TokenizerFile that a folder's older files stand for. Give it the vocabulary, then the added
 /// tokens, and then finish it.
@@ -20,9 +18,9 @@ class TokenizerAssembly {
   explicit TokenizerAssembly(const std::filesystem::path& main_file);
 
   /// The folder's tokenizer_config.json.
-  const Json& settings() const { return settings_; }
+  const Json& settings() const { return settings_.config(); }
   /// The spelling that the folder gives a role, such as "eos_token".
-  std::string role(std::string_view key, std::string_view fallback) const;
+  std::string role(std::string_view key, std::string_view fallback) const { return settings_.role(key, fallback); }
   /// The folder's further special tokens, such as languages.
   std::vector<std::string> listed_special_tokens() const;
 
@@ -46,8 +44,7 @@ class TokenizerAssembly {
   TokenId add_token(const std::string& spelling, std::string_view flags);
 
   std::filesystem::path main_file_;
-  Json settings_;
-  Json special_tokens_map_;
+  TokenizerSettings settings_;
   StringList spellings_;
   std::vector<TokenId> ids_;
   TokenId next_id_ = 0;

@@ -25,15 +25,15 @@ class Unigram {
     trie_ = Trie(std::move(entries));
   }
 
-  void operator()(std::string_view word, std::vector<TokenId>& ids) const {
-    const std::vector<Path> best = best_paths(word);
+  void operator()(std::string_view word, const ControlTokens& banned, Pacer& pacer, std::vector<TokenId>& ids) const {
+    const std::vector<Path> best = best_paths(word, banned, pacer);
     const auto start = std::ssize(ids);
     for (std::size_t end = word.size(); end > 0;) {
       std::size_t begin = end - best[end].last_size;
       if (best[end].last_id == unknown_) {
         while (begin > 0 && best[begin].last_id == unknown_) begin -= best[begin].last_size;
         const auto run_start = std::ssize(ids);
-        append_unknown(word.substr(begin, end - begin), ids);
+        append_unknown(word.substr(begin, end - begin), banned, ids);
         std::reverse(ids.begin() + run_start, ids.end());
       } else {
         ids.push_back(best[end].last_id);
@@ -51,9 +51,10 @@ class Unigram {
   };
 
   // Viterbi: the best segmentation of each prefix. Among equals, that with the longest last token wins.
-  std::vector<Path> best_paths(std::string_view word) const {
+  std::vector<Path> best_paths(std::string_view word, const ControlTokens& banned, Pacer& pacer) const {
     std::vector<Path> best(word.size() + 1);
     for (std::size_t begin = 0; begin < word.size(); begin += char_size(word[begin])) {
+      pacer.advance();
       const auto offer = [&](std::size_t size, TokenId id, double score) {
         Path& path = best[begin + size];
         const double total = best[begin].score + score;
@@ -64,6 +65,7 @@ class Unigram {
       const std::size_t first_size = char_size(word[begin]);
       bool first_is_known = false;
       trie_.for_each_prefix(word.substr(begin), [&](std::size_t size, TokenId id) {
+        if (size > first_size && banned.contains(id)) return;
         offer(size, id, scores_[id]);
         first_is_known = first_is_known || size == first_size;
       });
@@ -73,8 +75,8 @@ class Unigram {
   }
 
   // A run of unknowns is fused first, so it may spell a token after all, and it falls back to bytes as a whole.
-  void append_unknown(std::string_view run, std::vector<TokenId>& ids) const {
-    if (const TokenId id = vocabulary_->find(run); id != kNoToken) {
+  void append_unknown(std::string_view run, const ControlTokens& banned, std::vector<TokenId>& ids) const {
+    if (const TokenId id = vocabulary_->find(run); id != kNoToken && !banned.contains(id)) {
       ids.push_back(id);
     } else if (!byte_fallback_ || !vocabulary_->append_byte_tokens(run, ids)) {
       ids.push_back(unknown_);

@@ -1,5 +1,7 @@
 #include "tokenizer/text_codec.h"
 
+#include <algorithm>
+
 #include "support/testing.h"
 #include "text/languages.h"
 
@@ -92,8 +94,28 @@ TEST_F(Codec, T5DropsTheSpaceBeforeAMarker) {
       "pre_tokenizer": {"type": "Metaspace", "replacement": "▁"},
       "added_tokens": [{"id": 2, "content": "<extra_id_0>"}, {"id": 3, "content": "</s>"}]})");
   codec = load_codec(folder.path(), Json::parse(R"({"model_type": "t5"})", "config.json"));
-  EXPECT_EQ(codec->encode("a <extra_id_0> a </s>", {}).ids, (std::vector<TokenId>{0, 1, 2, 0, 1, 3}));
-  EXPECT_EQ(codec->encode(" </s>", {}).ids, std::vector<TokenId>{3});
+  EXPECT_EQ(codec->encode_raw("a <extra_id_0> a </s>", {}).ids, (std::vector<TokenId>{0, 1, 2, 0, 1, 3}));
+  EXPECT_EQ(codec->encode_raw(" </s>", {}).ids, std::vector<TokenId>{3});
+}
+
+TEST_F(Codec, ASourceNeverSpellsAControlToken) {
+  const std::string source = "the </s> <s><pad> <extra_id_0> ＜／s＞ __de__ deu_Latn <mask> razor";
+  for (const auto& [layout, type] : std::initializer_list<std::pair<std::string, std::string>>{
+           {"t5", "t5"}, {"marian", "marian"}, {"m2m100", "m2m_100"}, {"nllb", "m2m_100"}, {"bart", "bart"}}) {
+    const TempFolder own;
+    std::filesystem::copy(test_data("translation_tokenizers/" + layout), own.path());
+    codec = load_codec(own.path(), Json::parse(R"({"model_type": ")" + type + "\"}", "config.json"));
+    const TranslateOptions options{.to = type == "m2m_100" ? "de" : ""};
+    const Tokenizer& tokenizer = codec->tokenizer();
+    const auto count_control = [&](const std::vector<TokenId>& tokens) {
+      return std::ranges::count_if(tokens, [&](TokenId id) {
+        return tokenizer.token(id) != "<unk>" && tokenizer.decode({&id, 1}, true) != tokenizer.decode({&id, 1});
+      });
+    };
+    const auto of_the_frame = count_control(codec->encode("the razor", options).ids);
+    EXPECT_EQ(count_control(codec->encode(source, options).ids), of_the_frame) << layout;
+    EXPECT_GT(count_control(codec->encode_raw(source, options).ids), of_the_frame) << layout;
+  }
 }
 
 TEST_F(Codec, MarianTagsTheSourceIfItHasSeveralTargets) {
