@@ -26,9 +26,27 @@ endif()
 find_library(strop_sentencepiece sentencepiece)
 strop_expect(sentencepiece strop_sentencepiece)
 
+# Homebrew keeps ICU and libarchive out of the usual folders.
+block(PROPAGATE strop_missing)
+  if(APPLE)
+    foreach(brew $ENV{HOMEBREW_PREFIX} /opt/homebrew /usr/local)
+      list(APPEND CMAKE_PREFIX_PATH ${brew}/opt/icu4c ${brew}/opt/libarchive)
+    endforeach()
+  endif()
+  find_package(ICU 61 QUIET COMPONENTS uc)
+  strop_expect(icu ICU_FOUND)
+  find_package(LibArchive 3.3.3 QUIET)
+  strop_expect(archive LibArchive_FOUND)
+endblock()
+find_package(ZLIB QUIET)
+strop_expect(zlib ZLIB_FOUND)
+find_library(strop_csv csv)
+strop_expect(csv strop_csv)
+
 if(NOT strop_missing AND NOT TARGET strop::libraries)
   add_library(strop::libraries INTERFACE IMPORTED)
   target_link_libraries(strop::libraries INTERFACE
     Threads::Threads fmt::fmt PkgConfig::strop_oniguruma PkgConfig::strop_utf8proc PkgConfig::strop_xxhash
-    ${strop_httplib_LINK_LIBRARIES} ${strop_sentencepiece} ${CMAKE_DL_LIBS})
+    ${strop_httplib_LINK_LIBRARIES} ${strop_sentencepiece} ${CMAKE_DL_LIBS}
+    ICU::uc LibArchive::LibArchive ZLIB::ZLIB ${strop_csv})
 endif()

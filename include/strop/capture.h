@@ -28,13 +28,13 @@ std::vector<TapValues> activations(const Model& model, std::span<const TokenId> 
                                    std::span<const TokenId> decoder_ids = {}, const Poll& poll = {});
 
 struct CaptureOptions {
-  std::string input;  ///< a file with a document on each line, or "-" for standard input
+  std::string input;  ///< text with a document on each line, JSON or a table;  "-" for standard input
   std::filesystem::path output;
   std::vector<std::string> taps;
   std::string dtype = "bf16";   ///< f32, f16, bf16 or q8
   int context = 0;              ///< most tokens in a window; 0: the model's context, up to 1024
-  std::string format = "auto";  ///< text, jsonl, or auto: by the file's extension and its first line
-  std::string field;            ///< of a JSON object; empty: "text", else "input_ids"
+  std::string format = "auto";  ///< text, jsonl, json, csv, tsv, or auto: by the file's name and content
+  std::string field;            ///< a JSON key or a column; empty: "text", else "input_ids"
   std::string from;             ///< as in TranslateOptions, for an encoder whose input names the languages
   std::string to;
   bool skip_special = false;  ///< special tokens are run through the model, and not stored

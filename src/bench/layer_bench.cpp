@@ -195,7 +195,8 @@ Report describe_layer_times(const Timings& timings, std::size_t tokens) {
 std::vector<TokenId> layer_tokens(const Checkpoint& checkpoint, const Dimensions& d, const LayerWorkload& workload) {
   const int count = std::min({workload.tokens, d.context_length, Backend::kMaxRows});
   if (!workload.text) return random_sequence(d, count);
-  std::vector<TokenId> window = read_windows(checkpoint.folder(), d.vocab_size, *workload.text, count, count).front();
+  std::vector<TokenId> window =
+      read_windows(checkpoint.folder(), d.vocab_size, *workload.text, workload.text_form, count, count).front();
   window.pop_back();
   return window;
 }

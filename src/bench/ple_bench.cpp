@@ -22,14 +22,14 @@ struct PleTokens {
 };
 
 PleTokens text_lookups(const Tokenizer& tokenizer, const std::string& sample_file, const PleWorkload& workload) {
-  PleTokens tokens{"text", {}, tokens_in_file(tokenizer, workload.text)};
+  PleTokens tokens{"text", {}, tokens_in_file(tokenizer, workload.text, workload.text_form)};
   if (sample_file.empty()) {
     // Counting the very tokens that are looked up would flatter the hot set.
     const auto middle = tokens.lookups.begin() + std::ssize(tokens.lookups) / 2;
     tokens.sample.assign(tokens.lookups.begin(), middle);
     tokens.lookups.erase(tokens.lookups.begin(), middle);
   } else {
-    tokens.sample = tokens_in_file(tokenizer, sample_file);
+    tokens.sample = tokens_in_file(tokenizer, sample_file, workload.text_form);
   }
   tokens.lookups.resize(std::min<std::size_t>(tokens.lookups.size(), workload.lookups));
   return tokens;

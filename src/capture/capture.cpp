@@ -11,6 +11,7 @@
 #include "capture/window_cutter.h"
 #include "capture/window_spool.h"
 #include "formats/hub.h"
+#include "text/document_reader.h"
 
 namespace strop {
 namespace {
@@ -71,6 +72,10 @@ class CaptureJob {
     if (progress_) progress_(status_);
   }
 
+  DocumentReader open_corpus() const {
+    return {options_.input, {.format = options_.format, .field = options_.field}, Prose::kFilledLines};
+  }
+
   bool is_fresh() const {
     std::error_code error;
     return std::filesystem::is_empty(options_.output, error) || error;
@@ -108,7 +113,7 @@ class CaptureJob {
   std::pair<std::uint64_t, std::uint64_t> own_share() const {
     if (options_.parts == 1) return {0, UINT64_MAX};
     std::uint64_t total = 0;
-    DocumentReader reader(options_);
+    DocumentReader reader = open_corpus();
     for (Document document; reader.next(document); report()) total += weight_of(document);
     const std::uint64_t parts = options_.parts;
     const auto start = [&](std::uint64_t part) { return total / parts * part + total % parts * part / parts; };
@@ -118,7 +123,7 @@ class CaptureJob {
   // Returns a description that is the same for every encoding, name and part of one corpus.
   std::string read_corpus(const WindowCutter& cutter) {
     const auto [begin, end] = own_share();
-    DocumentReader reader(options_);
+    DocumentReader reader = open_corpus();
     Digest sum;
     std::int64_t number = 0;
     std::uint64_t offset = 0;

@@ -5,8 +5,9 @@
 #include <vector>
 
 #include "capture/batch.h"
-#include "capture/documents.h"
 #include "models/model_graph.h"
+#include "strop/capture.h"
+#include "text/document.h"
 
 namespace strop {
 

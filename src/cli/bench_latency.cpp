@@ -3,6 +3,7 @@
 #include "base/atomic_file.h"
 #include "bench/latency_bench.h"
 #include "cli/commands.h"
+#include "cli/input.h"
 #include "cli/line_batches.h"
 #include "cli/output.h"
 #include "cli/shared_options.h"
@@ -16,6 +17,7 @@ struct LatencyArguments {
   TranslateArguments translate;
   LatencyWorkload workload;
   std::string input;
+  TextForm form;
   std::optional<std::string> output;
 };
 
@@ -31,7 +33,7 @@ void time_lines(LatencyArguments& arguments, bool json) {
     }
   };
   const Report summary = bench_latency(arguments.model.path_or_name, arguments.model.options,
-                                       read_all_lines(arguments.input), arguments.workload, on_line);
+                                       read_all_lines(arguments.input, arguments.form), arguments.workload, on_line);
   if (arguments.output) write_atomically(*arguments.output, records);
   if (json || arguments.output) {
     write_report(summary, json);
@@ -52,10 +54,11 @@ void add_bench_latency(Command& parent) {
   add_model_arguments(command, arguments->model);
   arguments->model.options.draft = "none";
   add_draft_options(command, arguments->model.options);
-  command.required("--input", arguments->input, "A text file or a .jsonl file, with one text on each line")
+  command.required("--input", arguments->input, "A file with a text on each line, or JSON or CSV")
       .option("--warm", arguments->workload.warm, 0, kMostWarmLines, "Lines to translate first, untimed")
       .option("-o,--output", arguments->output, "Write the JSON Lines here, and only the summary to standard output")
       .flag("--profile", arguments->workload.profile, "Also show the time of each op");
+  add_text_form_options(command, arguments->form);
   arguments->translate.declare(command);
 }
 

@@ -3,6 +3,7 @@
 
 #include "bench/layer_bench.h"
 #include "cli/commands.h"
+#include "cli/input.h"
 #include "cli/output.h"
 #include "cli/shared_options.h"
 #include "program/backend.h"
@@ -39,6 +40,7 @@ void add_bench_layers(Command& parent) {
       .option("--layer", workload.layer, 0, std::numeric_limits<int>::max(),
               "Only this layer (default: the first of each kind)")
       .option("--tokens", workload.tokens, 2, Backend::kMaxRows, "Tokens of input");
+  add_text_form_options(command, workload.text_form);
   add_timing_options(command, arguments->plan);
 }
 

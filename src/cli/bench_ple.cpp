@@ -2,6 +2,7 @@
 
 #include "bench/ple_bench.h"
 #include "cli/commands.h"
+#include "cli/input.h"
 #include "cli/output.h"
 #include "cli/shared_options.h"
 
@@ -29,6 +30,7 @@ void add_bench_ple(Command& parent) {
       .option("--lookups", workload.lookups, 1, kMostLookups, "Lookups of each workload, at most")
       .option("--batch", workload.batch, 1, kLargestBatch, "Tokens at a time: 256 in a prompt, 1 in decoding")
       .flag("--cold", workload.cold, "Drop the table from the system's file cache before each pass");
+  add_text_form_options(command, workload.text_form);
   add_timing_options(command, arguments->plan);
 }
 

@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "cli/commands.h"
+#include "cli/input.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/shared_options.h"
@@ -18,6 +19,7 @@ namespace {
 struct CaptureArguments {
   ModelArguments model;
   CaptureOptions options;
+  TextForm form;
   std::optional<std::string> input;
   std::optional<std::string> shard;
   std::optional<int> context;
@@ -85,6 +87,8 @@ CaptureOptions capture_options(const CaptureArguments& arguments) {
   if (!arguments.input && ::isatty(STDIN_FILENO) != 0) throw UsageError("give --input FILE, or text through a pipe");
   if (arguments.shard) parse_shard(*arguments.shard, options);
   options.input = arguments.input.value_or("-");
+  options.format = arguments.form.format;
+  options.field = arguments.form.field;
   options.output = arguments.output;
   options.context = arguments.context.value_or(0);
   options.shard_rows = arguments.shard_rows.value_or(0);
@@ -128,19 +132,18 @@ void add_capture(Command& parent) {
       [arguments](bool json) { execute_capture(*arguments, json); });
   add_model_arguments(command, arguments->model);
   command.required("-o,--output", arguments->output, "The store's folder")
-      .option("--input", arguments->input, "Text or JSON Lines, a document on each line (default: standard input)")
+      .option("--input", arguments->input, "Text with a document on each line, JSON or CSV (default: standard input)")
       .files("--tap", options.taps, "Values to keep, as `strop inspect` names them; * stands for every layer", "NAME")
       .option("--dtype", options.dtype, "f32, f16, bf16 or q8")
       .option("--context", arguments->context, 1, kMost,
               "Tokens in a window (default: the model's context, up to 1024)")
       .flag("--skip-special", options.skip_special, "Do not store the rows of special tokens, such as BOS")
       .option("--shard", arguments->shard, "I/N: only part I of N, from 0/N; `strop store merge` joins them")
-      .option("--format", options.format, "text, jsonl, or auto: by the extension and the first line")
-      .option("--field", options.field, "The JSON key with the text or the token ids (default: text, else input_ids)")
       .option("--from", options.from, "The source language, if an encoder's input names it")
       .option("--to", options.to, "Likewise, the target language")
       .option("--shard-rows", arguments->shard_rows, 1, kMost, "Rows in each file of the store (default: about 32 MiB)")
       .flag("--dry-run", options.dry_run, "Only state the rows and the size");
+  add_text_form_options(command, arguments->form);
 }
 
 }  // namespace strop::cli

@@ -7,8 +7,12 @@
 
 #include "cli/command.h"
 #include "strop/tokenizer.h"
+#include "text/document.h"
 
 namespace strop::cli {
+
+/// Declares --field and --format.
+void add_text_form_options(Command& command, TextForm& form);
 
 /// Text that comes as an argument, from `--input FILE`, or else from standard input.
 class TextInput {
@@ -17,13 +21,15 @@ class TextInput {
   void declare(Command& command, const std::string& name, const std::string& help);
   /// Whether the text would have to be typed.
   bool is_terminal() const;
-  /// One document, or one for each line of a JSON Lines file.
-  std::vector<std::string> read() const;
+  /// One document, or one for each record of JSON or a table. Lists of token ids are an Error, unless `as_ids`: then
+  /// they come as join_ids() writes them.
+  std::vector<std::string> read(bool as_ids = false) const;
 
  private:
   std::string name_;
   std::optional<std::string> text_;
   std::optional<std::string> file_;
+  TextForm form_;
 };
 
 /// Reads ids that are separated by commas or white space, with or without brackets around them.

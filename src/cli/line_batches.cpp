@@ -11,20 +11,19 @@ constexpr std::size_t kBatchLines = 512;
 
 }  // namespace
 
-std::vector<std::string> read_all_lines(const std::string& path) {
-  if (has_json_lines_extension(path)) return read_documents(path);
+std::vector<std::string> read_all_lines(const std::string& path, const TextForm& form) {
   std::vector<std::string> lines;
-  LineReader reader(path);
-  while (const std::optional<std::string_view> line = reader.next_line()) lines.emplace_back(*line);
+  DocumentReader reader(path, form, Prose::kLines);
+  for (std::string line; reader.next_text(line);) lines.push_back(std::move(line));
   return lines;
 }
 
-LineBatches::LineBatches(const std::string& path) {
+LineBatches::LineBatches(const std::string& path, const TextForm& form) {
   std::error_code ignored;
-  if (path != "-" && (has_json_lines_extension(path) || std::filesystem::is_regular_file(path, ignored))) {
-    lines_ = read_all_lines(path);
+  if (path != "-" && std::filesystem::is_regular_file(path, ignored)) {
+    lines_ = read_all_lines(path, form);
   } else {
-    pipe_.emplace(path);
+    pipe_.emplace(path, form, Prose::kLines);
   }
 }
 
@@ -35,10 +34,10 @@ std::span<const std::string> LineBatches::next() {
     return batch;
   }
   lines_.clear();
-  while (lines_.empty() || (lines_.size() < kBatchLines && pipe_->has_line())) {
-    const std::optional<std::string_view> line = pipe_->next_line();
-    if (!line) break;
-    lines_.emplace_back(*line);
+  while (lines_.empty() || (lines_.size() < kBatchLines && pipe_->has_arrived())) {
+    std::string line;
+    if (!pipe_->next_text(line)) break;
+    lines_.push_back(std::move(line));
   }
   return lines_;
 }

@@ -6,6 +6,7 @@
 
 #include "base/platform.h"
 #include "cli/commands.h"
+#include "cli/input.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/shared_options.h"
@@ -105,6 +106,7 @@ void add_quantize(Command& parent) {
       .option("--calibrate", options.text, "A file of typical text (default: text that the model generates)")
       .flag("--no-calibrate", arguments->no_calibrate, "Only round, as --weights does when loading: quick, but worse")
       .option("--calibration-tokens", options.calibration_tokens, 16, 1 << 17, "How much text to calibrate on");
+  add_text_form_options(command, options.text_form);
   add_threads_option(command, options.threads);
 }
 

@@ -168,7 +168,7 @@ void settle_options(Arguments& arguments) {
 void execute(Arguments& arguments, bool json) {
   settle_options(arguments);
   const bool chats = arguments.input.is_terminal() && !arguments.raw && !arguments.ids;
-  const std::vector<std::string> prompts = chats ? std::vector<std::string>() : arguments.input.read();
+  const std::vector<std::string> prompts = chats ? std::vector<std::string>() : arguments.input.read(arguments.ids);
   arguments.model.options.quick_start = !chats;
   const double start = now_seconds();
   const Model model(arguments.model.path_or_name, arguments.model.options);

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "cli/commands.h"
+#include "cli/input.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/shared_options.h"
@@ -48,7 +49,7 @@ void add_sweep(Command& parent) {
                                    "strop sweep openai-community/gpt2 --text sample.txt -o sweep",
                                    [arguments](bool json) { execute_sweep(*arguments, json); });
   command.required("MODEL", request.model, "An unquantised checkpoint folder or hub name")
-      .required("--text", request.text, "A text or JSON Lines file like what the model will read")
+      .required("--text", request.text, "A text, JSON or CSV file like what the model will read")
       .required("-o,--output", arguments->output, "The folder for results.json, results.md and report.html")
       .option("-w,--weights", request.weights, "A format, policy or policy file to measure. May be repeated")
       .option("--quantized", request.quantized, "A folder from strop quantize to measure. May be repeated")
@@ -58,6 +59,7 @@ void add_sweep(Command& parent) {
       .option("--tokens", request.tokens, 2, kMostTokens, "Tokens to score, from the start of the text")
       .option("--context", request.context, 2, kMostTokens, "Tokens in a window, at most the model's context")
       .option("--tuning", request.options.tuning, "A replayed tuning.json, or none (default: the installed one)");
+  add_text_form_options(command, request.text_form);
   add_backend_options(command, request.options);
   add_threads_option(command, request.options.threads);
   add_timing_options(command, request.plan);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "cli/commands.h"
+#include "cli/input.h"
 #include "cli/line_batches.h"
 #include "cli/output.h"
 #include "cli/progress.h"
@@ -16,6 +17,7 @@ struct TranslateCommand {
   TranslateArguments translate;
   std::optional<std::string> text;
   std::optional<std::string> input;
+  TextForm form;
 };
 
 void write_translation(const Translation& result, std::size_t line, bool json) {
@@ -38,7 +40,7 @@ void run_translate(const TranslateCommand& arguments, bool json) {
   if (arguments.text && arguments.input) throw UsageError("give TEXT or --input, not both");
   const TranslateOptions options = arguments.translate.options();
   std::optional<LineBatches> batches;
-  if (!arguments.text) batches.emplace(arguments.input.value_or("-"));
+  if (!arguments.text) batches.emplace(arguments.input.value_or("-"), arguments.form);
   const Model model(arguments.model.path_or_name, arguments.model.options);
   if (arguments.text) return write_translation(translate(model, {&*arguments.text, 1}, options).front(), 1, json);
 
@@ -66,7 +68,8 @@ void add_translate(Command& parent) {
   add_model_arguments(command, arguments->model);
   add_draft_options(command, arguments->model.options);
   command.option("TEXT", arguments->text, "The text to translate (default: the lines of standard input)")
-      .option("--input", arguments->input, "Translate each line of a text file or a .jsonl file");
+      .option("--input", arguments->input, "Translate each line of a text file or each record of JSON or CSV");
+  add_text_form_options(command, arguments->form);
   arguments->translate.declare(command);
 }
 

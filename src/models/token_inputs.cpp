@@ -12,13 +12,20 @@ void require_ple_options_apply(const ModelGraph& model, const LoadOptions& optio
        model.architecture);
 }
 
-std::vector<TokenId> tokens_in_file(const Tokenizer& tokenizer, const std::string& path, const Poll& poll,
-                                    std::size_t bytes) {
+std::vector<TokenId> tokens_in_file(const Tokenizer& tokenizer, const std::string& path, const TextForm& form,
+                                    const Poll& poll, std::size_t bytes) {
   // Pieces of whole lines bound the tokenizer's memory and the time between polls.
   constexpr std::size_t kPieceBytes = 1U << 16;
   std::vector<TokenId> tokens;
-  for (const std::string& document : read_sample(path, bytes, poll)) {
-    for (std::string_view rest = document; !rest.empty();) {
+  for (const Document& document : read_sample(path, form, bytes, poll)) {
+    for (const TokenId id : document.ids) {
+      if (id >= tokenizer.vocab_size()) {
+        fail("{}: it has the token id {}, outside the vocabulary of {}. Use the model's own tokenizer", path, id,
+             tokenizer.vocab_size());
+      }
+      tokens.push_back(id);
+    }
+    for (std::string_view rest = document.text; !rest.empty();) {
       if (poll) poll();
       const std::string_view piece = rest.substr(0, rest.find('\n', kPieceBytes));
       const std::vector<TokenId> ids = tokenizer.encode(piece, false);
@@ -39,7 +46,7 @@ TokenInputs::TokenInputs(const ModelGraph& model, const std::filesystem::path& f
   if (!model.ple_table) return;
   cache_ = std::make_unique<RowCache>(*model.ple_table, RowCache::capacity_for(*model.ple_table, options.ple_hot));
   if (options.ple_text.empty()) return;
-  cache_->pin_frequent(tokens_in_file(Tokenizer(folder.string()), options.ple_text, poll), poll);
+  cache_->pin_frequent(tokens_in_file(Tokenizer(folder.string()), options.ple_text, {}, poll), poll);
 }
 
 TokenInputs::~TokenInputs() = default;

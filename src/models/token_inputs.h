@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "models/model_graph.h"
+#include "text/document.h"
 
 namespace strop {
 
@@ -41,7 +42,7 @@ void require_ple_options_apply(const ModelGraph& model, const LoadOptions& optio
 
 /// The tokens of a file's documents, without special ones; of a file over `bytes`, those of an even sample. An empty
 /// file is an Error.
-std::vector<TokenId> tokens_in_file(const Tokenizer& tokenizer, const std::string& path, const Poll& poll = {},
-                                    std::size_t bytes = 16U << 20);
+std::vector<TokenId> tokens_in_file(const Tokenizer& tokenizer, const std::string& path, const TextForm& form,
+                                    const Poll& poll = {}, std::size_t bytes = 16U << 20);
 
 }  // namespace strop

@@ -61,12 +61,12 @@ std::size_t count_tokens(std::span<const std::vector<TokenId>> windows) {
   return count;
 }
 
-Windows windows_of_file(const Checkpoint& checkpoint, const Dimensions& model, const std::string& path, int tokens,
-                        const Progress& progress) {
+Windows windows_of_file(const Checkpoint& checkpoint, const Dimensions& model, const std::string& path,
+                        const TextForm& form, int tokens, const Progress& progress) {
   const Phase phase(progress, "Reading the calibration text", 1);
   const Tokenizer tokenizer(checkpoint.folder().string());
   const std::size_t sample_bytes = std::max<std::size_t>(4U << 20, std::size_t{64} * tokens);
-  const std::vector<TokenId> ids = tokens_in_file(tokenizer, path, phase.poll(), sample_bytes);
+  const std::vector<TokenId> ids = tokens_in_file(tokenizer, path, form, phase.poll(), sample_bytes);
   if (const TokenId largest = std::ranges::max(ids); largest >= model.vocab_size) {
     fail("{}: it has the token id {}, outside the model's vocabulary of {}. Use the model's own tokenizer", path,
          largest, model.vocab_size);

@@ -99,7 +99,8 @@ class Quantization {
       if (!options_.weights)
         warn("without calibration no sensitivity is measured, so formats follow each matrix's class and size");
     } else if (options_.text) {
-      text_ = windows_of_file(checkpoint_, model_.dimensions, *options_.text, wanted, options_.progress);
+      text_ = windows_of_file(checkpoint_, model_.dimensions, *options_.text, options_.text_form, wanted,
+                              options_.progress);
       if (count_tokens(text_) >= std::min<std::size_t>(kFewTokens, wanted)) return;
       warn(fmt::format("{} has only {} tokens; calibration works best with several thousand", *options_.text,
                        count_tokens(text_)));

@@ -7,6 +7,7 @@
 
 #include "base/report.h"
 #include "quantize/progress.h"
+#include "text/document.h"
 
 namespace strop::shrink {
 
@@ -17,6 +18,7 @@ struct QuantizeOptions {
   std::optional<std::uint64_t> size;   ///< the most bytes for the whole folder
   bool calibrate = true;
   std::optional<std::string> text;  ///< the calibration file; without one, the model writes its own text
+  TextForm text_form;
   int calibration_tokens = 8192;
   int threads = 0;
   Progress progress;

@@ -149,8 +149,8 @@ SweepResult run_sweep(const SweepRequest& request) {
   const std::filesystem::path folder = resolve_model(request.model, ModelFiles::kAll);
   const ModelGraph original = describe_original(Checkpoint(folder));
   const Dimensions& d = original.dimensions;
-  const Windows windows =
-      read_windows(folder, d.vocab_size, request.text, std::min(request.context, d.context_length), request.tokens);
+  const Windows windows = read_windows(folder, d.vocab_size, request.text, request.text_form,
+                                       std::min(request.context, d.context_length), request.tokens);
 
   SweepResult result{request.model, original.architecture, request.text, footprint(original).parameters};
   for (const std::vector<TokenId>& window : windows) {

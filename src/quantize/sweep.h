@@ -10,6 +10,7 @@
 #include "quantize/divergence.h"
 #include "strop/device.h"
 #include "strop/model.h"
+#include "text/document.h"
 
 namespace strop {
 
@@ -40,6 +41,7 @@ struct SweepRow {
 struct SweepRequest {
   std::string model;
   std::string text;
+  TextForm text_form;
   std::filesystem::path folder;
   /// With none of these three, or with `defaults`, the default policies are measured. Each KV setting is tried with
   /// each policy and folder, or with exact weights if there are none.

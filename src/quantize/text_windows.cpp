@@ -19,17 +19,19 @@ std::vector<TokenId> opening_tokens(const Tokenizer& tokenizer) {
 }  // namespace
 
 std::vector<std::vector<TokenId>> read_windows(const std::filesystem::path& model, int vocab_size,
-                                               const std::string& path, int context, int tokens) {
+                                               const std::string& path, const TextForm& form, int context, int tokens) {
   const Tokenizer tokenizer(model.string());
   const std::vector<TokenId> opening = opening_tokens(tokenizer);
   std::vector<std::vector<TokenId>> windows;
   std::size_t left = tokens;
   // Far more than those tokens take, even in documents of a word or two.
   const std::size_t bytes = (1U << 20) + 128 * left;
-  for (const std::string& document : read_opening(path, bytes)) {
+  for (const Document& document : read_opening(path, form, bytes)) {
     if (left == 0) break;
-    const std::vector<TokenId> ids = first_tokens(tokenizer, document, 2 * left);
-    for (auto next = ids.begin(); next != ids.end() && left > 0;) {
+    const bool tokenized = !document.ids.empty();
+    const std::vector<TokenId> ids = tokenized ? document.ids : first_tokens(tokenizer, document.text, 2 * left);
+    const bool opened = tokenized && std::ranges::mismatch(opening, ids).in1 == opening.end();
+    for (auto next = ids.begin() + (opened ? std::ssize(opening) : 0); next != ids.end() && left > 0;) {
       std::vector<TokenId> window = opening;
       const std::size_t size = std::min<std::size_t>(context, left) + 1;
       while (next != ids.end() && window.size() < size) window.push_back(*next++);

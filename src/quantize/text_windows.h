@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "strop/tokenizer.h"
+#include "text/document.h"
 
 namespace strop {
 
@@ -13,6 +14,6 @@ namespace strop {
 /// a window, and each window starts with what the tokenizer puts before a text. Throws Error if there is none.
 /// `model` is a folder with a tokenizer.
 std::vector<std::vector<TokenId>> read_windows(const std::filesystem::path& model, int vocab_size,
-                                               const std::string& path, int context, int tokens);
+                                               const std::string& path, const TextForm& form, int context, int tokens);
 
 }  // namespace strop

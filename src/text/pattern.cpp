@@ -1,6 +1,8 @@
 #include "text/pattern.h"
 
 #include <fmt/format.h>
+// Its macro UChar would hide ICU's type.
+#define ONIG_ESCAPE_UCHAR_COLLISION
 #include <oniguruma.h>
 
 #include <algorithm>

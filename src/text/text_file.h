@@ -1,61 +1,60 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
+
+#include "text/text_stream.h"
 
 namespace strop {
 
 /// The most that is read as one text.
 constexpr std::size_t kLongestText = std::size_t{1} << 30;
 
-/// A file as UTF-8 with LF line ends and no byte-order mark. It may be UTF-8, or UTF-16 with a byte-order mark;
-/// anything else is an Error that names the line. "-" is standard input.
-std::string read_text(const std::string& path);
+/// A whole file as TextStream decodes it: UTF-8 with no byte-order mark. "-" is standard input.
+std::string read_text(const std::string& path, LineEnds line_ends = LineEnds::kToLf);
 
 /// As read_text, for a file that Strop finds by itself or reads more than once. A pipe or a device is an Error.
 std::string read_stored_text(const std::string& path);
 
-/// One document for each non-blank line of a .jsonl or .ndjson file: a string, or an object with "text".
-/// Any other file is one document, without its final newlines.
-std::vector<std::string> read_documents(const std::string& path);
+/// Throws Error if a text of that size is too long to read as one.
+void require_within_longest_text(const std::string& name, std::uintmax_t size);
 
-/// Hands over those documents in parts of whole characters, without holding the file, until `visit` returns false.
-void visit_documents(const std::string& path,
-                     const std::function<bool(std::string_view part, bool ends_document)>& visit);
-
-bool has_json_lines_extension(const std::string& path);
-
-class TextStream;
-
-/// Reads what read_text would, a line at a time, in as much memory as the longest line takes.
+/// Reads what read_text would, a piece at a time, in as much memory as the longest piece takes. The views that it gives
+/// last until it next reads from the file.
 class LineReader {
  public:
   static constexpr std::size_t kLongestLine = std::size_t{1} << 27;
 
-  explicit LineReader(const std::string& path);
-  ~LineReader();
+  explicit LineReader(const std::string& path) : stream_(path, LineEnds::kToLf) {}
 
-  /// A line without its LF, as soon as that has arrived. It lasts until the next call.
+  /// A line without its LF, as soon as that has arrived.
   std::optional<std::string_view> next_line() { return next_until('\n'); }
-  /// Whether next_line() has a line that it need not wait for.
-  bool has_line() const { return text_.find('\n', start_) != std::string::npos; }
   /// The next line that is not blank. Here a lone CR ends one too.
   std::optional<std::string_view> next_filled_line();
-  /// "FILE: line N", for the last line returned.
+
+  /// What has been read from the file, and not yet taken.
+  std::string_view ahead() const { return std::string_view(text_).substr(start_); }
+  /// Extends ahead(). Returns false at the end of the file.
+  bool read_more();
+  std::string_view take(std::size_t size);
+
+  const ByteStream& bytes() const { return stream_.bytes(); }
+  /// "FILE: line N", for the start of what was taken last.
   std::string place() const;
 
  private:
   std::optional<std::string_view> next_until(char other_end);
 
-  std::unique_ptr<TextStream> stream_;
+  TextStream stream_;
   std::string text_;
   std::size_t start_ = 0;
-  std::uint64_t number_ = 0;
+  std::uint64_t taken_line_ = 0;
+  std::uint64_t next_line_ = 1;
 };
+
+inline constexpr std::string_view kBlanks = " \t\r\n";
+inline bool is_blank(std::string_view text) { return text.find_first_not_of(kBlanks) == std::string_view::npos; }
 
 }  // namespace strop

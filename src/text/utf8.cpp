@@ -1,37 +1,16 @@
 #include "text/utf8.h"
 
-#include <utf8proc.h>
-
-#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
 namespace strop {
 namespace {
 
-struct Sequence {
-  std::size_t size;
-  bool complete;
-};
-
-bool starts_long_char(unsigned char byte) { return byte >= 0xC2 && byte <= 0xF4; }
-
-// The character at the front, or else the longest start of one, which Unicode replaces as a unit.
-Sequence first_sequence(std::string_view bytes) {
-  const auto first = static_cast<unsigned char>(bytes[0]);
-  if (!starts_long_char(first)) return {1, first < 0x80};
-  // These bounds on the second byte exclude overlong forms, surrogates and values past U+10FFFF.
-  int low = first == 0xE0 ? 0xA0 : first == 0xF0 ? 0x90 : 0x80;
-  int high = first == 0xED ? 0x9F : first == 0xF4 ? 0x8F : 0xBF;
-  const std::size_t wanted = char_size(bytes[0]);
-  std::size_t size = 1;
-  for (; size < std::min(wanted, bytes.size()); ++size) {
-    const int byte = static_cast<unsigned char>(bytes[size]);
-    if (byte < low || byte > high) break;
-    low = 0x80;
-    high = 0xBF;
-  }
-  return {size, size == wanted};
+// Moves past a character, or else past the longest start of one, which Unicode replaces as a unit.
+bool skip_sequence(std::string_view bytes, std::size_t& position) {
+  UChar32 code = 0;
+  U8_NEXT(bytes.data(), position, bytes.size(), code);
+  return code >= 0;
 }
 
 bool starts_with_ascii_word(std::string_view bytes) {
@@ -50,21 +29,17 @@ std::size_t valid_utf8_size(std::string_view bytes) {
       position += sizeof(std::uint64_t);
       continue;
     }
-    const Sequence sequence = first_sequence(bytes.substr(position));
-    if (!sequence.complete) break;
-    position += sequence.size;
+    std::size_t next = position;
+    if (!skip_sequence(bytes, next)) break;
+    position = next;
   }
   return position;
 }
 
 std::size_t incomplete_utf8_size(std::string_view bytes) {
-  for (std::size_t size = 1; size <= std::min<std::size_t>(3, bytes.size()); ++size) {
-    const std::string_view ending = bytes.substr(bytes.size() - size);
-    if (!starts_long_char(ending[0])) continue;
-    const Sequence sequence = first_sequence(ending);
-    return !sequence.complete && sequence.size == size ? size : 0;
-  }
-  return 0;
+  std::ptrdiff_t complete = std::ssize(bytes);
+  U8_TRUNCATE_IF_INCOMPLETE(reinterpret_cast<const std::uint8_t*>(bytes.data()), 0, complete);
+  return bytes.size() - complete;
 }
 
 std::string repair_utf8(std::string_view bytes) {
@@ -75,7 +50,9 @@ std::string repair_utf8(std::string_view bytes) {
     bytes.remove_prefix(valid);
     if (bytes.empty()) return text;
     text += kReplacementCharacter;
-    bytes.remove_prefix(first_sequence(bytes).size);
+    std::size_t broken = 0;
+    skip_sequence(bytes, broken);
+    bytes.remove_prefix(broken);
   }
 }
 
@@ -84,9 +61,10 @@ void append_utf8(std::string& text, char32_t code) {
     text += static_cast<char>(code);
     return;
   }
-  utf8proc_uint8_t bytes[4];
-  const auto size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes);
-  text.append(bytes, bytes + size);
+  char bytes[U8_MAX_LENGTH];
+  std::size_t size = 0;
+  U8_APPEND_UNSAFE(bytes, size, code);
+  text.append(bytes, size);
 }
 
 }  // namespace strop

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unicode/utf8.h>
+
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -17,28 +19,22 @@ std::size_t incomplete_utf8_size(std::string_view bytes);
 std::string repair_utf8(std::string_view bytes);
 void append_utf8(std::string& text, char32_t code);
 
-inline bool is_continuation_byte(char byte) { return (byte & 0xC0) == 0x80; }
+inline bool is_continuation_byte(char byte) { return U8_IS_TRAIL(byte); }
 
 // The rest is for text that is known to be UTF-8.
 
-inline std::size_t char_size(char first_byte) {
-  const auto byte = static_cast<unsigned char>(first_byte);
-  return 1 + (byte >= 0xC0) + (byte >= 0xE0) + (byte >= 0xF0);
-}
+inline std::size_t char_size(char first_byte) { return 1 + U8_COUNT_TRAIL_BYTES_UNSAFE(first_byte); }
 
 /// The character at `position`, which moves past it.
 inline char32_t next_char(std::string_view text, std::size_t& position) {
-  const std::size_t size = char_size(text[position]);
-  char32_t code = static_cast<unsigned char>(text[position++]);
-  if (size > 1) code &= 0x7FU >> size;
-  for (std::size_t i = 1; i < size; ++i) code = code << 6 | (text[position++] & 0x3F);
+  UChar32 code = 0;
+  U8_NEXT_UNSAFE(text, position, code);
   return code;
 }
 
 /// The character before `position`, which moves to its start.
 inline char32_t previous_char(std::string_view text, std::size_t& position) {
-  while (is_continuation_byte(text[--position])) {
-  }
+  U8_BACK_1_UNSAFE(text, position);
   std::size_t start = position;
   return next_char(text, start);
 }

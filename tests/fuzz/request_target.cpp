@@ -93,7 +93,7 @@ void try_request(Trial& trial) {
     service.screen(request);
     serve::read_form(input.get("form"), request.fields);
     if (const std::string* parts = input.find("multipart")) {
-      serve::read_multipart(input.get("content-type"), *parts, request.fields);
+      serve::read_multipart(input.get("content-type"), *parts, request);
     }
     const serve::Reply reply = service.answer(request);
     check_reply(reply.json);

@@ -1,7 +1,7 @@
 #include "base/json.h"
-#include "capture/documents.h"
 #include "fuzz/trial.h"
 #include "strop/chat.h"
+#include "text/document_reader.h"
 #include "text/utf8.h"
 #include "tokenizer/codec_stream.h"
 #include "tokenizer/stream_decoder.h"
@@ -62,7 +62,7 @@ void read_text_file(Trial& trial, const std::string& path) {
     ensure(joined == whole, "a file's lines add up to its text");
   });
   trial.attempt([&] { read_documents(path); });
-  DocumentReader reader({.input = path, .field = trial.input.get("field")});
+  DocumentReader reader(path, {.field = trial.input.get("field")}, Prose::kFilledLines);
   for (Document document; reader.next(document);) ensure(is_utf8(document.text), "a document is UTF-8");
 }
 
@@ -70,7 +70,7 @@ void read_text_file(Trial& trial, const std::string& path) {
 
 void try_tokenizer(Trial& trial) {
   trial.unpack();
-  for (const char* name : {"input.txt", "input.jsonl"}) {
+  for (const char* name : {"input.txt", "input.jsonl", "input.csv", "input.tsv"}) {
     if (trial.input.find(name) != nullptr) return read_text_file(trial, trial.folder / name);
   }
   const std::string text = repair_utf8(trial.input.get("text"));

@@ -8,7 +8,6 @@ namespace strop {
 namespace {
 
 using namespace std::string_view_literals;
-using Documents = std::vector<std::string>;
 
 std::string utf16(std::u16string_view text, bool big_endian) {
   std::string bytes;
@@ -20,9 +19,6 @@ std::string utf16(std::u16string_view text, bool big_endian) {
 }
 
 std::string text_of(std::string_view bytes) { return read_text(TempFolder().write("in.txt", bytes)); }
-Documents documents_of(std::string_view name, std::string_view bytes) {
-  return read_documents(TempFolder().write(name, bytes));
-}
 
 TEST(TextFile, EveryAcceptedFormGivesTheCleanText) {
   const std::string clean = "Größe\n\n日本 🔬\n";
@@ -32,15 +28,22 @@ TEST(TextFile, EveryAcceptedFormGivesTheCleanText) {
   EXPECT_EQ(text_of(utf16(u"\uFEFFGröße\n\n日本 🔬\n", true)), clean);
   EXPECT_EQ(text_of(""), "");
   EXPECT_EQ(text_of("\xFF\xFE"), "");
-  EXPECT_EQ(text_of("a\rb\r"), "a\rb\r");
+  EXPECT_EQ(text_of("a\rb\r"), "a\nb\n");
+  EXPECT_EQ(text_of("a\rb\nc\r"), "a\rb\nc\r");
+  EXPECT_EQ(text_of("\xFF\xFE\0\0x\0\0\0"sv), "x");
+}
+
+TEST(TextFile, LineEndsCanBeKept) {
+  const TempFolder folder;
+  EXPECT_EQ(read_text(folder.write("in.srt", utf16(u"\uFEFFa\r\nb\rc\n\r", true)), LineEnds::kKeep), "a\r\nb\rc\n\r");
 }
 
 TEST(TextFile, OtherEncodingsAreRefusedWithTheLine) {
   EXPECT_TRUE(fails_with([] { text_of("one\r\ntwo\ncaf\xE9\n"); }, {"in.txt", "line 3", "not UTF-8", "iconv"}));
   EXPECT_TRUE(fails_with([] { text_of(utf16(u"one\ntwo", false)); }, {"line 1", "UTF-16 with no byte-order mark"}));
-  EXPECT_TRUE(fails_with([] { text_of(utf16(u"\uFEFFone\nt\xD800o", true)); }, {"line 2", "not valid UTF-16"}));
-  EXPECT_TRUE(fails_with([] { text_of(utf16(u"\uFEFFone", false) + "x"); }, {"line 1", "not valid UTF-16"}));
-  EXPECT_TRUE(fails_with([] { text_of("\xFF\xFE\0\0x\0\0\0"sv); }, {"UTF-32"}));
+  EXPECT_TRUE(fails_with([] { text_of(utf16(u"\uFEFFone\nt\xD800o", true)); }, {"line 2", "not UTF-16"}));
+  EXPECT_TRUE(fails_with([] { text_of(utf16(u"\uFEFFone", false) + "x"); }, {"line 1", "not UTF-16"}));
+  EXPECT_TRUE(fails_with([] { text_of("one\ncaf\xC3"); }, {"line 2", "not UTF-8"}));
 }
 
 TEST(TextFile, ExplainsWhatCannotBeRead) {
@@ -92,27 +95,11 @@ TEST(TextFile, ALineFromAPipeDoesNotWaitForTheNext) {
   ASSERT_EQ(write(ends[1], "a\n\nb", 4), 4);
   LineReader lines("/dev/fd/" + std::to_string(ends[0]));
   EXPECT_EQ(lines.next_line(), "a");
-  EXPECT_TRUE(lines.has_line());
+  EXPECT_EQ(lines.ahead(), "\nb");
   EXPECT_EQ(lines.next_line(), "");
-  EXPECT_FALSE(lines.has_line());
   close(ends[1]);
   EXPECT_EQ(lines.next_line(), "b");
   close(ends[0]);
-}
-
-TEST(TextFile, PlainTextIsOneDocument) {
-  for (const char* bytes : {"a\n\nb", "a\n\nb\n", "a\r\n\r\nb\r\n\r\n"}) {
-    EXPECT_EQ(documents_of("in.txt", bytes), Documents{"a\n\nb"});
-  }
-}
-
-TEST(TextFile, JsonLinesAreOneDocumentEach) {
-  for (const char* name : {"in.jsonl", "in.NDJSON"}) {
-    EXPECT_EQ(documents_of(name, "\uFEFF\"a\\nb\"\r\n \r\n\n{\"id\": 1, \"text\": \"c\"}"), (Documents{"a\nb", "c"}));
-  }
-  EXPECT_TRUE(fails_with([] { documents_of("in.jsonl", "\"a\"\n\n{\"body\": 1}"); }, {"line 3", "text is missing"}));
-  EXPECT_TRUE(fails_with([] { documents_of("in.jsonl", "\"a\"\n[1]"); }, {"line 2", "a string or an object"}));
-  EXPECT_TRUE(fails_with([] { documents_of("in.jsonl", "\"a\"\nplain"); }, {"in.jsonl: line 2", "not valid JSON"}));
 }
 
 }  // namespace

@@ -1,6 +1,11 @@
 """Every option that reads a text file gives the clean file's result however the file was saved."""
 
+import bz2
+import csv
+import gzip
+import io
 import json
+import lzma
 import shutil
 
 import pytest
@@ -85,6 +90,66 @@ def test_prose(result_of, option):
     assert result_of(call, pick, SAVED["utf-16"](TEXT), "-") == clean
     records = "\n" + "\n \n".join(json.dumps({"text": text}) for text in (LINES if by_line else [TEXT.rstrip()]))
     assert result_of(call, pick, SAVED["utf-16"](records), "sample.JSONL") == clean
+
+
+def table(texts, column, **dialect):
+    out = io.StringIO()
+    csv.writer(out, **dialect).writerows([["id", column], *enumerate(texts)])
+    return out.getvalue().encode()
+
+
+def zstd(data):
+    """A frame of one block that is stored as it is (RFC 8878)."""
+    return b"\x28\xb5\x2f\xfd\x00\x58" + (len(data) << 3 | 1).to_bytes(3, "little") + data
+
+
+@pytest.mark.parametrize("option", [option for option in PROSE if option != "ple-text"])
+def test_every_form_gives_the_same_documents(result_of, option):
+    _, call, pick = PROSE[option]
+    texts = [*LINES, 'He said, "no".']
+    records = "".join(json.dumps({"text": text}) + "\n" for text in texts).encode()
+    clean = result_of(call, pick, records, "sample.jsonl")
+    for name, content, flags in [
+        ("sample.json", records, ""),
+        ("sample.json", indented([{"body": text} for text in texts]).encode(), "--field body"),
+        ("-", "\n".join(map(json.dumps, texts)).encode(), ""),
+        ("sample.csv", table(texts, "body"), "--field body"),
+        ("-", gzip.compress(table(texts, "text", delimiter="\t")), ""),
+        ("sample.jsonl.zst", zstd(records), ""),
+    ]:
+        assert result_of(f"{call} {flags}", pick, content, name) == clean, (name, content)
+    assert "--field" in result_of(call, pick, table(texts, "body"), "-", status=1)
+    assert "Parquet" in result_of(call, pick, b"PAR1\x15\x04\x15\x00\x15\x80", "sample.parquet", status=1)
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, bz2.compress, lzma.compress, zstd])
+def test_compressed_files_are_read_whole_or_refused(result_of, compress):
+    _, call, pick = PROSE["tokenize"]
+    packed = compress(TEXT.encode())
+    assert result_of(call, pick, packed + packed) == result_of(call, pick, 2 * TEXT.encode())
+    assert "damaged" in result_of(call, pick, packed[:-3], status=1)
+
+
+def test_the_checksum_of_gzip_is_compared(result_of):
+    _, call, pick = PROSE["tokenize"]
+    stored = gzip.compress(b"the house is small", compresslevel=0)
+    assert "damaged" in result_of(call, pick, stored.replace(b"house", b"mouse"), status=1)
+
+
+@pytest.mark.parametrize("option", ["quantize", "sweep"])
+def test_token_ids_stand_for_their_text(result_of, samples, option):
+    _, call, pick = PROSE[option]
+    tokenizer = strop.Tokenizer(samples.paths["llama"])
+    ids = "".join(json.dumps(list(tokenizer.encode(line, add_special_tokens=False))) + "\n" for line in LINES)
+    texts = "\n".join(map(json.dumps, LINES))
+    assert result_of(call, pick, ids.encode(), "-") == result_of(call, pick, texts.encode(), "sample.jsonl")
+
+
+def test_token_ids_are_never_read_as_text(result_of):
+    ids = b"[1, 2, 3]\n[4, 5]\n"
+    for option in ("run", "tokenize", "translate"):
+        assert "token ids" in result_of(*PROSE[option][1:], ids, "-", status=1)
+    assert result_of(PROSE["run"][1] + " --ids", part("prompt_tokens"), ids, "-") == [3, 2]
 
 
 def indented(value):
