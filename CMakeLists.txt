@@ -27,10 +27,17 @@ target_include_directories(strop PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/
 target_compile_features(strop PUBLIC cxx_std_20)
 target_link_libraries(strop PRIVATE $<BUILD_INTERFACE:strop_internal> strop::libraries)
 set_source_files_properties(src/base/version.cpp PROPERTIES COMPILE_DEFINITIONS STROP_VERSION="${PROJECT_VERSION}")
-set_source_files_properties(src/serve/http.cpp PROPERTIES COMPILE_OPTIONS "${strop_httplib_CFLAGS}")
 include(cmake/Kernels.cmake)
 strop_unite_folders(strop)
 include(cmake/Cuda.cmake)
+
+# Only this unit sees Boost's headers, which are slow to compile.
+file(GLOB http_sources CONFIGURE_DEPENDS src/serve/http/*.cpp)
+add_library(strop_http OBJECT ${http_sources})
+target_include_directories(strop_http PRIVATE include)
+target_link_libraries(strop_http PRIVATE strop_internal Boost::url ZLIB::ZLIB)
+strop_unite_folders(strop_http)
+target_sources(strop PRIVATE $<TARGET_OBJECTS:strop_http>)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 add_executable(strop_cli ${cli_sources})

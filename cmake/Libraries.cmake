@@ -3,6 +3,8 @@
 find_package(Threads REQUIRED)
 find_package(fmt QUIET)
 strop_expect(fmt fmt_FOUND)
+find_package(Boost 1.81 QUIET CONFIG COMPONENTS url)
+strop_expect(boost Boost_FOUND)
 
 find_package(PkgConfig QUIET)
 strop_expect(pkg-config PKG_CONFIG_FOUND)
@@ -10,17 +12,10 @@ if(PKG_CONFIG_FOUND)
   pkg_check_modules(strop_oniguruma QUIET IMPORTED_TARGET oniguruma)
   pkg_check_modules(strop_utf8proc QUIET IMPORTED_TARGET libutf8proc)
   pkg_check_modules(strop_xxhash QUIET IMPORTED_TARGET libxxhash>=0.8)
-  pkg_check_modules(strop_httplib QUIET cpp-httplib>=0.11)
 endif()
 strop_expect(oniguruma strop_oniguruma_FOUND)
 strop_expect(utf8proc strop_utf8proc_FOUND)
 strop_expect(xxhash strop_xxhash_FOUND)
-if(NOT strop_httplib_FOUND)
-  # Homebrew installs the header alone.
-  find_path(strop_httplib_folder httplib.h)
-  strop_expect(httplib strop_httplib_folder)
-  set(strop_httplib_CFLAGS -isystem${strop_httplib_folder})
-endif()
 
 # Its pkg-config file would link the trainer too.
 find_library(strop_sentencepiece sentencepiece)
@@ -47,6 +42,6 @@ if(NOT strop_missing AND NOT TARGET strop::libraries)
   add_library(strop::libraries INTERFACE IMPORTED)
   target_link_libraries(strop::libraries INTERFACE
     Threads::Threads fmt::fmt PkgConfig::strop_oniguruma PkgConfig::strop_utf8proc PkgConfig::strop_xxhash
-    ${strop_httplib_LINK_LIBRARIES} ${strop_sentencepiece} ${CMAKE_DL_LIBS}
+    $<LINK_ONLY:Boost::url> ${strop_sentencepiece} ${CMAKE_DL_LIBS}
     ICU::uc LibArchive::LibArchive ZLIB::ZLIB ${strop_csv})
 endif()

@@ -11,6 +11,7 @@ packages_for() {
   local name purpose package homebrew_package
   while read -r name purpose package homebrew_package; do
     if [[ $OSTYPE == darwin* ]]; then package=$homebrew_package; fi
+    if grep -qsx VERSION_CODENAME=bookworm /etc/os-release; then package=${package%|*}; else package=${package#*|}; fi
     if [[ $name != '#' && " $* " == *" $purpose "* && $package != - ]]; then echo "$package"; fi
   done <"$root/cmake/packages.txt"
 }

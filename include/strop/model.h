@@ -113,6 +113,8 @@ class Model {
   int context_length() const;
   /// Such a model takes a prompt as its source, and vocab_size() and context_length() are its decoder's.
   bool is_encoder_decoder() const;
+  /// The most requests that run at once. Further ones wait.
+  int parallel() const;
   bool has_tokenizer() const;
   /// Throws Error if the folder has none.
   const Tokenizer& tokenizer() const;

@@ -29,14 +29,10 @@ int reserve_space(int descriptor, std::uint64_t size);
 int sync_to_disk(int descriptor);
 timespec modification_time(const struct stat& status);
 
-/// These descriptors close on exec, and the sockets do not block. A failure gives false or -1, and sets errno.
+/// The descriptors close on exec. A failure gives false, and sets errno.
 bool open_pipe(std::array<int, 2>& ends);
-int open_stream_socket(int family);
-int accept_connection(int listener);
 /// Asks TCP not to delay its next acknowledgement.
 void acknowledge_promptly(int socket);
-/// The event for poll that tells that the peer has stopped sending.
-short peer_closed_event();
 
 /// Empty if it is not known.
 std::filesystem::path executable_path();
@@ -44,8 +40,10 @@ char** environment();
 /// This process's threads that are on a core or waiting for one.
 int running_threads();
 std::size_t peak_resident_bytes();
-/// Keeps the allocator from holding on to large blocks after they are freed.
-void return_large_blocks_promptly();
+/// Keeps the allocator from holding on to large blocks after they are freed, and from keeping a heap for each thread.
+void keep_heap_compact();
+/// Gives the system the free pages that lie between blocks in use.
+void release_free_memory();
 /// The names under which the dynamic loader may find a BLAS library, best first.
 std::span<const char* const> blas_libraries();
 

@@ -4,7 +4,6 @@
 #include <malloc.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <sched.h>
 #include <sys/auxv.h>
 #include <sys/resource.h>
@@ -68,16 +67,10 @@ timespec modification_time(const struct stat& status) { return status.st_mtim; }
 
 bool open_pipe(std::array<int, 2>& ends) { return ::pipe2(ends.data(), O_CLOEXEC) == 0; }
 
-int open_stream_socket(int family) { return ::socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0); }
-
-int accept_connection(int listener) { return ::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK); }
-
 void acknowledge_promptly(int socket) {
   const int yes = 1;
   ::setsockopt(socket, IPPROTO_TCP, TCP_QUICKACK, &yes, sizeof yes);
 }
-
-short peer_closed_event() { return POLLRDHUP; }
 
 std::filesystem::path executable_path() {
   std::error_code ignored;
@@ -110,11 +103,18 @@ std::size_t peak_resident_bytes() {
 
 // glibc raises these thresholds after each large block that it frees. Every thread's arena would then keep the memory
 // of the largest request that it has seen.
-void return_large_blocks_promptly() {
+void keep_heap_compact() {
 #ifdef __GLIBC__
   constexpr int kThresholdBytes = 128 << 10;
   ::mallopt(M_MMAP_THRESHOLD, kThresholdBytes);
   ::mallopt(M_TRIM_THRESHOLD, kThresholdBytes);
+  ::mallopt(M_ARENA_MAX, 2);
+#endif
+}
+
+void release_free_memory() {
+#ifdef __GLIBC__
+  ::malloc_trim(0);
 #endif
 }
 

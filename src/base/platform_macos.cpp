@@ -6,7 +6,6 @@
 #include <mach/mach.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -27,16 +26,6 @@
 
 namespace strop::platform {
 namespace {
-
-// Unlike Linux's flags, this leaves a moment in which another thread's child could inherit the descriptor.
-int prepared_socket(int socket) {
-  if (socket < 0) return socket;
-  const int yes = 1;
-  ::fcntl(socket, F_SETFD, FD_CLOEXEC);
-  ::fcntl(socket, F_SETFL, O_NONBLOCK);
-  ::setsockopt(socket, SOL_SOCKET, SO_NOSIGPIPE, &yes, sizeof yes);
-  return socket;
-}
 
 // 0 if there is none. A value of four bytes fills the low half.
 std::size_t sysctl_number(const char* name) {
@@ -86,17 +75,10 @@ bool open_pipe(std::array<int, 2>& ends) {
   return true;
 }
 
-int open_stream_socket(int family) { return prepared_socket(::socket(family, SOCK_STREAM, 0)); }
-
-int accept_connection(int listener) { return prepared_socket(::accept(listener, nullptr, nullptr)); }
-
 void acknowledge_promptly(int socket) {
   const int yes = 1;
   ::setsockopt(socket, IPPROTO_TCP, TCP_SENDMOREACKS, &yes, sizeof yes);
 }
-
-// Here poll reports the end of a socket's input as a hang-up.
-short peer_closed_event() { return POLLHUP; }
 
 std::filesystem::path executable_path() {
   char path[PATH_MAX];
@@ -131,7 +113,9 @@ std::size_t peak_resident_bytes() {
 }
 
 // This allocator has no threshold to set.
-void return_large_blocks_promptly() {}
+void keep_heap_compact() {}
+
+void release_free_memory() {}
 
 std::span<const char* const> blas_libraries() {
   static constexpr const char* kNames[] = {"/System/Library/Frameworks/Accelerate.framework/Accelerate",

@@ -1,4 +1,5 @@
 #include <cstdlib>
+#include <filesystem>
 #include <memory>
 
 #include "cli/commands.h"
@@ -17,10 +18,18 @@ struct ServeArguments {
   serve::Options server;
 };
 
+// A hub name is public, but of a folder's path clients see only the last part.
+std::string served_name(const std::string& path_or_name) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(path_or_name, ignored)) return path_or_name;
+  const std::filesystem::path path = std::filesystem::absolute(path_or_name).lexically_normal();
+  return (path.has_filename() ? path : path.parent_path()).filename().string();
+}
+
 void run_server(const ServeArguments& arguments, bool json) {
   serve::Options options = arguments.server;
   options.translation = arguments.translation.options();
-  options.name = arguments.model.path_or_name;
+  options.name = served_name(arguments.model.path_or_name);
   if (const char* key = std::getenv("STROP_API_KEY"); key != nullptr && !options.api_key) options.api_key = key;
   try {
     serve::check_options(options);
@@ -58,6 +67,10 @@ void add_serve(Command& parent) {
       .option("--port", server.port, 0, 65535, "0: any that is free")
       .option("--api-key", server.api_key, "What clients must send (default: STROP_API_KEY, else none)")
       .option("--cors", server.origins, "Let web pages of this origin call, or all with '*'; may be repeated")
+      .option("--allow-host", server.allowed_hosts,
+              "Answer requests whose Host header has this name, such as a proxy's, or any with '*'; may be repeated")
+      .option("--parallel", arguments->model.options.parallel, 0, 256,
+              "Most requests that the model runs at once; 0: as many as free memory allows")
       .option("--max-body", server.max_body_bytes, 1, 1 << 28, "Most bytes in a request's body")
       .option("--max-queue", server.max_queue, 0, 256, "Most requests that wait for the model")
       .option("--idle-timeout", server.idle_seconds, "Seconds that a silent or slow client is waited for");

@@ -21,6 +21,7 @@ Model::State::State(const Checkpoint& checkpoint, const LoadOptions& options, co
     : folder(checkpoint.folder()),
       stop_ids(checkpoint.stop_ids()),
       bos_id(checkpoint.bos_id()),
+      parallel(std::max(options.parallel, 1)),
       tokenizer(has_encoder(checkpoint.config()) ? std::nullopt : tokenizer_in(folder)),
       codec(has_encoder(checkpoint.config()) ? load_codec(folder, checkpoint.config()) : nullptr),
       decoder(checkpoint, options, poll) {
@@ -76,6 +77,7 @@ Model::Model(const std::string& path_or_name, const LoadOptions& options, const 
 int Model::vocab_size() const { return state_->decoder.model().dimensions.vocab_size; }
 int Model::context_length() const { return state_->decoder.model().dimensions.context_length; }
 bool Model::is_encoder_decoder() const { return state_->seq2seq.has_value(); }
+int Model::parallel() const { return state_->parallel; }
 bool Model::has_tokenizer() const { return state_->codec || state_->tokenizer; }
 
 const Tokenizer& Model::tokenizer() const {

@@ -32,6 +32,7 @@ struct Model::State {
   const std::filesystem::path folder;
   const std::vector<TokenId> stop_ids;
   const Json bos_id;
+  const int parallel;
   /// Loaded before the weights, so that the memory its parsing needed is free again by then.
   /// An encoder-decoder model has a codec instead.
   const std::optional<Tokenizer> tokenizer;

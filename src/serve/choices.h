@@ -19,7 +19,7 @@ struct Outcome {
 };
 
 std::size_t count_choices(const Completion& completion);
-/// Computes one choice, handing over each piece that is not empty. The caller has the turn.
+/// Computes one choice, handing over each piece that is not empty.
 Outcome produce_choice(const Engine& engine, const Completion& completion, std::size_t index, const Poll& poll,
                        const std::function<void(const Piece&)>& receive);
 

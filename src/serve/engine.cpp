@@ -1,6 +1,7 @@
 #include "serve/engine.h"
 
 #include "base/error.h"
+#include "tokenizer/text_sample.h"
 
 namespace strop::serve {
 namespace {
@@ -16,7 +17,7 @@ bool is_key(std::string_view guess, std::string_view key) {
 }  // namespace
 
 Engine::Engine(Model served, const Options& settings)
-    : model(std::move(served)), options(settings), turns(options.max_queue) {
+    : model(std::move(served)), options(settings), admission(model, options.max_queue) {
   const TranslateOptions& defaults = options.translation;
   if (model.is_encoder_decoder()) {
     known_languages = languages(model);
@@ -48,10 +49,25 @@ TranslateOptions Engine::translate_options() const {
 void Engine::authorize(const Request& request, std::string_view field) const {
   const std::optional<std::string>& key = options.api_key;
   if (!key) return;
+  if (is_key(key_of(request), *key) || is_key(field, *key)) return;
+  throw Refusal(401, "invalid_api_key", "the API key is missing or wrong. Send it as \"Authorization: Bearer KEY\"");
+}
+
+void Engine::refuse_oversized(std::string_view prompt) const {
+  constexpr std::size_t kQuickBytes = 64 << 10;  // a shorter text is refused later, with its exact count
+  // The margin covers what special tokens and the cut may change.
+  const std::size_t most = 2 * static_cast<std::size_t>(model.context_length());
+  if (prompt.size() <= std::max(kQuickBytes, most) || first_tokens(model.tokenizer(), prompt, most).size() <= most)
+    return;
+  throw Refusal(400, "context_length_exceeded",
+                fmt::format("the prompt has over {} tokens, but the model's context holds {}. Shorten it", most,
+                            model.context_length()));
+}
+
+std::string_view key_of(const Request& request) {
   const std::string_view header = request.authorization;
   const bool is_bearer = header.starts_with("Bearer ") || header.starts_with("bearer ");
-  if ((is_bearer && is_key(header.substr(header.find(' ') + 1), *key)) || is_key(field, *key)) return;
-  throw Refusal(401, "invalid_api_key", "the API key is missing or wrong. Send it as \"Authorization: Bearer KEY\"");
+  return is_bearer ? header.substr(header.find(' ') + 1) : std::string_view();
 }
 
 Json parse_body(std::string_view body) {

@@ -4,9 +4,9 @@
 #include <optional>
 
 #include "base/json.h"
+#include "serve/admission.h"
 #include "serve/exchange.h"
 #include "serve/server.h"
-#include "serve/turns.h"
 #include "strop/chat.h"
 
 namespace strop::serve {
@@ -19,6 +19,8 @@ struct Engine {
   TranslateOptions translate_options() const;
   /// Throws Refusal if a key is needed and neither the request's header nor `field` holds it.
   void authorize(const Request& request, std::string_view field = {}) const;
+  /// Throws Refusal for a prompt that is far past the context, having tokenised only its beginning.
+  void refuse_oversized(std::string_view prompt) const;
 
   const Model model;
   const Options& options;
@@ -26,8 +28,11 @@ struct Engine {
   Languages known_languages;
   std::optional<ChatTemplate> chat_template;
   std::string chat_problem;  ///< why there is no template
-  Turns turns;
+  Admission admission;
 };
+
+/// The key in the request's Authorization header; empty if there is none.
+std::string_view key_of(const Request& request);
 
 /// The request's body, which must be a JSON object.
 Json parse_body(std::string_view body);

@@ -33,6 +33,8 @@ struct Request {
   Fields fields;  ///< of the query, and of a body that is a form
   std::vector<Upload> files;
   Poll poll;  ///< throws once the client has gone or the server is stopping
+  /// A route calls it once the request is checked, before it uses the model. Throws Refusal if the queue is full.
+  std::function<void()> admit = [] {};
 };
 
 /// Sends one server-sent event. One that is not `urgent` travels with the next, which spares the client a wake-up.
@@ -58,6 +60,9 @@ class Refusal : public std::runtime_error {
   int status;
   const char* code;
 };
+
+/// There is nobody left to reply to.
+class ClientGone : public std::exception {};
 
 inline Refusal stopping() { return {503, "server_stopping", "the server is stopping. Send the request again later"}; }
 

@@ -15,8 +15,10 @@ class Responder {
       : engine_(engine),
         poll_(request.poll),
         completion_(read_completion(engine, parse_body(request.body), is_chat)),
-        id_(fmt::format("{}cmpl-{:08x}{:08x}", is_chat ? "chat" : "", fresh_seed(), fresh_seed())),
-        turn_(engine.turns.take(poll_)) {}
+        id_(fmt::format("{}cmpl-{:08x}{:08x}", is_chat ? "chat" : "", fresh_seed(), fresh_seed())) {
+    completion_.options.cache_scope = key_of(request);
+    request.admit();
+  }
 
   bool streams() const { return completion_.streams; }
 
@@ -56,7 +58,6 @@ class Responder {
   FinishReason produce(std::size_t index, const std::function<void(const Piece&)>& receive) {
     offset_ = 0;
     const Outcome outcome = produce_choice(engine_, completion_, index, poll_, receive);
-    if (index + 1 == count_choices(completion_)) turn_.reset();
     total_.prompt_tokens += outcome.prompt_tokens;
     total_.cached_tokens += outcome.cached_tokens;
     total_.completion_tokens += outcome.completion_tokens;
@@ -110,7 +111,6 @@ class Responder {
   Completion completion_;
   std::string id_;
   std::time_t created_ = std::time(nullptr);
-  Turns::Turn turn_;  ///< taken before a stream's head is sent, while a refusal can still have its own status
   Outcome total_;
   std::size_t offset_ = 0;
 };

@@ -184,7 +184,9 @@ std::string chat_prompt(const Engine& engine, const Json& body) {
     variables += '}';
   }
   if (!engine.chat_template) throw Refusal(400, "no_chat_template", engine.chat_problem + " to /v1/completions");
-  return engine.chat_template->render_json(variables + "]}");
+  std::string prompt = engine.chat_template->render_json(variables + "]}");
+  engine.refuse_oversized(prompt);
+  return prompt;
 }
 
 // Each is a text or a list of ids.
@@ -225,7 +227,11 @@ Completion read_completion(const Engine& engine, const Json& body, bool is_chat)
     return completion;
   }
   if (is_chat) completion.prompts = {model.tokenizer().encode(chat_prompt(engine, body), false)};
-  for (const Json& prompt : prompts) completion.prompts.push_back(read_prompt(model, prompt));
+  for (const Json& prompt : prompts) {
+    if (prompt.is_string()) engine.refuse_oversized(prompt.string());
+    completion.prompts.push_back(read_prompt(model, prompt));
+    if (std::ssize(completion.prompts.back()) > model.context_length()) break;
+  }
   for (const std::vector<TokenId>& ids : completion.prompts) {
     if (std::ssize(ids) > model.context_length()) {
       throw Refusal(400, "context_length_exceeded",

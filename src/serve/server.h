@@ -15,8 +15,11 @@ struct Options {
   int port = 8080;  ///< 0: any that is free
   std::optional<std::string> api_key;
   std::vector<std::string> origins;  ///< of web pages that may call; "*" is every one
+  /// Names that a request's Host header may give, besides loopback's; "*" is every one. Without any, a server on
+  /// loopback allows no others, and any other server allows all.
+  std::vector<std::string> allowed_hosts;
   int max_body_bytes = 4 << 20;
-  int max_queue = 64;  ///< requests that wait for the model, besides the one that has it
+  int max_queue = 64;  ///< requests that wait for the model, besides those that it runs
   int max_connections = 512;
   double idle_seconds = 30;      ///< for a request to start, for it to arrive whole, and for a blocked write
   TranslateOptions translation;  ///< what a request does not choose
@@ -25,10 +28,13 @@ struct Options {
 /// Throws Error for an option outside its range.
 void check_options(const Options& options);
 
-/// What to tell the user before serving on `address`, which is numeric. Nothing if it is safe.
+/// `address` is numeric.
+bool is_loopback(const std::string& address);
+
+/// What to tell the user before serving on `address`. Nothing if it is safe.
 std::optional<std::string> exposure_warning(const std::string& address, const Options& options);
 
-/// Serves one model over HTTP. Each connection has a thread, and their requests take turns at the model.
+/// Serves one model over HTTP. The thread that calls run() does all I/O, and each request is answered on another.
 class Server {
  public:
   /// Takes the port, so that a busy one is reported before the model is loaded. Clients wait until run().
@@ -43,7 +49,7 @@ class Server {
   std::string url() const;
 
   /// Calls `ready`, then serves until `poll` throws. Requests in progress then get status 503, and the exception is
-  /// passed on once every thread has ended.
+  /// passed on once every thread has ended. A server runs only once.
   void run(const Model& model, const Poll& poll, const std::function<void()>& ready = {});
 
  private:

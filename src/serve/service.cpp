@@ -1,15 +1,19 @@
 #include "serve/service.h"
 
+#include <strings.h>
+
 #include <algorithm>
+#include <cstdio>
 
 #include "base/error.h"
-#include "serve/connection.h"
+#include "serve/http/url.h"
+#include "text/utf8.h"
 
 namespace strop::serve {
 namespace {
 
 Reply health(Engine& engine, const Request& /*request*/) {
-  return reply_with(Report::record().add("status", "ok").add("requests", engine.turns.size()));
+  return reply_with(Report::record().add("status", "ok").add("requests", engine.admission.size()));
 }
 
 enum class Key {
@@ -71,7 +75,9 @@ Refusal refusal_for(const std::exception_ptr& failure) {
   } catch (const std::bad_alloc&) {
     return {503, "out_of_memory", "the server is out of memory. Send a shorter request"};
   } catch (const std::exception& error) {
-    return {500, "internal_error", error.what()};
+    // The system's own messages may name local files.
+    static_cast<void>(std::fprintf(stderr, "strop: a request failed: %s\n", error.what()));
+    return {500, "internal_error", "the server failed, and has written the cause to its standard error"};
   }
 }
 
@@ -82,9 +88,24 @@ bool Service::allows_origin(const std::string& origin) const {
                              [&](const std::string& known) { return known == "*" || known == origin; });
 }
 
+// A page whose own name resolves to this machine counts as the server's origin, so its GET names no origin at all.
+void Service::screen_host(const std::string& header) const {
+  const std::vector<std::string>& allowed = engine_.options.allowed_hosts;
+  if (allowed.empty() || header.empty()) return;
+  const Host host = read_host(header);
+  const auto names_it = [&](const std::string& name) {
+    return name == "*" || ::strcasecmp(name.c_str(), host.name.c_str()) == 0;
+  };
+  if (host.is_loopback || std::ranges::any_of(allowed, names_it)) return;
+  throw Refusal(403, "host_not_allowed",
+                fmt::format("the server does not answer to this name. To allow it, start the server with --allow-host "
+                            "{:.200}",
+                            printable(repair_utf8(host.name))));
+}
+
 void Service::screen(const Request& request) const {
+  screen_host(request.host);
   // Leaving out the CORS headers would only hide the reply: a page could still make the model work with a plain POST.
-  // Browsers name the origin of every POST, so this also stops a page whose own name resolves to this machine.
   if (!request.origin.empty() && !allows_origin(request.origin)) {
     throw Refusal(
         403, "origin_not_allowed",
@@ -105,15 +126,25 @@ Reply Service::answer(const Request& request) {
   return route_for(request).answer(engine_, request);
 }
 
+std::string Service::without_paths(std::string message) const {
+  const std::string& name = engine_.options.name;
+  const std::string folder = engine_.model.has_tokenizer() ? engine_.model.tokenizer().folder() : "";
+  if (folder.find('/') != std::string::npos && folder.find_first_not_of("./") != std::string::npos) {
+    for (std::size_t at = 0; (at = message.find(folder, at)) != std::string::npos; at += name.size()) {
+      message.replace(at, folder.size(), name);
+    }
+  }
+  // An error about any other file, such as a draft model's, begins with its path.
+  const std::string_view subject = std::string_view(message).substr(0, message.find(": "));
+  const bool is_path = subject.starts_with('/') || subject.find(' ') == std::string_view::npos;
+  if (subject.size() < message.size() && is_path && !subject.starts_with(name))
+    message.erase(0, subject.rfind('/') + 1);
+  return message;
+}
+
 Reply Service::explain(std::string_view path, const std::exception_ptr& failure) const {
   const Refusal refusal = refusal_for(failure);
-  std::string message = refusal.what();
-  // Clients have no use for the server's own paths.
-  if (engine_.model.has_tokenizer()) {
-    const std::string& folder = engine_.model.tokenizer().folder();
-    if (const std::size_t at = message.find(folder); at != std::string::npos)
-      message.replace(at, folder.size(), engine_.options.name);
-  }
+  const std::string message = without_paths(refusal.what());
   const Route* route = route_at(path);
   if (route != nullptr && route->translates) {
     // LibreTranslate has no status 401.

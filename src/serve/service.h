@@ -11,6 +11,8 @@ class Service {
  public:
   Service(const Model& model, const Options& options) : engine_(model, options) {}
 
+  const Options& options() const { return engine_.options; }
+  Admission& admission() { return engine_.admission; }
   bool allows_origin(const std::string& origin) const;
   /// Throws if the request's head is enough to turn it down.
   void screen(const Request& request) const;
@@ -20,6 +22,9 @@ class Service {
   Reply explain(std::string_view path, const std::exception_ptr& failure) const;
 
  private:
+  void screen_host(const std::string& header) const;
+  std::string without_paths(std::string message) const;
+
   Engine engine_;
 };
 

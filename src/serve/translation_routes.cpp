@@ -32,7 +32,7 @@ Report translate_texts(Engine& engine, const Request& request, const Json& texts
   std::vector<std::string> sources;
   if (!texts.is_array()) sources.push_back(texts.string());
   for (std::size_t i = 0; texts.is_array() && i < texts.size(); ++i) sources.push_back(texts.at(i).string());
-  const Turns::Turn turn = engine.turns.take(request.poll);
+  request.admit();
   const std::vector<Translation> translations = translate(engine.model, sources, options, request.poll);
   if (!texts.is_array()) return translations.front().text;
   Report results = Report::list();

@@ -1,13 +1,10 @@
-#include <fcntl.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include <map>
 
 #include "base/error.h"
 #include "fuzz/trial.h"
-#include "serve/form.h"
-#include "serve/http.h"
+#include "serve/http/form.h"
+#include "serve/http/responder.h"
+#include "serve/http/url.h"
 #include "text/utf8.h"
 
 namespace strop::fuzz {
@@ -26,7 +23,7 @@ models/llama
 === chat_template.jinja
 {% for m in messages %}{{ m.role[0] }}{{ m.name }}:{{ m.content | trim }}{% endfor %}{{ lead }}{{ extra | tojson if extra }}
 )",
-     {.name = "llama", .origins = {"http://localhost"}}},
+     {.name = "llama", .origins = {"http://localhost"}, .allowed_hosts = {"proxy"}}},
     {"marian",
      "=== copy\ntranslators/marian\ntranslation_tokenizers/marian\n",
      {.name = "marian", .api_key = "key", .translation = {.from = "en", .to = "de", .max_tokens = 3}}},
@@ -58,20 +55,27 @@ void check_reply(std::string_view json) {
   }
 }
 
-// Through a pair of sockets, whose buffers hold both the requests and their replies.
-void send_over_http(const std::string& bytes, const serve::Options& options, serve::Service& service) {
-  constexpr std::size_t kMostBytes = 2048;
-  int ends[2];
-  ensure(::socketpair(AF_UNIX, SOCK_STREAM, 0, ends) == 0, "there are sockets to be had");
-  const serve::Descriptor client(ends[0]);
-  ::fcntl(ends[1], F_SETFL, O_NONBLOCK);
-  ensure(::write(client.get(), bytes.data(), std::min(bytes.size(), kMostBytes)) >= 0, "a request can be sent");
-  ::shutdown(client.get(), SHUT_WR);
-  serve::Http(options, service, client.get()).converse(serve::Descriptor(ends[1]), -1, false);
-
+// In pieces, as from a socket.
+void send_over_http(std::string_view bytes, serve::Service& service) {
+  constexpr std::size_t kPieceBytes = 61;
+  std::string input;
   std::string replies;
-  char part[4096];
-  for (ssize_t size = 0; (size = ::read(client.get(), part, sizeof part)) > 0;) replies.append(part, size);
+  for (bool keeps_alive = true; keeps_alive && !(bytes.empty() && input.empty());) {
+    serve::RequestReader reader(service);
+    serve::Incoming& incoming = reader.incoming();
+    try {
+      while (reader.read(input) != serve::RequestReader::Progress::kWhole) {
+        if (bytes.empty()) fail("the request is cut short");
+        input += bytes.substr(0, kPieceBytes);
+        bytes.remove_prefix(std::min(kPieceBytes, bytes.size()));
+      }
+      incoming.request.poll = impatient_poll();
+      replies += serve::respond(service, incoming, [&](std::string_view part) { replies += part; });
+    } catch (const std::runtime_error&) {
+      replies += serve::respond_to_failure(service, incoming, std::current_exception());
+    }
+    keeps_alive = incoming.keeps_alive;
+  }
   ensure(replies.find(" 500 Internal Server Error\r\n") == std::string::npos, "no request is the server's fault");
   if (!replies.starts_with("HTTP/1.1 2")) fail("{}", replies.empty() ? "no reply" : repair_utf8(replies));
 }
@@ -82,7 +86,7 @@ void try_request(Trial& trial) {
   const Bundle& input = trial.input;
   const ServedModel& served = served_model(input.get("model"));
   serve::Service& service = service_for(served, trial);
-  if (const std::string* wire = input.find("wire")) return send_over_http(*wire, served.options, service);
+  if (const std::string* wire = input.find("wire")) return send_over_http(*wire, service);
   serve::Request request{.method = input.get("method", "POST"),
                          .path = input.get("path"),
                          .origin = input.get("origin"),

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <array>
 #include <thread>
@@ -9,12 +10,26 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/thread_pool.h"
-#include "serve/connection.h"
+#include "serve/exchange.h"
 #include "strop/chat.h"
 #include "support/testing.h"
 
 namespace strop::serve {
 namespace {
+
+class Descriptor {
+ public:
+  explicit Descriptor(int number) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  ~Descriptor() {
+    if (number_ >= 0) ::close(number_);
+  }
+
+  int get() const { return number_; }
+
+ private:
+  int number_;
+};
 
 // The recorded Llama with a chat template, served on loopback by two threads of a pool.
 class ServedModel {
@@ -116,7 +131,7 @@ TEST(Serve, StoppingTellsTheClientsInProgress) {
   const Descriptor idle = served.open("");
   const Descriptor streaming = served.open(chat_request("Hi", kLongStream));
   receive(streaming, "data:");
-  const Descriptor waiting = served.open(chat_request("Hi", kLongStream));
+  const Descriptor waiting = served.open(chat_request("Hi", R"("n":128)"));
   while (receive(served.open("GET /health HTTP/1.0\r\n\r\n")).find(R"("requests":2)") == std::string::npos) {
   }
   served.stop();
@@ -169,9 +184,3 @@ TEST(ThreadPoolOrdering, PlainDataCrossesBarriersCallersAndFailures) {
 
 }  // namespace
 }  // namespace strop::serve
-
-// The system's httplib is not instrumented, so ThreadSanitizer sees it fill a static table but not the guard around
-// that. NOLINTNEXTLINE(bugprone-reserved-identifier,readability-identifier-naming)
-extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
-  return "called_from_lib:libcpp-httplib.so";
-}

@@ -199,7 +199,7 @@ def request_seeds():
         yield {"body": body, "path": path, "model": model, "authorization": "Bearer key"}
     for path in ["/health", "/v1/models", "/v1/models/a", "/languages"]:
         yield {"path": path, "method": "GET", "model": "marian", "authorization": "Bearer key"}
-        yield {"wire": f"GET {path}?a=%41 HTTP/1.1\r\nOrigin: http://localhost\r\n\r\n" * 2}
+        yield {"wire": f"GET {path}?a=%41 HTTP/1.1\r\nHost: [::1]:80\r\nOrigin: http://localhost\r\n\r\n" * 2}
     form = "q=Hi+%C3%A9&source=en&target=de&api_key=key"
     parts = '--b\r\nContent-Disposition: form-data; name="q"\r\n\r\nHi\r\n--b--\r\n'
     for kind, body in [("application/x-www-form-urlencoded", form), ("multipart/form-data; boundary=b", parts)]:
@@ -224,7 +224,7 @@ TARGETS = {
     "policy": (policy_seeds, ["weights/*.cpp"]),
     "tuning": (tuning_seeds, ["cpu/tuning.cpp", "tune/tune_log.cpp", "weights/format.cpp"]),
     "store": (store_seeds, ["store/*.cpp"]),
-    "request": (request_seeds, ["serve/*.cpp"]),
+    "request": (request_seeds, ["serve/*.cpp", "serve/http/*.cpp"]),
 }
 
 

@@ -5,9 +5,13 @@ import json
 import os
 import random
 import re
+import shutil
 import signal
 import socket
+import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import openai
@@ -36,7 +40,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(strop_executable, folder):
-    with serving(strop_executable, folder, "--max-queue", 1, "--max-body", MAX_BODY) as running:
+    with serving(strop_executable, folder, "--parallel", 1, "--max-queue", 1, "--max-body", MAX_BODY) as running:
         yield running
 
 
@@ -55,7 +59,7 @@ def chunked_request(body):
 
 def test_it_listens_on_loopback_and_keeps_its_port(server, strop_cli):
     assert server.url == f"http://127.0.0.1:{server.port}"
-    assert server.get("/health").json == {"status": "ok", "requests": 0}
+    assert server.get("/health").json.items() >= {"status": "ok", "requests": 0}.items()
     second = strop_cli("serve", LLAMA, "--port", server.port)
     assert second.returncode == 1 and "--port" in second.stderr
 
@@ -65,6 +69,8 @@ def test_it_listens_on_loopback_and_keeps_its_port(server, strop_cli):
     [
         ((LLAMA, "--api-key", ""), 2, "API key"),
         ((LLAMA, "--cors", "localhost"), 2, "origin"),
+        ((LLAMA, "--allow-host", "https://proxy.example"), 2, "without a scheme"),
+        ((LLAMA, "--allow-host", "proxy.example:443"), 2, "or a port"),
         ((LLAMA, "--idle-timeout", 0), 2, "idle"),
         ((LLAMA, "--to", "de"), 1, "not a translation model"),
         ((LLAMA.parent / "gpt2",), 1, "tokenizer"),
@@ -80,6 +86,9 @@ def test_ways_to_send_a_body(server):
     requests = [
         chunked_request(chunked(body[:5], body[5:])),
         wire(ROUTE, gzip.compress(body), Content_Encoding="gzip"),
+        wire(ROUTE, gzip.compress(body[:5]) + gzip.compress(body[5:]), Content_Encoding="gzip"),
+        wire(ROUTE, zlib.compress(body), Content_Encoding="deflate"),
+        wire(ROUTE, body) + b"\r\n",
         wire(ROUTE, b"\xef\xbb\xbf" + body, Content_Type=None, Accept_Encoding="br, gzip", Range="bytes=0-1"),
         wire(ROUTE, body, Content_Type="application/x-www-form-urlencoded", Expect="100-continue"),
     ]
@@ -89,6 +98,30 @@ def test_ways_to_send_a_body(server):
             assert read_answer(connection).json["usage"]["completion_tokens"] == 2
     with server.open(wire(ROUTE, body) * 2 + wire(ROUTE, body, Connection="close")) as connection:
         assert connection.makefile("rb").read().count(b"200 OK") == 3
+
+
+def test_a_request_may_come_in_any_pieces(server):
+    body = json.dumps(SHORT).encode()
+    with server.open() as connection:
+        connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for byte in chunked_request(chunked(body[:5], body[5:])):
+            connection.sendall(bytes([byte]))
+            time.sleep(0.001)
+        assert read_answer(connection).status == 200
+        connection.sendall(wire(ROUTE, Content_Length=len(body), Expect="100-continue"))
+        assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        connection.sendall(body)
+        assert read_answer(connection).status == 200
+
+
+def test_head_and_http_1_0(server):
+    with server.open(wire("/health", method="HEAD", Connection="close")) as connection:
+        reply = connection.makefile("rb").read()
+    assert reply.startswith(b"HTTP/1.1 200") and reply.endswith(b"\r\n\r\n")
+    # nginx speaks this version to the servers behind it, and it has no chunks.
+    answer = server.send(wire(ROUTE, SHORT | {"stream": True}).replace(b"HTTP/1.1", b"HTTP/1.0"))
+    assert "Transfer-Encoding" not in answer.headers
+    assert answer.body.startswith(b"data: {") and answer.body.endswith(b"\n\ndata: [DONE]\n\n")
 
 
 MALFORMED = [
@@ -101,13 +134,18 @@ MALFORMED = [
     (wire(ROUTE, chunked(b"{}"), Transfer_Encoding="chunked"), 400, "invalid_http"),
     (wire(ROUTE, b"plain", Content_Encoding="gzip"), 400, "invalid_http"),
     (chunked_request(b"zz\r\n"), 400, "invalid_http"),
-    (wire(ROUTE, SHORT, Range="bytes=" + "-," * 4080 + "x"), 400, "invalid_http"),
+    (wire(ROUTE, gzip.compress(b"{}")[:-4], Content_Encoding="gzip"), 400, "invalid_http"),
+    (wire(ROUTE, SHORT, Content_Encoding="compress"), 400, "invalid_http"),
+    (wire(ROUTE, Content_Length=None, Transfer_Encoding="gzip"), 400, "invalid_http"),
+    (wire(ROUTE, Content_Length=10**30), 400, "invalid_http"),
+    (wire(ROUTE, SHORT, Host="localhost\r\nHost: evil.example"), 400, "invalid_http"),
+    (b"\x16\x03\x01\x02\x00\x01\x00\x01\xfc\x03\x03", 400, "invalid_http"),
     (b"hello\r\n\r\n", 400, "invalid_http"),
     (wire(ROUTE, method="GET"), 405, "method_not_allowed"),
     (wire("/chat/completions", SHORT), 404, "unknown_url"),
     # The head alone is enough: no body follows it.
     (wire(ROUTE, Content_Length=MAX_BODY + 1), 413, "request_too_large"),
-    (wire(ROUTE, Content_Length=10**30), 413, "request_too_large"),
+    (wire(ROUTE, Content_Length=10**18), 413, "request_too_large"),
     (wire(ROUTE, gzip.compress(b" " * 2 * MAX_BODY), Content_Encoding="gzip"), 413, "request_too_large"),
     (wire(ROUTE, SHORT, **{f"X{i}": "y" * 1000 for i in range(40)}), 431, "head_too_large"),
 ]
@@ -142,15 +180,22 @@ def test_a_disconnect_frees_the_model(server, body):
     with server.open(wire(ROUTE, json.dumps(body, ensure_ascii=False).encode())) as busy:
         server.await_requests(1)
         with server.open(wire(ROUTE, SHORT)) as waiting:
-            server.await_requests(2)
             busy.close()
             assert read_answer(waiting).status == 200
+        server.await_requests(0)
+
+
+def test_closing_the_sending_side_cancels(server):
+    with server.open(wire(ROUTE, ENDLESS)) as connection:
+        server.await_requests(1)
+        connection.shutdown(socket.SHUT_WR)
+        assert_error(read_answer(connection), 400, "connection_closed")
 
 
 def test_a_full_queue_is_refused_and_a_disconnect_leaves_it(server):
     with server.open(wire(ROUTE, ENDLESS)):
         server.await_requests(1)
-        with server.open(wire(ROUTE, SHORT)):
+        with server.open(wire(ROUTE, ENDLESS)):
             server.await_requests(2)
             with pytest.raises(openai.RateLimitError, match="queue of 1") as refusal:
                 server.client().completions.create(model="any", stream=True, **SHORT)
@@ -160,6 +205,46 @@ def test_a_full_queue_is_refused_and_a_disconnect_leaves_it(server):
     server.await_requests(0)
 
 
+def test_parallel_adds_to_the_queue(strop_executable, folder):
+    with serving(strop_executable, folder, "--parallel", 2, "--max-queue", 0) as server:
+        busy = [server.open(wire(ROUTE, ENDLESS)) for _ in range(2)]
+        server.await_requests(2)
+        assert_error(server.post(ROUTE, SHORT), 429, "queue_full")
+        for connection in busy:
+            connection.close()
+
+
+def open_stalled(server, **options):
+    """A stream of large events, of which the client has read only the status."""
+    stalled = socket.socket()
+    stalled.settimeout(PATIENCE)
+    stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    stalled.connect(("127.0.0.1", server.port))
+    body = {"messages": [user("a")], "stream": True, "logprobs": True, "top_logprobs": 20} | options
+    stalled.sendall(wire("/v1/chat/completions", body))
+    assert stalled.recv(12, socket.MSG_PEEK) == b"HTTP/1.1 200"
+    return stalled
+
+
+def test_slow_clients_hold_neither_the_model_nor_a_thread(strop_executable, folder):
+    with serving(strop_executable, folder, "--parallel", 2, "--idle-timeout", 86400) as server, ExitStack() as stack:
+        for size in range(50):
+            stack.enter_context(server.open(wire(ROUTE, SHORT)[:size]))
+        assert server.get("/health").status == 200
+        assert len(os.listdir(f"/proc/{server.process.pid}/task")) < 10
+        stack.enter_context(open_stalled(server))
+        assert server.post(ROUTE, SHORT).status == 200
+
+
+def test_a_stream_that_is_read_late_is_whole(server):
+    # More than the server's buffer holds.
+    with open_stalled(server, n=50, max_tokens=50, min_tokens=50) as stalled:
+        time.sleep(1)
+        *events, done, _ = read_answer(stalled).body.split(b"\n\n")
+    logprobs = [json.loads(event.removeprefix(b"data: "))["choices"][0]["logprobs"] for event in events]
+    assert done == b"data: [DONE]" and sum(len(each["content"]) for each in logprobs if each) == 2500
+
+
 def test_silent_slow_and_stalled_clients_are_let_go(strop_executable, folder):
     with serving(strop_executable, folder, "--idle-timeout", 0.3) as server:
         request = wire(ROUTE, SHORT)
@@ -167,16 +252,7 @@ def test_silent_slow_and_stalled_clients_are_let_go(strop_executable, folder):
             assert silent.recv(1) == b""
             assert_error(read_answer(in_head), 408, "request_timeout")
             assert_error(read_answer(in_body), 408, "request_timeout")
-        with socket.socket() as stalled:
-            stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
-            stalled.connect(("127.0.0.1", server.port))
-            stalled.sendall(
-                wire(
-                    "/v1/chat/completions",
-                    {"messages": [user("a")], "stream": True, "logprobs": True, "top_logprobs": 20},
-                )
-            )
-            assert stalled.recv(12) == b"HTTP/1.1 200"
+        with open_stalled(server):
             server.await_requests(0)
 
 
@@ -185,12 +261,13 @@ def test_a_signal_ends_it_cleanly(strop_executable, folder, number):
     with serving(strop_executable, folder) as server, server.open():
         stream = server.client().completions.create(model="any", stream=True, **ENDLESS)
         next(stream)
-        with server.open(wire(ROUTE, SHORT)) as waiting:
+        with server.open(wire(ROUTE, ENDLESS)) as waiting, server.open(wire(ROUTE, SHORT)[:-1]) as unfinished:
             server.await_requests(2)
             server.process.send_signal(number)
             with pytest.raises(openai.APIError, match="stopping"):
                 list(stream)
-            assert_error(read_answer(waiting), 503, "server_stopping")
+            for connection in (waiting, unfinished):
+                assert_error(read_answer(connection), 503, "server_stopping")
         assert server.process.wait(PATIENCE) == 0
 
 
@@ -221,6 +298,68 @@ def test_web_pages_are_refused_unless_allowed(strop_executable, folder, server):
             assert (answer.status, answer.headers["Access-Control-Allow-Origin"]) == (status, PAGE)
         for origin in (PAGE + "0", "null"):
             assert allowing.post(ROUTE, SHORT, Origin=origin, Authorization="Bearer k").status == 403
+
+
+def test_a_foreign_host_is_refused_unless_allowed(strop_executable, folder, server):
+    for host in ("localhost", f"LOCALHOST:{server.port}", "127.0.0.2:80", "[::1]:80", "app.localhost", None):
+        assert server.get("/v1/models", Host=host).status == 200, host
+    for host in ("evil.example", "localhost.evil.example", "127.0.0.1.evil.example", "192.0.2.1", "0.0.0.0"):
+        for answer in (server.get("/v1/models", Host=host), server.post(ROUTE, SHORT, Host=f"{host}:80")):
+            assert_error(answer, 403, "host_not_allowed")
+            assert answer.json["error"]["message"].endswith(f"--allow-host {host}")
+    with serving(strop_executable, folder, "--allow-host", "Proxy.example") as allowing:
+        hosts = ("proxy.example:443", "localhost", "my.proxy.example")
+        assert [allowing.get("/health", Host=host).status for host in hosts] == [200, 200, 403]
+    with serving(strop_executable, folder, "--allow-host", "*") as allowing:
+        assert allowing.get("/health", Host="evil.example").status == 200
+
+
+@pytest.mark.parametrize("template", [None, "{{ raise_exception('no') }}", "{% if %}"])
+def test_no_reply_shows_a_local_path(strop_executable, tmp_path, template):
+    folder = shutil.copytree(LLAMA, tmp_path / "secret" / "tiny")
+    if template:
+        (folder / "chat_template.jinja").write_text(template)
+    with serving(strop_executable, f"{folder}/") as server:
+        answers = [
+            server.get("/v1/models"),
+            server.post(ROUTE, SHORT),
+            server.post(ROUTE, SHORT | {"stream": True}),
+            server.post("/v1/chat/completions", {"messages": [user("a")]}),
+        ]
+    assert [answer.status for answer in answers] == [200, 200, 200, 400] and answers[1].json["model"] == "tiny"
+    assert not [answer.body for answer in answers if b"secret" in answer.body]
+
+
+def test_a_cached_prompt_is_not_shared_across_keys(server):
+    def cached_tokens(key):
+        answer = server.post(ROUTE, {"prompt": list(range(3, 200)), "max_tokens": 1}, Authorization=f"Bearer {key}")
+        return answer.json["usage"]["prompt_tokens_details"]["cached_tokens"]
+
+    first, again, other = cached_tokens("one"), cached_tokens("one"), cached_tokens("two")
+    assert first == other == 0 < again
+
+
+LARGE_TEXT = "a b " * (2**20 - 100)
+
+
+@pytest.mark.parametrize(
+    ("route", "body"),
+    [
+        (ROUTE, {"prompt": LARGE_TEXT}),
+        (ROUTE, {"prompt": [LARGE_TEXT[:32_000]] * 128}),
+        ("/v1/chat/completions", {"messages": [user(LARGE_TEXT)]}),
+        ("/v1/chat/completions", {"messages": [user(LARGE_TEXT[:32_000])] * 128}),
+    ],
+    ids=["prompt", "prompts", "message", "messages"],
+)
+def test_twelve_oversized_prompts_take_little_memory(strop_executable, tmp_path, route, body):
+    request = wire(route, body)
+    with serving(strop_executable, chat_model(tmp_path)) as server, ThreadPoolExecutor(12) as pool:
+        for answer in pool.map(server.send, [request] * 12):
+            assert_error(answer, 400, "context_length_exceeded")
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+    # The bodies themselves are 50 MB.
+    assert int(re.search(r"VmHWM:\s*(\d+)", status)[1]) < 150_000
 
 
 def text_of(answer, streamed):

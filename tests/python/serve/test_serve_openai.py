@@ -50,8 +50,8 @@ def log_softmax(logits):
 
 
 def test_models(client, folder):
-    assert [entry.id for entry in client.models.list()] == [str(folder)]
-    assert client.models.retrieve("org/name").id == str(folder)
+    assert [entry.id for entry in client.models.list()] == [folder.name]
+    assert client.models.retrieve("org/name").id == folder.name
 
 
 def test_chat_whole_and_streamed(client, model):

@@ -1,28 +1,11 @@
-#include "serve/form.h"
+#include "serve/http/form.h"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/error.h"
 
 namespace strop::serve {
 namespace {
-
-// As in browsers, a % that starts no escape stands for itself.
-std::string percent_decoded(std::string_view text) {
-  std::string result;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char* digits = text.data() + i + 1;
-    unsigned char byte = 0;
-    if (text[i] == '%' && i + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
-      result += static_cast<char>(byte);
-      i += 2;
-    } else {
-      result += text[i] == '+' ? ' ' : text[i];
-    }
-  }
-  return result;
-}
 
 // The value of a header's parameter, such as `name="q"`; empty if there is none.
 std::string_view parameter_of(std::string_view header, std::string_view name) {
@@ -35,18 +18,6 @@ std::string_view parameter_of(std::string_view header, std::string_view name) {
 }
 
 }  // namespace
-
-void read_form(std::string_view text, Fields& fields) {
-  while (!text.empty()) {
-    const std::string_view field = text.substr(0, text.find('&'));
-    const std::string_view name = field.substr(0, field.find('='));
-    if (!field.empty()) {
-      fields.emplace_back(percent_decoded(name),
-                          percent_decoded(field.substr(std::min(name.size() + 1, field.size()))));
-    }
-    text.remove_prefix(std::min(field.size() + 1, text.size()));
-  }
-}
 
 void read_multipart(std::string_view content_type, std::string_view body, Request& request) {
   constexpr std::size_t kLongestBoundary = 70;
