@@ -9,8 +9,8 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "cuda/sparse_conv.h"
 #include "measure/machine.h"
-#include "sparse/cuda_conv.h"
 #include "strop/runtime.h"
 #include "strop/sparse.h"
 #include "text/text_file.h"

@@ -7,10 +7,10 @@
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/shared_options.h"
+#include "cpu/tune_workload.h"
 #include "tune/tune_candidates.h"
 #include "tune/tune_model.h"
 #include "tune/tune_replay.h"
-#include "tune/tune_workload.h"
 #include "tune/tuning_writer.h"
 
 namespace strop::cli {

@@ -5,7 +5,7 @@
 
 #include "base/system.h"
 #include "cpu/kernels.h"
-#include "measure/cuda_ceilings.h"
+#include "cuda/ceilings.h"
 #include "strop/error.h"
 #include "strop/runtime.h"
 

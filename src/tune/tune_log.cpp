@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/file_steps.h"
+#include "cpu/tune_workload.h"
 #include "measure/machine.h"
-#include "tune/tune_workload.h"
 #include "tune/tuning_writer.h"
 
 namespace strop::tune {

@@ -5,10 +5,10 @@
 
 #include "base/atomic_file.h"
 #include "base/error.h"
+#include "cpu/tune_workload.h"
 #include "cuda/runtime.h"
 #include "measure/machine.h"
 #include "tune/tune_device.h"
-#include "tune/tune_workload.h"
 #include "tune/tuning_writer.h"
 
 namespace strop::tune {

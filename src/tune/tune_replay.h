@@ -1,8 +1,8 @@
 #pragma once
 
+#include "cpu/vendor.h"
 #include "measure/timing.h"
 #include "tune/tune_search.h"
-#include "tune/vendor.h"
 
 namespace strop::tune {
 

@@ -5,11 +5,11 @@
 #include <random>
 
 #include "base/error.h"
+#include "cpu/tune_workload.h"
 #include "cuda/gemm_schedule.h"
 #include "measure/timing.h"
 #include "tune/tune_candidates.h"
 #include "tune/tune_device.h"
-#include "tune/tune_workload.h"
 #include "tune/tuning_writer.h"
 
 namespace strop::tune {

@@ -1,8 +1,8 @@
 #include "base/error.h"
+#include "cpu/tune_workload.h"
 #include "fuzz/trial.h"
 #include "tune/tune_candidates.h"
 #include "tune/tune_log.h"
-#include "tune/tune_workload.h"
 #include "tune/tuning_writer.h"
 
 namespace strop::fuzz {

@@ -8,13 +8,13 @@
 #include "base/mapped_file.h"
 #include "cpu/active_tuning.h"
 #include "cpu/backend.h"
+#include "cpu/tune_workload.h"
 #include "models/model_graph.h"
 #include "support/numeric.h"
 #include "support/testing.h"
 #include "tune/tune_candidates.h"
 #include "tune/tune_model.h"
 #include "tune/tune_replay.h"
-#include "tune/tune_workload.h"
 #include "tune/tuning_writer.h"
 
 namespace strop::tune {

@@ -1,4 +1,4 @@
-#include "tune/tune_cuda_workload.h"
+#include "cuda/tune_workload.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "measure/cuda_ceilings.h"
+#include "cuda/ceilings.h"
 
 #include <fmt/format.h>
 

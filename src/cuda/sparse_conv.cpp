@@ -1,4 +1,4 @@
-#include "sparse/cuda_conv.h"
+#include "cuda/sparse_conv.h"
 
 #include <algorithm>
 #include <climits>

@@ -10,10 +10,10 @@
 #include "base/buffer.h"
 #include "cpu/gemm.h"
 #include "cpu/schedule_table.h"
+#include "cpu/vendor.h"
 #include "measure/timing.h"
 #include "strop/device.h"
 #include "strop/model.h"
-#include "tune/vendor.h"
 
 namespace strop::tune {
 

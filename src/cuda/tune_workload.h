@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tune/tune_workload.h"
+#include "cpu/tune_workload.h"
 
 namespace strop::tune {
 

@@ -1,4 +1,4 @@
-#include "tune/tune_workload.h"
+#include "cpu/tune_workload.h"
 
 #include <unistd.h>
 
@@ -11,7 +11,7 @@
 #include "base/system.h"
 #include "cpu/panels.h"
 #include "cpu/replay.h"
-#include "tune/tune_cuda_workload.h"
+#include "cuda/tune_workload.h"
 
 namespace strop::tune {
 namespace {

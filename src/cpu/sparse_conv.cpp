@@ -5,7 +5,7 @@
 #include "base/overlap.h"
 #include "cpu/kernels.h"
 #include "cpu/panels.h"
-#include "sparse/cuda_conv.h"
+#include "cuda/sparse_conv.h"
 #include "sparse/geometry.h"
 #include "sparse/map.h"
 #include "sparse/parallel.h"

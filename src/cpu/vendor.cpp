@@ -1,4 +1,4 @@
-#include "tune/vendor.h"
+#include "cpu/vendor.h"
 
 #include <dlfcn.h>
 
