@@ -51,8 +51,7 @@ class Neighbors {
   struct State;
 
  private:
-  friend class Convolution;
-  friend class CudaConvolution;
+  friend struct Operands;
   Neighbors(std::shared_ptr<const State> state, bool inverse) : state_(std::move(state)), inverse_(inverse) {}
 
   std::shared_ptr<const State> state_;
@@ -72,8 +71,7 @@ class Weights {
   struct State;
 
  private:
-  friend class Convolution;
-  friend class CudaConvolution;
+  friend struct Operands;
   std::shared_ptr<const State> state_;
 };
 

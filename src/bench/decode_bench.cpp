@@ -85,7 +85,7 @@ BenchResult bench_decode(const std::string& path_or_name, const LoadOptions& opt
 
   const Device device = parse_device(options.device);
   Ceilings ceilings(decoder.threads(), device);
-  const bool integers = device == Device::kCpu && multiplies_integers(model);
+  const bool integers = ceilings.has_int8_peak() && multiplies_integers(model);
   const Ceiling peak = integers ? ceilings.int8_peak() : ceilings.fp32_peak();
   const Ceiling bandwidth = ceilings.read_bandwidth();
   const Timings timings = time_contenders(std::array{prefill, decode, peak.contender, bandwidth.contender}, plan);
@@ -98,7 +98,7 @@ BenchResult bench_decode(const std::string& path_or_name, const LoadOptions& opt
   const Phase decode_phase{kDecode, workload.tokens, depth, bytes, kBandwidth, Unit::kBytesPerSecond};
 
   const std::optional<std::string> tuning =
-      device == Device::kCpu ? cpu::tuning_in_use(options.tuning, decoder.threads()) : std::nullopt;
+      device_row(device).tuning.tunes_models ? cpu::tuning_in_use(options.tuning, decoder.threads()) : std::nullopt;
   const std::optional<std::string> failure = timings.failure();
   Report report = Report::record()
                       .add("model", "model", path_or_name)

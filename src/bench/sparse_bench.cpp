@@ -9,8 +9,9 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "cuda/sparse_conv.h"
 #include "measure/machine.h"
+#include "program/device_row.h"
+#include "sparse/operands.h"
 #include "strop/runtime.h"
 #include "strop/sparse.h"
 #include "text/text_file.h"
@@ -113,11 +114,10 @@ void measure_case(const SparseCase& size, bool surface, const SparseWorkload& wo
   check_result(voxels, features, weight, output.as<float>(), random);
 
   std::vector contenders{map, conv, peak.contender};
-  std::optional<sparse::CudaConvolution> resident;
-  if (workload.device == Device::kCuda) {
-    resident.emplace(sparse::Features<const void>{features.data(), count, channels}, neighbors, packed,
-                     std::span<const float>());
-    contenders[kConv].call = [&] { resident->run(); };
+  const auto resident = device_row(workload.device).resident_convolution;
+  if (resident != nullptr) {
+    contenders[kConv].call = resident(sparse::Operands::checked({features.data(), count, channels}, neighbors, packed,
+                                                                {}, {output.data(), count, channels}));
     contenders.push_back({"with copies", conv.call});
   }
   const Timings timings = time_contenders(contenders, plan);
@@ -137,7 +137,7 @@ void measure_case(const SparseCase& size, bool surface, const SparseWorkload& wo
       .add("peak_flops_per_second", timings.rate(kSparsePeak, peak.work))
       .add("share_of_peak", "of peak [min, max]", {timings.speedup(kConv, kSparsePeak, work / peak.work), Unit::kShare})
       .add("timings", timings.raw());
-  if (resident) {
+  if (resident != nullptr) {
     row.add("with_copies_seconds", "conv with copies", {median(timings.seconds(kWithCopies)), Unit::kSeconds});
   }
   if (const auto failure = timings.failure()) throw Error(*failure);

@@ -14,6 +14,7 @@
 #include "cli/terminal.h"
 #include "generate/model_state.h"
 #include "generate/sampler.h"
+#include "program/device_row.h"
 #include "strop/device.h"
 #include "strop/runtime.h"
 
@@ -61,11 +62,12 @@ void drain(Stream& stream, bool as_ids, bool quiet, Statistics& statistics) {
 void report(const Arguments& arguments, const Model& model, const Generation& result, const Statistics& statistics,
             bool json) {
   const int threads = arguments.model.options.threads != 0 ? arguments.model.options.threads : default_threads();
-  const bool on_cuda = parse_device(arguments.model.options.device) == Device::kCuda;
+  const DeviceRow& device = device_row(arguments.model.options.device);
   std::optional<double> rate;
   // Without the first step, which also packs exact weights, unless it is the only one. On CUDA that step packs
   // nothing, and computes several of the tokens after it.
-  const auto steps = std::span(statistics.step_seconds).subspan(!on_cuda && statistics.step_seconds.size() > 1 ? 1 : 0);
+  const auto steps =
+      std::span(statistics.step_seconds).subspan(device.packs_late && statistics.step_seconds.size() > 1 ? 1 : 0);
   if (!steps.empty()) rate = static_cast<double>(steps.size()) / std::accumulate(steps.begin(), steps.end(), 0.0);
   const std::string drafts = result.drafted_tokens > 0 ? fmt::format(" | drafts: {} of {} accepted",
                                                                      result.accepted_tokens, result.drafted_tokens)
@@ -86,14 +88,14 @@ void report(const Arguments& arguments, const Model& model, const Generation& re
                      .add("load_seconds", statistics.load_seconds)
                      .add("first_token_seconds", statistics.first_token_seconds)
                      .add("decode_tokens_per_second", rate)
-                     .add("device", on_cuda ? "cuda" : "cpu")
+                     .add("device", device.name)
                      .add("isa", isa())
                      .add("threads", threads),
                  true);
   } else {
     write_output("\n");
   }
-  const std::string runner = on_cuda ? "cuda" : fmt::format("{}, {} thread{}", isa(), threads, threads == 1 ? "" : "s");
+  const std::string runner = device.label(threads);
   write_note(fmt::format(
       "{}, {} weights | load {:.2f} s | prompt {} tokens{}, {:.2f} s | output {} tokens{}"
       "{} | finish: {}{}",

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/thread_pool.h"
+#include "program/device_row.h"
 #include "weights/policy.h"
 
 namespace strop::cli {
@@ -29,7 +30,7 @@ void add_backend_options(Command& command, LoadOptions& options) {
 }
 
 void add_device_option(Command& command, std::string& device) {
-  command.option("--device", device, "cpu or cuda; auto is the CPU");
+  command.option("--device", device, device_names() + "; auto is the CPU");
 }
 
 void add_draft_options(Command& command, LoadOptions& options) {

@@ -8,6 +8,7 @@
 #include "cli/progress.h"
 #include "cli/shared_options.h"
 #include "cpu/tune_workload.h"
+#include "program/device_row.h"
 #include "tune/tune_candidates.h"
 #include "tune/tune_model.h"
 #include "tune/tune_replay.h"
@@ -58,7 +59,9 @@ void search(const SearchArguments& arguments, bool json) {
     throw UsageError("--budget must be a positive number of seconds");
   }
   request.device = parse_device(arguments.options.device);
-  if (request.device == Device::kCuda && arguments.model) throw UsageError("--device cuda tunes --shape, not --model");
+  if (const DeviceRow& device = device_row(request.device); arguments.model && !device.tuning.tunes_models) {
+    throw UsageError(fmt::format("--device {} tunes --shape, not --model", device.name));
+  }
   request.folder = output_folder(arguments.output);
   request.matmuls = parse_shapes(arguments.shapes);
   if (arguments.model) {
@@ -109,9 +112,11 @@ void replay(const ReplayArguments& arguments, bool json) {
   request.folder = output_folder(arguments.output);
   request.shapes = parse_shapes(arguments.shapes);
   if (arguments.device) request.device = parse_device(*arguments.device);
-  if (arguments.vendor && arguments.vendor != "none" &&
-      cpu::Tuning::read(request.tuning).target.device == Device::kCuda) {
-    throw UsageError("a GPU's vendor is cuBLASLt, so --vendor may only be none");
+  if (arguments.vendor && arguments.vendor != "none") {
+    const DeviceRow& device = device_row(cpu::Tuning::read(request.tuning).target.device);
+    if (const char* vendor = device.tuning.vendor_name) {
+      throw UsageError(fmt::format("a {}'s vendor is {}, so --vendor may only be none", device.noun, vendor));
+    }
   }
   if (arguments.vendor != "none") {
     request.vendor = [&](int threads) { return tune::load_vendor(arguments.vendor, threads); };
@@ -123,7 +128,7 @@ void replay(const ReplayArguments& arguments, bool json) {
   write_report(result.report, json, result.failure);
   if (!result.any_faster) return write_note("Nothing was found faster, so the engine keeps its defaults");
   const std::string file = (request.folder / "tuning.json").string();
-  if (result.device == Device::kCuda) return write_note("To use it: strop tune install " + file);
+  if (!device_row(result.device).tuning.tunes_models) return write_note("To use it: strop tune install " + file);
   write_note(fmt::format("To use it: --tuning {0}, or strop tune install {0}", file));
 }
 

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "program/device_row.h"
 
 namespace strop::cpu {
 namespace {
@@ -64,7 +65,7 @@ std::optional<TuningFile> read_chosen(const std::string& tuning) {
 }  // namespace
 
 std::optional<std::filesystem::path> installed_tuning_path(strop::Device device) {
-  const char* file = device == strop::Device::kCuda ? "tuning-cuda.json" : "tuning.json";
+  const char* file = device_row(device).tuning.file_name;
   for (const auto& [name, below] :
        {std::pair{"STROP_CACHE", ""}, {"XDG_CACHE_HOME", "strop"}, {"HOME", ".cache/strop"}}) {
     const char* folder = std::getenv(name);

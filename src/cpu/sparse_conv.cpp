@@ -1,31 +1,17 @@
+#include "cpu/sparse_conv.h"
+
 #include <cstring>
 #include <utility>
 
-#include "base/error.h"
-#include "base/overlap.h"
 #include "cpu/kernels.h"
 #include "cpu/panels.h"
-#include "cuda/sparse_conv.h"
-#include "sparse/geometry.h"
-#include "sparse/map.h"
 #include "sparse/parallel.h"
-#include "sparse/weights.h"
 
 namespace strop::sparse {
 namespace {
 
 using cpu::IndexedProduct;
 using cpu::RowPair;
-
-template <class Void>
-std::size_t row_bytes(const Features<Void>& features) {
-  return features.channels * info(format_of(features.dtype)).element_bytes();
-}
-
-template <class Void>
-std::string shape_of(const Features<Void>& features) {
-  return bracketed(std::array{features.rows, features.channels});
-}
 
 // The side that a strided map made is sorted, and has no `order`.
 std::uint32_t row_of(const std::uint32_t* order, std::size_t place) {
@@ -45,25 +31,22 @@ struct alignas(kCacheLine) Workspace {
   std::vector<Batch> batches;
 };
 
-}  // namespace
-
 /// A thread takes a tile of outputs that are consecutive in sorted order, and adds tap after tap to their sums. So no
 /// two threads write one row, and the order of a row's sum depends on nothing but the kernel.
 class Convolution {
  public:
-  Convolution(const Features<const void>& input, const Neighbors& neighbors, const Weights& weights,
-              std::span<const float> bias, const Features<void>& output)
-      : input_(input),
-        output_(output),
-        neighbors_(neighbors),
-        map_(*neighbors.state_),
-        weights_(*weights.state_),
+  explicit Convolution(const Operands& operands)
+      : input_(operands.input),
+        output_(operands.output),
+        map_(operands.map),
+        inverse_(operands.inverse),
+        pairs_(operands.pairs),
+        weights_(operands.weights),
         columns_(weights_.layout.panels() * kPanelWidth),
-        in_place_(output.dtype == Dtype::kF32 && output.channels % kPanelWidth == 0),
-        input_order_(map_.strided && neighbors.inverse_ ? nullptr : map_.order.as<std::uint32_t>()),
-        output_order_(map_.strided && !neighbors.inverse_ ? nullptr : map_.order.as<std::uint32_t>()),
-        start_(bias.begin(), bias.end()) {
-    check_shapes();
+        in_place_(output_.dtype == Dtype::kF32 && output_.channels % kPanelWidth == 0),
+        input_order_(map_.strided && inverse_ ? nullptr : map_.order.as<std::uint32_t>()),
+        output_order_(map_.strided && !inverse_ ? nullptr : map_.order.as<std::uint32_t>()),
+        start_(operands.bias.begin(), operands.bias.end()) {
     start_.resize(columns_);
   }
 
@@ -71,7 +54,7 @@ class Convolution {
     if (output_.rows == 0) return;
     const std::shared_ptr<ThreadPool> pool = shared_pool();
     const std::size_t tiles = count_tiles(pool->size());
-    const double work = 2.0 * static_cast<double>(neighbors_.pairs()) * columns_ * weights_.layout.depth;
+    const double work = 2.0 * static_cast<double>(pairs_) * columns_ * weights_.layout.depth;
     const auto per_wave = static_cast<std::size_t>(kWorkPerWave * static_cast<double>(tiles) / (work + kWorkPerWave));
     std::vector<Workspace> workspaces(pool->size());
     run_in_waves(*pool, tiles, std::max<std::size_t>(per_wave, 2), poll, [&](std::size_t tile, int thread) {
@@ -81,30 +64,6 @@ class Convolution {
 
  private:
   static constexpr double kWorkPerWave = 8e9;
-
-  void check_shapes() const {
-    const std::vector<std::size_t>& shape = weights_.shape;
-    const auto same = [](std::size_t a, int b) { return a == static_cast<std::size_t>(b); };
-    if (!std::ranges::equal(std::span(shape).subspan(1, shape.size() - 2), map_.kernel_size, same)) {
-      fail("weight has shape {}, but the map is for a kernel of {}. The layout is [out, kernel..., in]",
-           bracketed(shape), bracketed(map_.kernel_size));
-    }
-    if (input_.rows != neighbors_.input_rows() || input_.channels != shape.back()) {
-      fail("features has shape {}, but a map of {} voxels and a weight of shape {} need [{}, {}]", shape_of(input_),
-           neighbors_.input_rows(), bracketed(shape), neighbors_.input_rows(), shape.back());
-    }
-    if (!start_.empty() && start_.size() != shape.front()) {
-      fail("bias has shape [{}], but a weight of shape {} needs [{}]", start_.size(), bracketed(shape), shape.front());
-    }
-    if (output_.rows != neighbors_.output_rows() || output_.channels != shape.front()) {
-      fail("the output has shape {}, but the result has [{}, {}]", shape_of(output_), neighbors_.output_rows(),
-           shape.front());
-    }
-    if (overlap(extent_at(input_.data, input_.rows * row_bytes(input_)),
-                extent_at(output_.data, output_.rows * row_bytes(output_)))) {
-      fail("the output overlaps the features. A convolution cannot run in place");
-    }
-  }
 
   // Long tiles use each tap's weights for more rows, and waste less on the last, short group of each tap.
   std::size_t count_tiles(std::size_t threads) const {
@@ -149,7 +108,7 @@ class Convolution {
     const std::size_t stored = map_.taps.size();
     if (map_.strided) {
       for (std::size_t tap = 0; tap < stored; ++tap) {
-        list_tap(map_.taps[tap], neighbors_.inverse_ ? kFrom : kTo, tap, first, last, space);
+        list_tap(map_.taps[tap], inverse_ ? kFrom : kTo, tap, first, last, space);
       }
     } else {
       for (std::size_t place = first; place < last; ++place) {
@@ -202,8 +161,9 @@ class Convolution {
   const cpu::Kernels& kernels_ = cpu::kernels();
   const Features<const void>& input_;
   const Features<void>& output_;
-  const Neighbors& neighbors_;
   const Neighbors::State& map_;
+  bool inverse_;
+  std::size_t pairs_;
   const Weights::State& weights_;
   int columns_;
   bool in_place_;  ///< the output holds the sums, which hides its cache misses behind the arithmetic
@@ -212,13 +172,8 @@ class Convolution {
   std::vector<float> start_;  ///< the bias, padded to whole panels
 };
 
-void conv(const Features<const void>& input, const Neighbors& neighbors, const Weights& weights,
-          std::span<const float> bias, const Features<void>& output, const Poll& poll, Device device) {
-  const Convolution checked(input, neighbors, weights, bias, output);
-  if (device == Device::kCpu) return checked.run(poll);
-  CudaConvolution on_gpu(input, neighbors, weights, bias);
-  on_gpu.run();
-  on_gpu.download(output);
-}
+}  // namespace
+
+void convolve_on_cpu(const Operands& operands, const Poll& poll) { Convolution(operands).run(poll); }
 
 }  // namespace strop::sparse

@@ -11,7 +11,7 @@
 #include "base/system.h"
 #include "cpu/panels.h"
 #include "cpu/replay.h"
-#include "cuda/tune_workload.h"
+#include "program/device_row.h"
 
 namespace strop::tune {
 namespace {
@@ -160,7 +160,10 @@ class LinearWorkload final : public Workload {
 std::unique_ptr<Workload> Workload::make(const Matmul& matmul, const cpu::Kernels& kernels, int threads,
                                          Device device) {
   require_memory(matmul);
-  if (device == Device::kCuda) return make_cuda_workload(matmul);
+  return device_row(device).tuning.make_workload(matmul, kernels, threads);
+}
+
+std::unique_ptr<Workload> make_cpu_workload(const Matmul& matmul, const cpu::Kernels& kernels, int threads) {
   if (matmul.weights) return std::make_unique<LinearWorkload>(matmul, kernels, threads);
   return std::make_unique<GemmWorkload>(matmul, kernels, threads);
 }

@@ -67,4 +67,6 @@ class Workload {
   std::vector<float> default_output_;
 };
 
+std::unique_ptr<Workload> make_cpu_workload(const cpu::Matmul& matmul, const cpu::Kernels& kernels, int threads);
+
 }  // namespace strop::tune

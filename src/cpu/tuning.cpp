@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "program/device_row.h"
 #include "text/text_file.h"
 
 namespace strop::cpu {
@@ -43,13 +44,17 @@ int read_multiple(const Json& value, int step, int most) {
 
 strop::Device read_device(const Json& value) {
   const std::string name = value.string_or("cpu");
-  if (name != "cpu" && name != "cuda") value.reject(R"(must be "cpu" or "cuda")");
-  return parse_device(name);
+  for (const DeviceRow* row : device_rows()) {
+    if (name == row->name) return row->device;
+  }
+  value.reject("must be " + device_names());
 }
 
 Tuning::Entry read_entry(const Json& value, strop::Device device) {
   Tuning::Entry entry{read_matmul(value), read_schedule(value["schedule"], nullptr, device)};
-  if (entry.matmul.weights && device == strop::Device::kCuda) value["weights"].reject("must be null for a GPU");
+  if (const DeviceRow& row = device_row(device); entry.matmul.weights && !row.tuning.tunes_models) {
+    value["weights"].reject(fmt::format("must be null for a {}", row.noun));
+  }
   if (working_bytes(entry.matmul, entry.schedule) > kMaxWorkingBytes) {
     value["schedule"].reject(fmt::format("needs more than {} MiB of scratch memory", kMaxWorkingBytes >> 20));
   }
@@ -84,7 +89,7 @@ TuningTarget TuningTarget::read(const Json& document) {
 
 std::optional<std::string> TuningTarget::difference(const TuningTarget& actual) const {
   if (device != actual.device || cpu != actual.cpu) {
-    const char* kind = device != actual.device ? "device" : device == strop::Device::kCuda ? "GPU" : "CPU";
+    const char* kind = device != actual.device ? "device" : device_row(device).noun;
     return fmt::format("another {} ({}, not {})", kind, cpu, actual.cpu);
   }
   if (isa != actual.isa) return fmt::format("another ISA ({}, not {})", isa, actual.isa);
@@ -125,19 +130,19 @@ Matmul read_matmul(const Json& value) {
 }
 
 Schedule read_schedule(const Json& value, const Schedule* base, strop::Device device) {
-  const bool on_cpu = device == strop::Device::kCpu;
+  const DeviceTuning& form = device_row(device).tuning;
   Schedule schedule = base == nullptr ? Schedule{} : *base;
   const auto given = [&](const char* key) { return base == nullptr || !value[key].is_null(); };
   const auto read_size = [&](const char* key, int step, int most, int& field) {
     if (given(key)) field = read_multiple(value[key], step, most);
   };
   read_size("tile_rows", 1, kMaxTile, schedule.tile.rows);
-  read_size("tile_columns", on_cpu ? kPanelWidth : 1, kMaxTile, schedule.tile.columns);
+  read_size("tile_columns", form.tile_columns_step, kMaxTile, schedule.tile.columns);
   read_size("block_rows", 1, Matmul::kMaxSize, schedule.block_rows);
   read_size("block_columns", kPanelWidth, Matmul::kMaxSize, schedule.block_columns);
-  read_size("block_depth", on_cpu ? kBlockDepth : 1, Matmul::kMaxSize, schedule.block_depth);
+  read_size("block_depth", form.block_depth_step, Matmul::kMaxSize, schedule.block_depth);
   if (given("split")) schedule.split = read_split(value["split"]);
-  if (!on_cpu) return schedule;
+  if (!form.has_cache_settings) return schedule;
   if (given("prefetch")) schedule.tile.prefetch = value["prefetch"].integer(0, kMaxPrefetch);
   if (given("columns_outer")) schedule.tile.columns_outer = value["columns_outer"].boolean();
   if (given("unpack")) schedule.unpack = value["unpack"].boolean();

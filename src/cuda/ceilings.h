@@ -2,13 +2,13 @@
 
 #include "measure/machine.h"
 
-namespace strop {
+namespace strop::cuda {
 
 // Each contender owns its memory on the GPU, and returns when its kernel has finished.
-Ceiling cuda_read_bandwidth();
-Ceiling cuda_fp32_peak();
+Ceiling read_bandwidth(ThreadPool& pool);
+Ceiling fp32_peak(ThreadPool& pool);
 
 /// Adds the GPU and its driver to a machine's record.
-Report with_gpu(Report machine);
+void describe_gpu(Report& machine);
 
-}  // namespace strop
+}  // namespace strop::cuda

@@ -1,8 +1,9 @@
-#include "cpu/matmul.h"
+#include "cuda/matmul.h"
 
+#include "cpu/matmul.h"
 #include "cuda/gemm_schedule.h"
 
-namespace strop {
+namespace strop::cuda {
 namespace {
 
 /// Its rows are padded to 16 bytes, which lets the kernel use its widest accesses.
@@ -13,35 +14,34 @@ class DeviceMatrix {
 
   float* data() const { return memory_.as<float>(); }
   std::size_t stride() const { return pitch_ / sizeof(float); }
-  void upload(cuda::Stream& stream, const float* from, std::size_t stride) const {
+  void upload(Stream& stream, const float* from, std::size_t stride) const {
     stream.copy_rows(data(), pitch_, from, stride * sizeof(float), bytes_, rows_);
   }
-  void download(cuda::Stream& stream, float* to, std::size_t stride) const {
+  void download(Stream& stream, float* to, std::size_t stride) const {
     stream.copy_rows(to, stride * sizeof(float), data(), pitch_, bytes_, rows_);
   }
 
  private:
   std::size_t rows_, bytes_, pitch_;
-  cuda::DeviceMemory memory_;
+  DeviceMemory memory_;
 };
 
 }  // namespace
 
-void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out, Device device,
-            const Poll& poll) {
-  if (device == Device::kCpu) return matmul(a, b, out, poll);
+void multiply_from_host(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out,
+                        const Poll& /*poll*/) {
   const cpu::Gemm g = cpu::checked_gemm(a, b, out);
-  cuda::Stream stream;
+  Stream stream;
   const DeviceMatrix left(a.rows, a.columns, "matmul's a"), right(b.rows, b.columns, "matmul's b");
   const DeviceMatrix result(out.rows, out.columns, "matmul's result");
   left.upload(stream, a.data, a.stride);
   right.upload(stream, b.data, b.stride);
-  cuda::gemm(stream,
-             {left.data(), left.stride(), right.data(), right.stride(), result.data(), result.stride(), g.rows,
-              g.columns, g.depth},
-             cuda::gemm_schedule(g.rows, g.columns, g.depth));
+  gemm(stream,
+       {left.data(), left.stride(), right.data(), right.stride(), result.data(), result.stride(), g.rows, g.columns,
+        g.depth},
+       gemm_schedule(g.rows, g.columns, g.depth));
   result.download(stream, out.data, out.stride);
   stream.synchronize();
 }
 
-}  // namespace strop
+}  // namespace strop::cuda

@@ -8,17 +8,14 @@
 #include "base/error.h"
 #include "cpu/kernels.h"
 #include "cuda/sparse.h"
-#include "sparse/map.h"
-#include "sparse/weights.h"
 
 namespace strop::sparse {
+namespace {
 
 struct CudaMap {
   cuda::DeviceMemory outputs, passes, first_pass;
   unsigned blocks;
 };
-
-namespace {
 
 using cuda::kSparseBlockRows;
 
@@ -118,24 +115,40 @@ std::shared_ptr<const T> resident(std::shared_ptr<const void>& slot, cuda::Strea
   return std::static_pointer_cast<const T>(slot);
 }
 
-}  // namespace
+/// A convolution whose operands are on the GPU.
+class CudaConvolution {
+ public:
+  explicit CudaConvolution(const Operands& operands);
 
-CudaConvolution::CudaConvolution(const Features<const void>& input, const Neighbors& neighbors, const Weights& weights,
-                                 std::span<const float> bias)
-    : columns_(weights.state_->layout.columns), depth_(weights.state_->layout.depth) {
-  const std::size_t rows = neighbors.output_rows();
+  /// Returns when the output is ready on the GPU.
+  void run();
+  void download(const Features<void>& output);
+
+ private:
+  cuda::Stream stream_;
+  std::shared_ptr<const CudaMap> map_;
+  std::shared_ptr<const cuda::DeviceMemory> weights_;
+  int columns_;
+  int depth_;
+  cuda::DeviceMemory input_, bias_, output_;
+};
+
+CudaConvolution::CudaConvolution(const Operands& operands)
+    : columns_(operands.weights.layout.columns), depth_(operands.weights.layout.depth) {
+  const Features<const void>& input = operands.input;
+  const std::size_t rows = operands.output.rows;
   if (std::max(rows, input.rows) > INT_MAX) fail("a convolution on the GPU may have at most {} rows", INT_MAX);
-  map_ = resident<CudaMap>(neighbors.state_->on_gpu[neighbors.inverse_], stream_,
-                           [&] { return upload_map(stream_, *neighbors.state_, neighbors.inverse_, rows); });
-  weights_ = resident<cuda::DeviceMemory>(weights.state_->on_gpu, stream_,
-                                          [&] { return upload_weights(stream_, *weights.state_); });
+  map_ = resident<CudaMap>(operands.map.on_gpu[operands.inverse], stream_,
+                           [&] { return upload_map(stream_, operands.map, operands.inverse, rows); });
+  weights_ = resident<cuda::DeviceMemory>(operands.weights.on_gpu, stream_,
+                                          [&] { return upload_weights(stream_, operands.weights); });
 
   const std::size_t count = input.rows * input.channels;
   std::vector<float> widened(input.dtype == Dtype::kF32 ? 0 : count);
   widen(format_of(input.dtype), static_cast<const std::byte*>(input.data), widened.size(), widened.data());
   const float* features = input.dtype == Dtype::kF32 ? static_cast<const float*>(input.data) : widened.data();
   input_ = uploaded<float>(stream_, {features, count}, "a convolution's features");
-  std::vector<float> offsets(bias.begin(), bias.end());
+  std::vector<float> offsets(operands.bias.begin(), operands.bias.end());
   offsets.resize(columns_);
   bias_ = uploaded<float>(stream_, offsets, "a convolution's bias");
   output_ = cuda::DeviceMemory(rows * columns_ * sizeof(float), "a convolution's output");
@@ -158,6 +171,18 @@ void CudaConvolution::download(const Features<void>& output) {
     if (output.dtype == Dtype::kF16) kernels.narrow(&sums[at], columns_, static_cast<F16*>(output.data) + at);
     if (output.dtype == Dtype::kBF16) kernels.narrow_bf16(&sums[at], columns_, static_cast<BF16*>(output.data) + at);
   }
+}
+
+}  // namespace
+
+void convolve_on_cuda(const Operands& operands, const Poll& /*poll*/) {
+  CudaConvolution convolution(operands);
+  convolution.run();
+  convolution.download(operands.output);
+}
+
+std::function<void()> resident_cuda_convolution(const Operands& operands) {
+  return [convolution = std::make_shared<CudaConvolution>(operands)] { convolution->run(); };
 }
 
 }  // namespace strop::sparse

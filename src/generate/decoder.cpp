@@ -4,10 +4,9 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
-#include "cpu/backend.h"
-#include "cuda/backend.h"
+#include "cpu/kernels.h"
 #include "program/builder.h"
-#include "strop/device.h"
+#include "program/device_row.h"
 #include "weights/narrowing.h"
 
 namespace strop {
@@ -36,9 +35,7 @@ ModelGraph with_choices(ModelGraph model) {
 }  // namespace
 
 std::unique_ptr<Backend> load_backend(const ModelGraph& model, const LoadOptions& options, const Poll& poll) {
-  if (parse_device(options.device) == Device::kCuda)
-    return cuda::make_backend(model.graph, model.sources, {options.graphs, options.threads}, poll);
-  return cpu::make_backend(model.graph, model.sources, cpu::kernels(), options.threads, poll, options.tuning);
+  return make_backend(device_row(options.device), model.graph, model.sources, options, poll);
 }
 
 void require_memory_for(const Checkpoint& checkpoint, const LoadOptions& options) {

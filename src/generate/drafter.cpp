@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "strop/device.h"
+#include "program/device_row.h"
 
 namespace strop {
 namespace {
@@ -26,7 +26,7 @@ Drafting load_drafting(const Model::State& target, const LoadOptions& options, c
     fail("the draft weights {} need a draft model. Name one as the draft, or leave them out", options.draft_weights);
   }
   if (options.draft == "none") return {};
-  if (parse_device(options.device) == Device::kCuda) {
+  if (!device_row(options.device).is_batch_invariant) {
     if (automatic) return {};
     fail("drafting needs the device cpu, where verifying cannot change the output. Use that, or the draft none");
   }

@@ -1,9 +1,8 @@
 #pragma once
 
-#include "base/buffer.h"
 #include "base/thread_pool.h"
 #include "measure/timing.h"
-#include "strop/device.h"
+#include "program/device_row.h"
 
 namespace strop {
 
@@ -21,21 +20,18 @@ struct Ceiling {
 class Ceilings {
  public:
   /// 0 means default_threads().
-  explicit Ceilings(int threads, Device device = Device::kCpu) : pool_(threads), device_(device) {}
+  explicit Ceilings(int threads, Device device = Device::kCpu) : pool_(threads), probes_(device_row(device).ceilings) {}
 
   int threads() const { return pool_.size(); }
-  /// Fills a buffer several times the size of the caches, which counts towards the process's peak memory from then on.
-  Ceiling read_bandwidth();
-  Ceiling fp32_peak();
-  /// Only the CPU has one.
-  Ceiling int8_peak();
+  /// Fills a buffer several times the size of the caches, which counts towards the process's peak memory.
+  Ceiling read_bandwidth() { return probes_.read_bandwidth(pool_); }
+  Ceiling fp32_peak() { return probes_.fp32_peak(pool_); }
+  bool has_int8_peak() const { return probes_.int8_peak != nullptr; }
+  Ceiling int8_peak() { return probes_.int8_peak(pool_); }
 
  private:
-  Ceiling peak(const char* name, double (*probe)(std::int64_t));
-
   ThreadPool pool_;
-  Device device_;
-  Buffer buffer_;
+  const DeviceCeilings& probes_;
 };
 
 /// The machine and its ceilings.

@@ -8,7 +8,7 @@
 #include "cpu/kv_cache.h"
 #include "models/footprint.h"
 #include "program/backend.h"
-#include "strop/device.h"
+#include "program/device_row.h"
 #include "strop/runtime.h"
 #include "weights/policy.h"
 #include "weights/row_cache.h"
@@ -101,7 +101,7 @@ std::string advise_cache(const ModelGraph& model, int tokens, std::size_t room) 
 }  // namespace
 
 MemoryFit::MemoryFit(const ModelGraph& model, const std::filesystem::path& folder, const LoadOptions& options)
-    : on_cpu_(parse_device(options.device) == Device::kCpu) {
+    : on_cpu_(device_row(options.device).uses_host_memory) {
   if (!on_cpu_) return;
   const std::size_t weights = allocated_weight_bytes(model);
   const MemoryRooms rooms = memory_rooms(model, options);

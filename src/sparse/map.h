@@ -40,7 +40,7 @@ struct Neighbors::State {
   std::vector<LinkRuns> taps;  ///< of a submanifold map, only those before the centre, nearest first
   std::vector<std::int32_t> strided_coords;
   std::vector<int> strided_shape;
-  mutable std::array<std::shared_ptr<const void>, 2> on_gpu;  ///< for CudaConvolution: the map, and its inverse
+  mutable std::array<std::shared_ptr<const void>, 2> on_gpu;  ///< a back end's copy of the map, and of its inverse
 };
 
 }  // namespace strop::sparse

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "cpu/simd/macros.h"
 #include "sparse/keys.h"
 #include "sparse/map.h"
 
@@ -71,11 +70,13 @@ class SubmanifoldLinker {
   static Link* collect_block(const Key* keys, std::size_t first, Key offset, std::uint32_t* places, Link* out) {
     std::uint32_t found[Count];
     std::size_t hits[Count];
-    STROP_UNROLL for (int i = 0; i < Count; ++i) {
+#pragma GCC unroll 16
+    for (int i = 0; i < Count; ++i) {
       found[i] = places[i];
       hits[i] = keys[found[i]] == keys[first + i] + offset;
     }
-    STROP_UNROLL for (int i = 0; i < Count; ++i) {
+#pragma GCC unroll 16
+    for (int i = 0; i < Count; ++i) {
       *out = {static_cast<std::uint32_t>(first + i), found[i]};
       out += hits[i];
       places[i] = found[i] + hits[i];

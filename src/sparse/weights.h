@@ -11,7 +11,7 @@ struct Weights::State {
   std::vector<std::size_t> shape;
   MatrixLayout layout;
   Buffer packed;
-  mutable std::shared_ptr<const void> on_gpu;  ///< for CudaConvolution
+  mutable std::shared_ptr<const void> on_gpu;  ///< a back end's copy
 };
 
 WeightFormat format_of(Dtype dtype);

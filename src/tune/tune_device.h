@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cpu/tuning.h"
+#include "program/device_row.h"
 
 // What the tuner asks of the device that it tunes.
 namespace strop::tune {

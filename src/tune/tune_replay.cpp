@@ -6,7 +6,6 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "cpu/tune_workload.h"
-#include "cuda/runtime.h"
 #include "measure/machine.h"
 #include "tune/tune_device.h"
 #include "tune/tuning_writer.h"
@@ -48,21 +47,15 @@ Contender contender(const char* name, const Workload::Call& call, const std::opt
   return {.name = name, .call = call, .finish = wait_for_idle_threads};
 }
 
-std::optional<Vendor> vendor_for(const ReplayRequest& request, const cpu::TuningTarget& target) {
-  if (!request.vendor) return std::nullopt;
-  if (target.device == Device::kCpu) return request.vendor(target.threads);
-  if (cuda::Blas::unavailable_reason()) return std::nullopt;
-  return Vendor{"cuBLASLt", cuda::Blas::version() + ", TF32 off", true};
-}
-
 class Judge {
  public:
   Judge(const ReplayRequest& request, const cpu::TuningTarget& target)
       : request_(request),
         target_(target),
         kernels_(request.kernels == nullptr ? cpu::kernels() : *request.kernels),
-        vendor_(vendor_for(request, target)),
-        ceilings_(target.threads, target.device) {}
+        ceilings_(target.threads, target.device) {
+    if (request.vendor) load_vendor();
+  }
 
   void judge(Tuning::Entry& entry) {
     const Matmul& m = entry.matmul;
@@ -113,10 +106,7 @@ class Judge {
     if (has_packed_) {
       report.add("model_note", "model matmuls", "no vendor, because CBLAS cannot read packed or quantised weights");
     }
-    if (target_.device == Device::kCuda) {
-      report.add("clock_note", "clocks",
-                 "throughput is device time within a graph; latency is host time for a launch and its wait");
-    }
+    if (device_.clock_note != nullptr) report.add("clock_note", "clocks", device_.clock_note);
     report.add("target", describe(target_))
         .add("machine", "Machine", describe_machine(target_.threads, target_.device))
         .add("throughput", "Throughput; ratios are paired speed-ups, median [min, max]", throughput_)
@@ -126,10 +116,20 @@ class Judge {
   }
 
  private:
-  std::string vendor_note() const {
-    if (!vendor_ && target_.device == Device::kCuda) {
-      return request_.vendor ? "none: " + cuda::Blas::unavailable_reason().value_or("") : "none";
+  void load_vendor() {
+    if (device_.load_vendor == nullptr) {
+      vendor_ = request_.vendor(target_.threads);
+      return;
     }
+    try {
+      vendor_ = device_.load_vendor();
+    } catch (const Error& error) {
+      vendor_problem_ = fmt::format(": {}", error.what());
+    }
+  }
+
+  std::string vendor_note() const {
+    if (!vendor_ && device_.load_vendor != nullptr) return "none" + vendor_problem_;
     if (!vendor_) return "none, so only default and selected are compared; --vendor names a CBLAS library";
     return fmt::format("{} ({}){}", vendor_->path, vendor_->version.value_or("version unknown"),
                        vendor_->threads_set ? "" : "; its thread count was set through the environment only");
@@ -192,7 +192,9 @@ class Judge {
   const ReplayRequest& request_;
   cpu::TuningTarget target_;
   const cpu::Kernels& kernels_;
+  const DeviceTuning& device_ = device_row(target_.device).tuning;
   std::optional<Vendor> vendor_;
+  std::string vendor_problem_;
   Ceilings ceilings_;
   std::optional<Ceiling> bandwidth_;
   Report throughput_ = Report::list();

@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "cpu/tune_workload.h"
-#include "cuda/gemm_schedule.h"
 #include "measure/timing.h"
 #include "tune/tune_candidates.h"
 #include "tune/tune_device.h"
@@ -211,15 +210,15 @@ SearchLog open_log(const SearchRequest& request, const std::vector<Matmul>& matm
 SearchLog search(const SearchRequest& request) {
   const cpu::TuningTarget target =
       target_here(request.device, request.threads == 0 ? default_threads() : request.threads);
-  const bool on_gpu = target.device == Device::kCuda;
+  const DeviceRow& device = device_row(target.device);
   const cpu::Kernels& kernels = request.kernels == nullptr ? cpu::kernels() : *request.kernels;
   const std::vector<Matmul> matmuls = distinct(request.matmuls);
-  if (on_gpu && std::ranges::any_of(matmuls, [](const Matmul& m) { return m.weights.has_value(); })) {
-    fail("only fp32 GEMMs can be tuned on a GPU, not a model's matmuls");
+  if (!device.tuning.tunes_models &&
+      std::ranges::any_of(matmuls, [](const Matmul& m) { return m.weights.has_value(); })) {
+    fail("only fp32 GEMMs can be tuned on a {}, not a model's matmuls", device.noun);
   }
   std::vector<std::vector<Schedule>> given;
-  // A GPU has few enough schedules to try them all.
-  if (on_gpu) given.assign(matmuls.size(), cuda::gemm_schedules());
+  if (device.tuning.all_schedules != nullptr) given.assign(matmuls.size(), device.tuning.all_schedules());
   if (request.config) given = read_config(*request.config, matmuls, target);
   SearchLog log = open_log(request, matmuls, given, target);
   log.save(request.folder);
@@ -239,7 +238,7 @@ SearchLog search(const SearchRequest& request) {
     if (const auto& failure = current.trials[0].failure) {
       log.save(request.folder);
       fail("the default schedule fails on {}: {}. Please report this{}", matmuls[i].name(), *failure,
-           on_gpu ? "" : "; STROP_ISA=scalar avoids the vector kernels");
+           device.tuning.fallback_note);
     }
     while (climb.run_heat()) {
       log.save(request.folder);

@@ -45,7 +45,7 @@ std::string tuning_text(const Tuning& tuning) {
 }  // namespace
 
 Report describe(const cpu::Schedule& schedule, Device device) {
-  if (device == Device::kCuda) {
+  if (!device_row(device).tuning.has_cache_settings) {
     return Report::record()
         .add("tile_rows", schedule.tile.rows)
         .add("tile_columns", schedule.tile.columns)
@@ -76,7 +76,7 @@ Report describe(const cpu::Matmul& matmul) {
 
 Report describe(const cpu::TuningTarget& target) {
   return Report::record()
-      .add("device", target.device == Device::kCuda ? "cuda" : "cpu")
+      .add("device", device_row(target.device).name)
       .add("cpu", target.cpu)
       .add("isa", target.isa)
       .add("threads", target.threads)
@@ -84,7 +84,7 @@ Report describe(const cpu::TuningTarget& target) {
 }
 
 std::string summarize(const cpu::Schedule& s, Device device) {
-  if (device == Device::kCuda) {
+  if (!device_row(device).tuning.has_cache_settings) {
     return fmt::format("tile {}x{}, block {}x{}x{}, split {}", s.tile.rows, s.tile.columns, s.block_rows,
                        s.block_columns, s.block_depth, cpu::split_name(s.split));
   }
