@@ -20,6 +20,16 @@ strop_expect(xxhash strop_xxhash_FOUND)
 # Its pkg-config file would link the trainer too.
 find_library(strop_sentencepiece sentencepiece)
 strop_expect(sentencepiece strop_sentencepiece)
+# From 0.2.2 its functions return Abseil's Status, which its callers must link.
+find_file(strop_sentencepiece_header sentencepiece_processor.h)
+if(strop_sentencepiece_header)
+  file(STRINGS ${strop_sentencepiece_header} strop_returns_absl_status REGEX "^#include .*absl/status/status")
+endif()
+if(strop_returns_absl_status)
+  find_package(absl QUIET)
+  strop_expect(sentencepiece absl_FOUND)
+  set(strop_absl_status absl::status)
+endif()
 
 # Homebrew keeps ICU and libarchive out of the usual folders.
 block(PROPAGATE strop_missing)
@@ -42,6 +52,6 @@ if(NOT strop_missing AND NOT TARGET strop::libraries)
   add_library(strop::libraries INTERFACE IMPORTED)
   target_link_libraries(strop::libraries INTERFACE
     Threads::Threads fmt::fmt PkgConfig::strop_oniguruma PkgConfig::strop_utf8proc PkgConfig::strop_xxhash
-    $<LINK_ONLY:Boost::url> ${strop_sentencepiece} ${CMAKE_DL_LIBS}
+    $<LINK_ONLY:Boost::url> ${strop_sentencepiece} ${strop_absl_status} ${CMAKE_DL_LIBS}
     ICU::uc LibArchive::LibArchive ZLIB::ZLIB ${strop_csv})
 endif()

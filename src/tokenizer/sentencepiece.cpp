@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <protozero/pbf_reader.hpp>
 
 #include "base/error.h"
 #include "base/mapped_file.h"
@@ -24,35 +25,38 @@ constexpr int kNormalizerField = 3;
 constexpr int kDenormalizerField = 5;
 constexpr int kCharsmapField = 2;
 
-std::uint64_t take_varint(std::string_view& bytes) {
-  std::uint64_t value = 0;
-  for (int shift = 0; shift < 64 && !bytes.empty(); shift += 7) {
-    const auto byte = static_cast<unsigned char>(bytes.front());
-    bytes.remove_prefix(1);
-    value |= std::uint64_t{byte & 0x7FU} << shift;
-    if (byte < 0x80) break;
+// The library does not give out its settings, so they are read from the model's protocol buffer.
+struct ModelSettings {
+  bool is_unigram = true;
+  std::string_view charsmap;
+  std::string_view denormalizer_charsmap;
+};
+
+// As in protobuf itself, a message that comes twice is merged, and the last of a field wins.
+void read_charsmap(protozero::pbf_reader normalizer, std::string_view& charsmap) {
+  while (normalizer.next(kCharsmapField, protozero::pbf_wire_type::length_delimited)) {
+    const protozero::data_view bytes = normalizer.get_view();
+    charsmap = {bytes.data(), bytes.size()};
   }
-  return value;
 }
 
-// The bytes of a field of a protocol buffer; empty if absent. The library does not give out its settings.
-std::string_view proto_field(std::string_view message, std::uint64_t number) {
-  enum WireType { kVarint = 0, kFixed64 = 1, kSized = 2 };
-  std::string_view found;
-  while (!message.empty()) {
-    const std::uint64_t key = take_varint(message);
-    const std::uint64_t type = key & 7;
-    std::uint64_t size = type == kFixed64 ? 8 : 4;
-    if (type == kSized) size = take_varint(message);
-    if (std::string_view rest = message; type == kVarint) {
-      take_varint(rest);
-      size = message.size() - rest.size();
+ModelSettings read_model_settings(std::string_view bytes) {
+  constexpr int kUnigramType = 1;
+  ModelSettings settings;
+  for (protozero::pbf_reader model(bytes.data(), bytes.size()); model.next();) {
+    if (model.wire_type() != protozero::pbf_wire_type::length_delimited) {
+      model.skip();
+      continue;
     }
-    const std::string_view value = message.substr(0, size);
-    if (key >> 3 == number) found = value;
-    message.remove_prefix(value.size());
+    const auto field = model.tag();
+    protozero::pbf_reader part = model.get_message();
+    if (field == kNormalizerField) read_charsmap(part, settings.charsmap);
+    if (field == kDenormalizerField) read_charsmap(part, settings.denormalizer_charsmap);
+    while (field == kTrainerField && part.next(kModelTypeField, protozero::pbf_wire_type::varint)) {
+      settings.is_unigram = part.get_enum() == kUnigramType;
+    }
   }
-  return found;
+  return settings;
 }
 
 // The library follows the links of this double-array trie unchecked, so a damaged one would crash it.
@@ -102,17 +106,21 @@ SentencePiece::SentencePiece(const std::filesystem::path& path)
   refuse_other_format(bytes, path_);
   if (bytes.empty()) refuse("it is empty");
   if (bytes.size() > kMaxModelBytes) refuse(fmt::format("it is larger than {} MiB", kMaxModelBytes >> 20));
-  charsmap_ = proto_field(proto_field(bytes, kNormalizerField), kCharsmapField);
-  if (!links_stay_inside(charsmap_) ||
-      !links_stay_inside(proto_field(proto_field(bytes, kDenormalizerField), kCharsmapField))) {
+  ModelSettings settings;
+  try {
+    settings = read_model_settings(bytes);
+  } catch (const protozero::exception& error) {
+    refuse(error.what());
+  }
+  charsmap_ = settings.charsmap;
+  if (!links_stay_inside(charsmap_) || !links_stay_inside(settings.denormalizer_charsmap)) {
     refuse("its normalisation rules are broken");
   }
-  if (const auto status = processor_->LoadFromSerializedProto(bytes); !status.ok()) refuse(status.error_message());
+  if (const auto status = processor_->LoadFromSerializedProto(bytes); !status.ok()) refuse(status.ToString());
   for (int id = 0; id < size(); ++id) {
     if (!is_utf8(piece(id)) || !std::isfinite(score(id))) refuse(fmt::format("piece {} is broken", id));
   }
-  const std::string_view type = proto_field(proto_field(bytes, kTrainerField), kModelTypeField);
-  if (type.empty() || type == "\x01") index_unigram();
+  if (settings.is_unigram) index_unigram();
 }
 
 void SentencePiece::index_unigram() {
@@ -194,7 +202,7 @@ std::vector<std::string> SentencePiece::split(std::string_view text, Pacer& pace
 std::vector<std::string> SentencePiece::split_by_library(std::string_view text) const {
   std::vector<std::string> pieces;
   if (const auto status = processor_->Encode(text, &pieces); !status.ok()) {
-    fail("{}: cannot encode the text ({:.200}). Download the file again", path_, repair_utf8(status.error_message()));
+    fail("{}: cannot encode the text ({:.200}). Download the file again", path_, repair_utf8(status.ToString()));
   }
   return pieces;
 }
@@ -202,7 +210,7 @@ std::vector<std::string> SentencePiece::split_by_library(std::string_view text) 
 std::string SentencePiece::decode(const std::vector<int>& ids) const {
   std::string text;
   if (const auto status = processor_->Decode(ids, &text); !status.ok()) {
-    fail("{}: cannot decode the ids ({:.200}). Download the file again", path_, repair_utf8(status.error_message()));
+    fail("{}: cannot decode the ids ({:.200}). Download the file again", path_, repair_utf8(status.ToString()));
   }
   return repair_utf8(text);
 }

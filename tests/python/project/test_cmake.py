@@ -92,3 +92,13 @@ def test_the_installed_package_names_no_path_of_this_machine(prefix):
 def test_the_installed_package_advises_too(prefix, tmp_path):
     options = [f"-DCMAKE_PREFIX_PATH={prefix}", "-DCMAKE_DISABLE_FIND_PACKAGE_fmt=ON"]
     assert advised(EXAMPLE, tmp_path, *options) == {"libfmt-dev"}
+
+
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs the CUDA toolkit")
+def test_an_nvcc_that_rejects_the_compiler_leaves_cuda_out(tmp_path, monkeypatch):
+    # nvcc's own check of the host compiler reads this macro.
+    monkeypatch.setenv("NVCC_APPEND_FLAGS", "-Xcompiler=-U__GNUC__,-D__GNUC__=99")
+    said = " ".join(cmake("-S", ROOT, "-B", tmp_path, "-GNinja").stderr.split())
+    assert "CUDA is left out" in said and "unsupported GNU version" in said
+    assert "STROP_CUDA:BOOL=OFF" in (tmp_path / "CMakeCache.txt").read_text()
+    assert "nvcc cannot" in " ".join(cmake("-S", ROOT, "-B", tmp_path, "-DSTROP_CUDA=ON", check=False).stderr.split())
