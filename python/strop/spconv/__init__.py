@@ -14,6 +14,7 @@ except ModuleNotFoundError as _error:
     ) from _error
 
 from . import conv, core, modules
+from ._maps import allow_duplicates
 from .conv import SparseConv2d, SparseConv3d, SparseInverseConv2d, SparseInverseConv3d, SubMConv2d, SubMConv3d
 from .core import ConvAlgo, SparseConvTensor
 from .modules import Identity, SparseBatchNorm, SparseIdentity, SparseModule, SparseReLU, SparseSequential, ToDense
@@ -34,6 +35,7 @@ __all__ = [
     "SubMConv2d",
     "SubMConv3d",
     "ToDense",
+    "allow_duplicates",
     "conv",
     "core",
     "install",

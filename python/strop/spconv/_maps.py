@@ -1,6 +1,5 @@
 """Makes a layer's neighbour map, or finds it under the layer's `indice_key`."""
 
-import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,7 @@ from .core import SparseConvTensor
 if TYPE_CHECKING:
     from .conv import SparseConvolution
 
-_warned_of_duplicates = False
+_duplicates_allowed = False
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ def make(layer: "SparseConvolution", x: SparseConvTensor) -> IndiceData:
     else:
         geometry = (layer.kernel_size, layer.stride, layer.padding, layer.dilation)
         neighbors = sparse.strided_neighbors(indices, shape, *geometry, batch_size=batch_size, allow_duplicates=True)
-    _warn_of_duplicates(neighbors.duplicates)
+    _refuse_duplicates(neighbors.duplicates)
     out_indices = indices if layer.subm else torch.from_numpy(neighbors.coords.copy())
     out_shape = list(neighbors.spatial_shape or shape)
     return IndiceData(
@@ -73,11 +72,15 @@ def check_reuse(data: IndiceData, layer: "SparseConvolution", x: SparseConvTenso
         )
 
 
-def _warn_of_duplicates(count: int) -> None:
-    global _warned_of_duplicates
-    if count > 0 and not _warned_of_duplicates:
-        _warned_of_duplicates = True
-        warnings.warn(
-            f"{count} rows of indices are duplicates. As in spconv, a neighbour search finds only the first of each",
-            stacklevel=2,
+def allow_duplicates(allowed: bool = True) -> None:
+    """Treats repeated coordinates as spconv's CPU build does, which finds only the first of each as a neighbour."""
+    global _duplicates_allowed
+    _duplicates_allowed = allowed
+
+
+def _refuse_duplicates(count: int) -> None:
+    if count > 0 and not _duplicates_allowed:
+        raise Error(
+            f"{count} rows of indices are duplicates, whose features a neighbour search would miss. Merge duplicate "
+            "voxels first, or call strop.spconv.allow_duplicates() to get spconv's results"
         )

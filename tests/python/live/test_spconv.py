@@ -4,7 +4,6 @@ import copy
 import pickle
 import subprocess
 import sys
-import warnings
 
 import pytest
 import spconv.pytorch as real
@@ -107,17 +106,17 @@ def test_layers_match_dense_conv3d(subm, kernel, stride, padding, dilation, dtyp
     torch.testing.assert_close(y.features.double(), expected, rtol=torch.finfo(dtype).eps / 2, atol=3e-6)
 
 
-def test_duplicates_follow_spconv_with_one_warning(monkeypatch):
-    monkeypatch.setattr(ours._maps, "_warned_of_duplicates", False)
+def test_duplicates_are_refused_unless_spconvs_results_are_asked_for(request):
     _, indices, *rest = voxels((1, 8, 8, 8), 4)
     indices = torch.cat([indices, indices[:30], indices[:10]])
     arguments = (torch.randn(len(indices), 4), indices, *rest)
     reference, model = UNet(real, 3), UNet(ours, 3).eval()
     model.load_state_dict(reference.state_dict())
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        found = model(ours.SparseConvTensor(*arguments))
-    assert [str(warning.message)[:7] for warning in caught] == ["40 rows"]
+    with pytest.raises(strop.Error, match="40 rows of indices are duplicates"):
+        model(ours.SparseConvTensor(*arguments))
+    ours.allow_duplicates()
+    request.addfinalizer(lambda: ours.allow_duplicates(False))
+    found = model(ours.SparseConvTensor(*arguments))
     torch.testing.assert_close(found.dense(), run_real(reference, arguments).dense(), rtol=0, atol=2e-6)
 
 
