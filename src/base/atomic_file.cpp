@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <deque>
 #include <utility>
@@ -78,6 +79,27 @@ void write_together(std::initializer_list<FileContent> files) {
 void require_writable(const std::filesystem::path& path) {
   create_folder(path.parent_path());
   const OutputFile discarded(path);
+}
+
+void require_own_or_absent(const std::filesystem::path& path, std::string_view command,
+                           const std::function<bool(std::string_view)>& is_own) {
+  constexpr std::uint64_t kStartBytes = 4096;
+  std::error_code ignored;
+  if (!std::filesystem::exists(replaceable(path), ignored)) return;
+  const File file(path);
+  std::string start(std::min(file.size(), kStartBytes), '\0');
+  file.read(0, std::as_writable_bytes(std::span(start)));
+  if (start.empty() || is_own(start)) return;
+  fail("{}: this file is not from `strop {}`, and would be overwritten. Move it away, or choose another output",
+       path.string(), command);
+}
+
+void require_distinct(const std::filesystem::path& output, const std::filesystem::path& input) {
+  for (const std::string& written : {output.string(), output.string() + OutputFile::kSuffix}) {
+    std::error_code ignored;
+    if (!std::filesystem::equivalent(written, input == "-" ? "/dev/stdin" : input, ignored)) continue;
+    fail("{}: this is the input, and it would be overwritten. Choose another output", written);
+  }
 }
 
 }  // namespace strop

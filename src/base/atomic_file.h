@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <initializer_list>
 #include <span>
 #include <string_view>
@@ -45,5 +46,12 @@ void write_together(std::initializer_list<FileContent> files);
 
 /// Finds a place that cannot be written before time is spent on the content. An older file stays as it is.
 void require_writable(const std::filesystem::path& path);
+
+/// Refuses a path that holds anything but an earlier output of `command`. `is_own` knows one by its first few
+/// kilobytes.
+void require_own_or_absent(const std::filesystem::path& path, std::string_view command,
+                           const std::function<bool(std::string_view start)>& is_own);
+/// Refuses an output that would replace the input, under whatever name or link.
+void require_distinct(const std::filesystem::path& output, const std::filesystem::path& input);
 
 }  // namespace strop

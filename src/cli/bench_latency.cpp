@@ -21,9 +21,17 @@ struct LatencyArguments {
   std::optional<std::string> output;
 };
 
+void require_latency_output(const std::string& output, const std::string& input) {
+  require_distinct(output, input);
+  require_own_or_absent(output, "bench latency", [](std::string_view start) {
+    return start.starts_with(R"({"id":0,"output":)") && start.find(R"(,"tokens_in":)") != std::string_view::npos;
+  });
+  require_writable(output);
+}
+
 void time_lines(LatencyArguments& arguments, bool json) {
   arguments.workload.options = arguments.translate.options();
-  if (arguments.output) require_writable(*arguments.output);
+  if (arguments.output) require_latency_output(*arguments.output, arguments.input);
   std::string records;
   const auto on_line = [&](const Report& line) {
     if (arguments.output) {
@@ -34,7 +42,10 @@ void time_lines(LatencyArguments& arguments, bool json) {
   };
   const Report summary = bench_latency(arguments.model.path_or_name, arguments.model.options,
                                        read_all_lines(arguments.input, arguments.form), arguments.workload, on_line);
-  if (arguments.output) write_atomically(*arguments.output, records);
+  if (arguments.output) {
+    require_latency_output(*arguments.output, arguments.input);
+    write_atomically(*arguments.output, records);
+  }
   if (json || arguments.output) {
     write_report(summary, json);
   } else {

@@ -23,6 +23,7 @@ void execute_sweep(const SweepArguments& arguments, bool json) {
   if (arguments.output.empty()) throw UsageError("--output must name a folder");
   SweepRequest request = arguments.request;
   request.folder = arguments.output;
+  require_sweep_folder(request.folder, request.text);
   ProgressBar bar;
   request.progress = [&](double done, const std::string& policy) { bar.show(done, policy); };
   request.on_row = [&](const SweepRow& row) {

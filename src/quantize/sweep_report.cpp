@@ -9,6 +9,7 @@ namespace strop {
 namespace {
 
 constexpr int kSweepVersion = 1;
+constexpr const char* kSweepHeading = "# Quantisation sweep\n\n";
 
 Report policy_record(const SweepResult& result, const SweepRow& row) {
   const bool failed = row.verdict == Verdict::kFailed;
@@ -94,10 +95,23 @@ Report sweep_report(const SweepResult& result) {
       .add("machine", "Machine", describe_machine(result.threads, result.device));
 }
 
+void require_sweep_folder(const std::filesystem::path& folder, const std::string& text) {
+  const auto require = [&](const char* name, std::string_view beginning, std::string_view mark) {
+    require_distinct(folder / name, text);
+    require_own_or_absent(folder / name, "sweep", [&](std::string_view start) {
+      return start.starts_with(beginning) && start.find(mark) != std::string_view::npos;
+    });
+  };
+  require("results.json", R"({"version":)", R"(,"prefill_tokens":)");
+  require("results.md", kSweepHeading, "tokens scored");
+  require("report.html", "<!DOCTYPE html>", "<title>Quantisation sweep of ");
+}
+
 void write_sweep(const SweepResult& result, const std::filesystem::path& folder) {
+  require_sweep_folder(folder, result.text);
   const Report report = sweep_report(result);
   write_together({{folder / "report.html", sweep_page(result)},
-                  {folder / "results.md", "# Quantisation sweep\n\n" + to_markdown(report)},
+                  {folder / "results.md", kSweepHeading + to_markdown(report)},
                   {folder / "results.json", to_json(report)}});
 }
 

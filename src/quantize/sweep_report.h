@@ -19,5 +19,7 @@ std::string sweep_page(const SweepResult& result);
 
 /// Replaces results.json, results.md and report.html, each atomically.
 void write_sweep(const SweepResult& result, const std::filesystem::path& folder);
+/// Refuses a folder in which those files would replace the text, or anything but an earlier sweep's.
+void require_sweep_folder(const std::filesystem::path& folder, const std::string& text);
 
 }  // namespace strop

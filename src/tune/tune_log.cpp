@@ -126,17 +126,19 @@ std::optional<SearchLog> SearchLog::unfinished_in(const std::filesystem::path& f
     return log;
   } catch (const Error& error) {
     const std::string_view message = error.what();
-    fail("{}. The search cannot resume; delete that file to start again",
+    fail("{}. The search cannot resume; move that file away, or choose another folder",
          message.substr(0, message.rfind(". Repair the file")));
   }
 }
 
+void SearchLog::require_room_aside(const std::filesystem::path& folder) {
+  if (!results_in(folder).is_null()) require_results_folder(folder, "search-");
+}
+
 void SearchLog::set_aside(const std::filesystem::path& folder) {
-  try {
-    if (results_in(folder).is_null()) return;
-  } catch (const Error&) {
-    return;  // A damaged file is not worth keeping.
-  }
+  require_results_folder(folder);
+  require_room_aside(folder);
+  if (results_in(folder).is_null()) return;
   // results.json goes last, since it tells the next attempt whose results.md this is.
   for (const std::string name : {"results.md", "results.json"}) {
     std::error_code ignored;

@@ -41,6 +41,8 @@ struct SearchLog {
   void save(const std::filesystem::path& folder) const;
   /// The search that was interrupted in this folder, if any.
   static std::optional<SearchLog> unfinished_in(const std::filesystem::path& folder);
+  /// Refuses a folder in which set_aside() would replace files from elsewhere.
+  static void require_room_aside(const std::filesystem::path& folder);
   /// Renames a search's results in this folder, so that a replay's can take their place.
   static void set_aside(const std::filesystem::path& folder);
 };

@@ -228,6 +228,8 @@ ReplayResult replay(const ReplayRequest& request) {
     if (request.shapes.empty() || std::ranges::count(request.shapes, shape) > 0) chosen.push_back(&entry);
   }
   Judge judge(request, tuning.target);
+  require_results_folder(request.folder);
+  SearchLog::require_room_aside(request.folder);
   require_writable(request.folder / "tuning.json");
   for (std::size_t i = 0; i < chosen.size(); ++i) {
     const double done = static_cast<double>(i) / static_cast<double>(chosen.size());

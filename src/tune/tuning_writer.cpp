@@ -112,8 +112,22 @@ void write_tuning(const std::filesystem::path& path, const Tuning& tuning) {
   write_atomically(path, tuning_text(tuning));
 }
 
+void require_results_folder(const std::filesystem::path& folder, std::string_view prefix) {
+  const auto require = [&](const std::string& name, std::initializer_list<std::string_view> beginnings,
+                           std::string_view mark) {
+    require_own_or_absent(folder / name, "tune", [&](std::string_view start) {
+      return std::ranges::any_of(beginnings, [&](std::string_view text) { return start.starts_with(text); }) &&
+             start.find(mark) != std::string_view::npos;
+    });
+  };
+  require(fmt::format("{}results.json", prefix), {R"({"kind":"search",)", R"({"kind":"replay",)"}, "kernel_hash");
+  require(fmt::format("{}results.md", prefix), {"# Schedule search\n", "# Replay\n"}, "## Machine");
+  require("tuning.json", {"{"}, Tuning::kFormat);
+}
+
 void write_results(const std::filesystem::path& folder, const Tuning& tuning, std::string_view title,
                    const Report& markdown, const Report& json) {
+  require_results_folder(folder);
   write_together({{folder / "tuning.json", tuning_text(tuning)},
                   {folder / "results.md", fmt::format("# {}\n\n{}", title, to_markdown(markdown))},
                   {folder / "results.json", to_json(json)}});

@@ -21,6 +21,8 @@ std::string fingerprint(std::string_view text);
 std::string checksum_of(const cpu::Tuning& tuning);
 
 void write_tuning(const std::filesystem::path& path, const cpu::Tuning& tuning);
+/// Refuses a folder in which the results, with `prefix` before their names, would replace files from elsewhere.
+void require_results_folder(const std::filesystem::path& folder, std::string_view prefix = "");
 /// Writes tuning.json, results.md and results.json together, in that order.
 void write_results(const std::filesystem::path& folder, const cpu::Tuning& tuning, std::string_view title,
                    const Report& markdown, const Report& json);
