@@ -43,6 +43,28 @@ bool nests_too_deeply(std::string_view text) {
   return false;
 }
 
+// Python writes Infinity, -Infinity and NaN, which are not JSON. transformers 5 writes these objects in their place.
+constexpr std::string_view kFloatTag = "__float__";
+
+std::string with_tagged_floats(std::string_view text) {
+  std::string tagged;
+  std::size_t copied = 0;
+  bool quoted = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '"') quoted = !quoted;
+    if (quoted && text[i] == '\\') ++i;
+    if (quoted) continue;
+    for (const std::string_view word : {"-Infinity", "Infinity", "NaN"}) {
+      if (!text.substr(i).starts_with(word)) continue;
+      tagged.append(text.substr(copied, i - copied)).append(nlohmann::json{{kFloatTag, word}}.dump());
+      copied = i + word.size();
+      i = copied - 1;
+      break;
+    }
+  }
+  return tagged.append(text.substr(copied));
+}
+
 // The library's message starts with an id and ends with raw input, which may be neither short nor UTF-8.
 std::string_view cause_of(const nlohmann::json::exception& error) {
   std::string_view message = error.what();
@@ -76,7 +98,13 @@ Json Json::parse(std::string_view text, const std::string& source) {
   }
 }
 
-Json Json::read(const std::filesystem::path& path) { return parse(MappedFile(path).text(), path.string()); }
+Json Json::read(const std::filesystem::path& path) {
+  const MappedFile file(path);
+  const std::string_view text = file.text();
+  const bool may_need_tags = text.size() <= kMaxJsonBytes && (text.find("Infinity") != std::string_view::npos ||
+                                                              text.find("NaN") != std::string_view::npos);
+  return may_need_tags ? parse(with_tagged_floats(text), path.string()) : parse(text, path.string());
+}
 
 bool Json::is_null() const { return value_->is_null(); }
 bool Json::is_bool() const { return value_->is_boolean(); }
@@ -158,6 +186,7 @@ std::string json_quote(std::string_view text) {
 void Json::expect(bool holds, std::string_view what) const {
   if (holds) return;
   if (is_null()) reject(fmt::format("is missing; it must be {}", what));
+  if (contains(kFloatTag)) reject(fmt::format("must be {}, found {:.20}", what, (*this)[kFloatTag].string()));
   const bool quotable = value_->is_primitive() && dump().size() <= 60;
   reject(fmt::format("must be {}, found {}", what, quotable ? dump() : fmt::format("a JSON {}", value_->type_name())));
 }

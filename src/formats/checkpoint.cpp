@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <limits>
+#include <optional>
 #include <set>
 
 #include "base/error.h"
+#include "formats/checksums.h"
 #include "formats/other_formats.h"
 #include "formats/packed_names.h"
 #include "formats/safetensors.h"
@@ -41,15 +43,15 @@ Json read_object(const fs::path& path) {
 }
 
 Json read_config(const fs::path& folder) {
+  if (has_entry(folder / kAdapterConfigFile)) refuse_adapter(folder.string());
   if (has_entry(folder / "config.json")) return read_object(folder / "config.json");
   const std::vector<std::string> names = names_in(folder);
   if (!has_entry(folder / kSingleWeightFile) && !has_entry(folder / kWeightIndexFile)) {
     refuse_other_weights(names, folder.string());
   }
   fail("{}: it has no config.json. {}", folder.string(),
-       has_entry(folder / "adapter_config.json") ? "This is a PEFT adapter: merge it into its base model first"
-       : has_entry(folder / "snapshots")         ? "Give the model's hub name, or a folder under snapshots/"
-                                                 : "Give a folder as transformers' save_pretrained() writes it");
+       has_entry(folder / "snapshots") ? "Give the model's hub name, or a folder under snapshots/"
+                                       : "Give a folder as transformers' save_pretrained() writes it");
 }
 
 [[noreturn]] void explain_missing_weights(const fs::path& folder) {
@@ -65,14 +67,16 @@ Json read_config(const fs::path& folder) {
        kWeightIndexFile);
 }
 
-bool is_strops_own(const Json& quantization) {
-  if (!quantization.is_object() || quantization["quant_method"].string_or("") != kQuantizationMethod) return false;
+// 0 unless `strop quantize` wrote the folder.
+int quantized_version(const Json& quantization) {
+  if (!quantization.is_object() || quantization["quant_method"].string_or("") != kQuantizationMethod) return 0;
   const Json version = quantization["version"];
-  if (version.integer() != kQuantizedFolderVersion) {
-    version.reject(fmt::format("is {}, but this Strop reads version {}. Update Strop, or quantise the model again",
-                               version.dump(), kQuantizedFolderVersion));
+  if (version.integer() < 1 || version.integer() > kQuantizedFolderVersion) {
+    version.reject(
+        fmt::format("is {}, but this Strop reads versions 1 to {}. Update Strop, or quantise the model again",
+                    version.dump(), kQuantizedFolderVersion));
   }
-  return true;
+  return static_cast<int>(version.integer());
 }
 
 // A tensor that was packed leaves an empty one behind, with a zero before its shape.
@@ -84,17 +88,22 @@ Tensor with_original_shape(Tensor tensor) {
 
 }  // namespace
 
-Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder) {
+Checkpoint::Checkpoint(const fs::path& folder, const Poll& poll) : folder_(folder) {
   expect_folder(folder);
   config_ = read_config(folder);
-  is_quantized_ = is_strops_own(config_[kQuantizationKey]);
+  const int version = quantized_version(config_[kQuantizationKey]);
+  is_quantized_ = version > 0;
+  // The list is heeded whatever the config says, since the damage may be there.
+  std::optional<FolderChecksums> checksums;
+  if (version >= 2 || has_entry(folder / kChecksumFile)) checksums.emplace(folder).verify_companions();
   refuse_quantized(config_);
   if (has_entry(folder / "generation_config.json")) generation_config_ = read_object(folder / "generation_config.json");
 
-  for (const auto& [name, wanted] : weight_files(folder)) {
+  for (const auto& [name, wanted] : weight_files(folder, config_)) {
     const fs::path path = folder / name;
     if (!has_entry(path)) {
-      if (wanted.empty()) explain_missing_weights(folder);
+      if (wanted.empty() && name == kSingleWeightFile) explain_missing_weights(folder);
+      if (wanted.empty()) fail("{}: this file is missing, though config.json names it. Download it", path.string());
       fail("{}: this shard is missing, though {} lists it. Download it", path.string(), kWeightIndexFile);
     }
     decltype(tensors_) found;
@@ -103,6 +112,7 @@ Checkpoint::Checkpoint(const fs::path& folder) : folder_(folder) {
       tensor.stamp = file.stamp();
       found.emplace(tensor.name, is_quantized_ ? with_original_shape(tensor) : tensor);
     }
+    if (checksums) checksums->verify_weights(name, file, poll);
     if (wanted.empty()) tensors_.merge(found);
     for (const std::string& tensor : wanted) {
       if (!tensors_.insert(found.extract(tensor)).inserted) {

@@ -10,13 +10,15 @@
 #include "base/json.h"
 #include "base/mapped_file.h"
 #include "formats/tensor.h"
+#include "strop/poll.h"
 
 namespace strop {
 
 /// A Hugging Face model folder: its configs, and its safetensors files checked and mapped.
 class Checkpoint {
  public:
-  explicit Checkpoint(const std::filesystem::path& folder);
+  /// A quantised folder is read whole, to verify its checksums. `poll` is called meanwhile.
+  explicit Checkpoint(const std::filesystem::path& folder, const Poll& poll = {});
 
   const std::filesystem::path& folder() const { return folder_; }
   const Json& config() const { return config_; }

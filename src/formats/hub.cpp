@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "formats/checksums.h"
 #include "formats/hub_cache.h"
 #include "formats/hub_client.h"
 #include "formats/other_formats.h"
@@ -35,7 +36,7 @@ bool could_be_hub_name(std::string_view name) {
          (slash == std::string_view::npos || is_name_part(name.substr(slash + 1)));
 }
 
-// Brings one repository's files into the cache, starting the client only for files whose fate is unknown.
+// Brings the files of one commit into the cache, starting the client only for files whose fate is unknown.
 class Download {
  public:
   Download(const std::string& name, ModelFiles needed, const std::function<void()>& poll)
@@ -45,53 +46,60 @@ class Download {
     Names small_files = {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"};
     if (needed_ == ModelFiles::kAll) {
       small_files.insert(small_files.end(), {"config.json", "generation_config.json"});
-      if (!cache_.has(kSingleWeightFile)) small_files.emplace_back(kWeightIndexFile);
+      if (!cache_.is_known_to_exist(kSingleWeightFile)) small_files.emplace_back(kWeightIndexFile);
     }
     fetch(small_files);
-    if (!cache_.has("tokenizer.json")) {
-      // The config tells apart the families that share these names.
-      Names others = {"config.json"};
-      others.insert(others.end(), kOtherTokenizerFiles.begin(), kOtherTokenizerFiles.end());
-      fetch(others);
-      small_files.insert(small_files.end(), others.begin(), others.end());
+    if (needed_ == ModelFiles::kAll && cache_.is_known_to_exist(kAdapterConfigFile)) refuse_adapter(name_);
+    if (!cache_.has("tokenizer.json")) fetch({kOtherTokenizerFiles.begin(), kOtherTokenizerFiles.end()});
+    if (cache_.is_known_to_exist(kChecksumFile)) {
+      fetch({kChecksumFile});
+      fetch(FolderChecksums(cache_.snapshot()).companions());
     }
     if (needed_ == ModelFiles::kAll && cache_.has("config.json")) fetch_weights();
-
     if (const std::string missing = first_missing(); !missing.empty()) explain(missing);
-    if (failure_) {
-      fmt::print(stderr, "{}: using the cached files, which may be incomplete: {}\n", name_, *failure_);
-    } else if (!hub_is_offline()) {
-      cache_.remember_absent(small_files);
-    }
     return cache_.snapshot();
   }
 
  private:
-  void fetch(const Names& files) {
-    const auto is_settled = [&](const std::string& file) { return cache_.is_settled(file); };
-    if (failure_ || hub_is_offline() || std::all_of(files.begin(), files.end(), is_settled)) return;
+  // A model that went on without a file that it has, such as its chat template, would answer wrongly.
+  void fetch(Names files) {
+    const auto first_unsettled = [&] {
+      return std::ranges::find_if(files, [&](const std::string& file) { return !cache_.is_settled(file); });
+    };
+    if (first_unsettled() == files.end()) return;
+    if (hub_is_offline()) {
+      for (const std::string& file : files) {
+        if (!cache_.has(file) && cache_.is_known_to_exist(file)) explain(file);
+      }
+      return;
+    }
+    std::ranges::for_each(files, [&](const std::string& file) { require_plain_name(file); });
+    // Given several names, the client skips those that the repository lacks; given one, it fails. The config also
+    // tells apart the families whose tokenizer files share names.
+    if (files.front() != "tokenizer.json") files.insert(files.begin(), "config.json");
     if (!announced_) fmt::print(stderr, "{} is not a local path; downloading it from the Hugging Face hub\n", name_);
     announced_ = true;
-    failure_ = run_hub_download(name_, files, hub_cache_folder(), poll_);
-    cache_ = CachedRepository(name_);
+    const auto failure = run_hub_download(name_, cache_.commit(), files, hub_cache_folder(), poll_);
+    cache_ = CachedRepository(name_, cache_.commit());
+    if (const auto file = first_unsettled(); file != files.end()) explain_failure(*file, failure);
   }
 
+  void require_plain_name(const std::string& file) const {
+    if (!file.starts_with('-') && file.find_first_of("*?[") == std::string::npos) return;
+    fail(
+        "{}: it lists the file \"{}\", which `hf` would take for an option or a pattern. Download the model yourself "
+        "and give its folder",
+        name_, file);
+  }
+
+  Json config() const { return Json::read(cache_.snapshot() / "config.json"); }
+
   void fetch_weights() {
-    refuse_quantized(Json::read(cache_.snapshot() / "config.json"));
-    // Given several names, the client skips those that the repository lacks; given one, it fails.
-    Names files = {"config.json"};
-    for (const auto& [file, tensors] : weight_files(cache_.snapshot())) {
-      if (file.starts_with('-') || file.find_first_of("*?[") != std::string::npos) {
-        fail(
-            "{}: {} lists the shard \"{}\", which `hf` would take for an option or a pattern. Download the model "
-            "yourself and give its folder",
-            name_, kWeightIndexFile, file);
-      }
-      files.push_back(file);
-    }
+    refuse_quantized(config());
+    fetch({config()[kWeightFileKey].is_null() ? kSingleWeightFile : first_weight_file(cache_.snapshot(), config())});
+    Names files;
+    for (const auto& [file, tensors] : weight_files(cache_.snapshot(), config())) files.push_back(file);
     fetch(files);
-    const bool index_is_stale = files[1] != kSingleWeightFile && !cache_.has(files[1]);
-    if (index_is_stale) fetch({"config.json", kSingleWeightFile});
   }
 
   // A file without which nothing can be done.
@@ -102,14 +110,28 @@ class Download {
                                                                                                  : "tokenizer.json";
     }
     if (!cache_.has("config.json")) return "config.json";
-    for (const auto& [file, tensors] : weight_files(cache_.snapshot())) {
+    for (const auto& [file, tensors] : weight_files(cache_.snapshot(), config())) {
       if (!cache_.has(file)) return file;
     }
     return "";
   }
 
+  [[noreturn]] void explain_failure(const std::string& file, const std::optional<std::string>& failure) const {
+    const std::string cause =
+        failure.value_or(fmt::format("the hub did not answer, or the `hf` client is too old to record its answer. Try "
+                                     "again, or run `pip install '{}'`",
+                                     kHubClientRequirement));
+    if (cache_.commit().empty()) {
+      fail("{}: no such local path, and as a hub name it cannot be downloaded: {}", name_, cause);
+    }
+    if (cache_.is_known_to_exist(file)) fail("{}: its {} cannot be downloaded: {}", name_, file, cause);
+    fail(
+        "{}: the cache lacks {}, and only the hub can tell whether the model has one: {}. To use the cached files as "
+        "they are, set HF_HUB_OFFLINE=1. To move to the newest commit, run `hf download {} config.json`",
+        name_, file, cause, name_);
+  }
+
   [[noreturn]] void explain(const std::string& missing) const {
-    if (failure_) fail("{}: no such local path, and as a hub name it cannot be downloaded: {}", name_, *failure_);
     if (hub_is_offline() && !cache_.is_settled(missing)) {
       fail(
           "{}: no such local path, and as a hub name its {} is not in the cache {}. Check the spelling, or unset "
@@ -136,7 +158,6 @@ class Download {
   ModelFiles needed_;
   const std::function<void()>& poll_;
   CachedRepository cache_;
-  std::optional<std::string> failure_;
   bool announced_ = false;
 };
 
@@ -146,11 +167,15 @@ fs::path resolve_model(const std::string& path_or_name, ModelFiles needed, const
   if (path_or_name.empty()) fail("the model's name is empty. Give a folder or a hub name");
   if (path_or_name.find('\0') != std::string::npos) fail("the model's name holds a zero byte");
   std::error_code error;
-  if (fs::exists(fs::symlink_status(path_or_name, error))) return path_or_name;
-  if (!could_be_hub_name(path_or_name)) {
+  const bool is_local = fs::exists(fs::symlink_status(path_or_name, error));
+  if (!is_local && !could_be_hub_name(path_or_name)) {
     fail("{}: {}. Give a model's folder, or a hub name such as openai-community/gpt2", path_or_name, error.message());
   }
-  return Download(path_or_name, needed, poll).run();
+  fs::path folder = is_local ? fs::path(path_or_name) : Download(path_or_name, needed, poll).run();
+  // Whoever wants all the files opens a Checkpoint, which verifies them.
+  if (needed == ModelFiles::kTokenizer && has_entry(folder / kChecksumFile))
+    FolderChecksums(folder).verify_companions();
+  return folder;
 }
 
 }  // namespace strop

@@ -1,10 +1,10 @@
 #include "formats/hub_cache.h"
 
-#include <fcntl.h>
+#include <pwd.h>
 #include <strings.h>
-#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -16,14 +16,40 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// transformers trusts the client's .no_exist folder, so what we only infer is kept apart from it.
-constexpr const char* kAbsentByClient = ".no_exist";
-constexpr const char* kAbsentByStrop = ".strop_no_exist";
-
 std::string variable(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
 }
+
+// As Python's os.path.expanduser.
+std::string with_home_expanded(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const std::size_t end = std::min(path.find('/'), path.size());
+  if (end == 1) return variable("HOME") + path.substr(end);
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 4096> strings{};
+  ::getpwnam_r(path.substr(1, end - 1).c_str(), &entry, strings.data(), strings.size(), &found);
+  return found == nullptr ? path : found->pw_dir + path.substr(end);
+}
+
+// As Python's os.path.expandvars: $NAME and ${NAME} stay as they are if NAME is not set.
+std::string with_variables_expanded(std::string path) {
+  constexpr const char* kNameCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_";
+  for (std::size_t dollar = path.find('$'); dollar != std::string::npos; dollar = path.find('$', dollar)) {
+    const bool braced = path[dollar + 1] == '{' && path.find('}', dollar) != std::string::npos;
+    const std::size_t first = dollar + (braced ? 2 : 1);
+    const std::size_t last =
+        braced ? path.find('}', first) : std::min(path.find_first_not_of(kNameCharacters, first), path.size());
+    const char* value = std::getenv(path.substr(first, last - first).c_str());
+    const std::size_t length = last - dollar + (braced ? 1 : 0);
+    if (value != nullptr) path.replace(dollar, length, value);
+    dollar += value != nullptr ? std::string_view(value).size() : length;
+  }
+  return path;
+}
+
+std::string expanded(const std::string& path) { return with_variables_expanded(with_home_expanded(path)); }
 
 bool is_file(const fs::path& path) {
   std::error_code ignored;
@@ -58,8 +84,9 @@ fs::path hub_cache_folder() {
                                     {"XDG_CACHE_HOME", "/huggingface/hub"},
                                     {"HOME", "/.cache/huggingface/hub"}}) {
     if (variable(name).empty()) continue;
-    const std::string path = variable(name) + below;
-    return path.starts_with("~/") ? variable("HOME") + path.substr(1) : path;
+    // The client expands its home folder, and then the cache's path again.
+    const std::string folder = *below == '\0' ? variable(name) : expanded(variable(name));
+    return expanded(folder + below);
   }
   fail("cannot find the Hugging Face cache, because HOME is not set. Set HF_HOME");
 }
@@ -71,11 +98,11 @@ bool hub_is_offline() {
                      [&](const char* spelling) { return ::strcasecmp(value.c_str(), spelling) == 0; });
 }
 
-CachedRepository::CachedRepository(const std::string& name) {
+CachedRepository::CachedRepository(const std::string& name, std::string commit) : commit_(std::move(commit)) {
   std::string folder = "models--" + name;
   if (const std::size_t slash = folder.find('/'); slash != std::string::npos) folder.replace(slash, 1, "--");
   root_ = hub_cache_folder() / folder;
-  commit_ = read_commit(root_ / "refs" / "main");
+  if (commit_.empty()) commit_ = read_commit(root_ / "refs" / "main");
   if (commit_.empty()) return;
   snapshot_ = root_ / "snapshots" / commit_;
   listing_ = read_listing(root_ / "trees" / (commit_ + ".json"));
@@ -83,24 +110,15 @@ CachedRepository::CachedRepository(const std::string& name) {
 
 bool CachedRepository::has(const std::string& file) const { return !commit_.empty() && is_file(snapshot_ / file); }
 
+bool CachedRepository::is_known_to_exist(const std::string& file) const {
+  return has(file) || (listing_ && std::ranges::count(*listing_, file) > 0);
+}
+
 bool CachedRepository::is_settled(const std::string& file) const {
   if (commit_.empty()) return false;
   if (has(file)) return true;
-  if (listing_) return std::find(listing_->begin(), listing_->end(), file) == listing_->end();
-  return is_file(root_ / kAbsentByClient / commit_ / file) || is_file(root_ / kAbsentByStrop / commit_ / file);
-}
-
-void CachedRepository::remember_absent(const std::vector<std::string>& files) const {
-  for (const std::string& file : files) {
-    if (listing_ || is_settled(file)) continue;
-    // In a read-only cache this fails, and the client is asked again next time.
-    const fs::path marker = root_ / kAbsentByStrop / commit_ / file;
-    std::error_code ignored;
-    fs::create_directories(marker.parent_path(), ignored);
-    if (const int descriptor = ::open(marker.c_str(), O_CREAT | O_WRONLY | O_CLOEXEC, 0666); descriptor >= 0) {
-      ::close(descriptor);
-    }
-  }
+  // The client leaves a mark there when the hub answers that a file does not exist.
+  return listing_ ? !is_known_to_exist(file) : is_file(root_ / ".no_exist" / commit_ / file);
 }
 
 }  // namespace strop

@@ -12,18 +12,20 @@ std::filesystem::path hub_cache_folder();
 /// Whether the environment forbids downloads.
 bool hub_is_offline();
 
-/// What the cache held of a repository's main branch when this was made.
+/// What the cache held of one commit of a repository when this was made.
 class CachedRepository {
  public:
-  explicit CachedRepository(const std::string& name);
+  /// Without a commit, it is the one that the cache has for the main branch.
+  explicit CachedRepository(const std::string& name, std::string commit = "");
 
-  /// Empty if the repository was never downloaded.
+  /// These two are empty if the repository was never downloaded.
+  const std::string& commit() const { return commit_; }
   const std::filesystem::path& snapshot() const { return snapshot_; }
   bool has(const std::string& file) const;
-  /// True if the file is cached, or the repository is known to lack it.
+  /// True if the file is cached, or the hub has said that the commit has it.
+  bool is_known_to_exist(const std::string& file) const;
+  /// True if the file is cached, or the hub has said that the commit lacks it.
   bool is_settled(const std::string& file) const;
-  /// Records that the repository lacks whichever of `files` are still not settled.
-  void remember_absent(const std::vector<std::string>& files) const;
   /// Every file of the repository, if the client has cached the list.
   const std::optional<std::vector<std::string>>& listing() const { return listing_; }
 

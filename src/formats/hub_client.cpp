@@ -128,14 +128,16 @@ std::string cause_in(std::string_view output) {
 
 void set_hub_client_folder(const fs::path& folder) { client_folder() = folder; }
 
-std::optional<std::string> run_hub_download(const std::string& repository, const std::vector<std::string>& files,
-                                            const fs::path& cache, const std::function<void()>& poll) {
+std::optional<std::string> run_hub_download(const std::string& repository, const std::string& commit,
+                                            const std::vector<std::string>& files, const fs::path& cache,
+                                            const std::function<void()>& poll) {
   std::vector<std::string> arguments = {client_program(), "download", repository};
   arguments.insert(arguments.end(), files.begin(), files.end());
+  if (!commit.empty()) arguments.push_back("--revision=" + commit);
   Child child;
   if (const int error = child.start(arguments, client_environment(cache)); error != 0) {
-    return fmt::format("the `hf` client cannot be started ({}). Install it with `pip install huggingface_hub`",
-                       std::strerror(error));
+    return fmt::format("the `hf` client cannot be started ({}). Install it with `pip install '{}'`",
+                       std::strerror(error), kHubClientRequirement);
   }
   const int status = child.wait(poll);
   if (WIFSIGNALED(status)) fail("{}: the download was interrupted. Run the command again to resume it", repository);

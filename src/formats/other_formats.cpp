@@ -54,6 +54,14 @@ void refuse_other_weights(const std::vector<std::string>& names, const std::stri
   }
 }
 
+void refuse_adapter(const std::string& where) {
+  fail(
+      "{}: it has {}, so it holds a PEFT adapter such as LoRA, and Strop does not apply adapters. Merge it into its "
+      "base model with merge_and_unload() and save that to a new folder. To run weights that lie beside the adapter "
+      "as they are, give a folder that has them without it",
+      where, kAdapterConfigFile);
+}
+
 void refuse_quantized(const Json& config) {
   // MLX writes the second key.
   for (const std::string_view key : {"quantization_config", "quantization"}) {

@@ -18,4 +18,8 @@ void refuse_other_weights(const std::vector<std::string>& names, const std::stri
 /// By config.json.
 void refuse_quantized(const Json& config);
 
+inline constexpr const char* kAdapterConfigFile = "adapter_config.json";
+/// For a folder or repository that has that file, whether or not it also has the base model's weights.
+[[noreturn]] void refuse_adapter(const std::string& where);
+
 }  // namespace strop

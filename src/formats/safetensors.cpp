@@ -9,8 +9,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/json.h"
-#include "base/json_quote.h"
+#include "base/json_writer.h"
 #include "formats/other_formats.h"
 
 namespace strop {
@@ -180,21 +179,22 @@ std::uint64_t TensorSpec::bytes() const {
 
 std::string safetensors_header(std::span<const TensorSpec> tensors, const std::map<std::string, std::string>& metadata,
                                std::size_t alignment) {
-  const auto append = [](std::string& list, const std::string& item) { list += (list.empty() ? "" : ",") + item; };
-  std::string members;
-  for (const auto& [key, value] : metadata) append(members, json_quote(key) + ":" + json_quote(value));
-  if (!metadata.empty()) members = "\"__metadata__\":{" + members + "}";
-
+  Report members = Report::record();
+  if (!metadata.empty()) {
+    Report notes = Report::record();
+    for (const auto& [key, value] : metadata) notes.add(key, value);
+    members.add("__metadata__", notes);
+  }
   std::uint64_t offset = 0;
   for (const TensorSpec& tensor : tensors) {
-    std::string shape;
-    for (const std::int64_t length : tensor.shape) append(shape, std::to_string(length));
-    append(members, fmt::format(R"({}:{{"dtype":"{}","shape":[{}],"data_offsets":[{},{}]}})", json_quote(tensor.name),
-                                tensor.dtype, shape, offset, offset + tensor.bytes()));
+    members.add(tensor.name, Report::record()
+                                 .add("dtype", tensor.dtype)
+                                 .add("shape", Report::list(tensor.shape))
+                                 .add("data_offsets", Report::list().push(offset).push(offset + tensor.bytes())));
     offset += tensor.bytes();
   }
 
-  std::string header = std::string(kLengthBytes, '\0') + "{" + members + "}";
+  std::string header = std::string(kLengthBytes, '\0') + compact_json(members);
   header.resize(round_up(header.size(), alignment), ' ');
   const std::uint64_t length = header.size() - kLengthBytes;
   for (std::size_t i = 0; i < kLengthBytes; ++i) header[i] = static_cast<char>(length >> (8 * i));

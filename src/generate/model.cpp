@@ -72,7 +72,8 @@ std::unique_lock<std::timed_mutex> Model::State::take_turn(const Poll& poll) {
 }
 
 Model::Model(const std::string& path_or_name, const LoadOptions& options, const Poll& poll)
-    : state_(std::make_shared<State>(Checkpoint(resolve_model(path_or_name, ModelFiles::kAll, poll)), options, poll)) {}
+    : state_(std::make_shared<State>(Checkpoint(resolve_model(path_or_name, ModelFiles::kAll, poll), poll), options,
+                                     poll)) {}
 
 int Model::vocab_size() const { return state_->decoder.model().dimensions.vocab_size; }
 int Model::context_length() const { return state_->decoder.model().dimensions.context_length; }

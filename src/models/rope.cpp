@@ -92,9 +92,13 @@ Rope whole_head_rope(const Json& config, const Json& settings, double theta, int
     scale_llama3(settings, trained_length, rope);
   } else if (name == "yarn") {
     scale_yarn(settings, theta, trained_length, rope);
+  } else if (name == "dynamic") {
+    // The frequencies change only past max_position_embeddings, and there the context ends.
+    required(settings["factor"]);
   } else if (name != "default") {
     type.reject(fmt::format(
-        "is \"{}\"; the RoPE types that Strop runs are default, linear, llama3 and yarn, and in Gemma proportional",
+        "is \"{}\"; the RoPE types that Strop runs are default, linear, dynamic, llama3 and yarn, and in Gemma "
+        "proportional",
         name));
   }
   return rope;

@@ -6,7 +6,7 @@
 #include "base/atomic_file.h"
 #include "base/buffer.h"
 #include "base/error.h"
-#include "base/json_quote.h"
+#include "base/json_writer.h"
 #include "formats/packed_names.h"
 #include "formats/weight_files.h"
 #include "models/packed_tensors.h"
@@ -29,30 +29,37 @@ bool is_replaced(const Tensor& tensor, const ModelGraph& model, const Formats& f
   return replaced;
 }
 
+bool is_licence(const std::string& name) {
+  return name.find("LICENSE") != std::string::npos || name.find("NOTICE") != std::string::npos;
+}
+
 bool is_companion(const std::string& name) {
   const auto contains = [&](const char* part) { return name.find(part) != std::string::npos; };
-  const auto parts = {"tokenizer", "_tokens", "vocab", "merges", "chat_template", "LICENSE", "NOTICE"};
-  return name == "generation_config.json" || name.ends_with(".model") || name.ends_with(".spm") ||
+  const auto parts = {"tokenizer", "_tokens", "vocab", "merges", "chat_template"};
+  return name == "generation_config.json" || name.ends_with(".model") || name.ends_with(".spm") || is_licence(name) ||
          std::ranges::any_of(parts, contains);
 }
 
-std::size_t copy_entries(const std::filesystem::path& from, const std::filesystem::path& to, bool top_level) {
-  std::size_t bytes = 0;
+// `below` is empty, or a folder of the top level with a slash after it.
+void copy_entries(const std::filesystem::path& from, const std::filesystem::path& to, const std::string& below,
+                  Companions& copied) {
   std::error_code error;
-  for (std::filesystem::directory_iterator entry(from, error), end; entry != end; entry.increment(error)) {
+  for (std::filesystem::directory_iterator entry(from / below, error), end; entry != end; entry.increment(error)) {
     const std::string name = entry->path().filename();
-    if (name.starts_with('.') || (top_level && !is_companion(name))) continue;
+    if (name.starts_with('.') || (below.empty() && !is_companion(name))) continue;
     std::error_code ignored;
     if (!entry->is_directory(ignored)) {
-      const MappedFile file(entry->path());
-      write_atomically(to / name, file.text());
-      bytes += file.bytes().size();
-    } else if (top_level && !has_entry(entry->path() / kSingleWeightFile)) {
-      bytes += copy_entries(entry->path(), to / name, false);
+      const File file(entry->path());
+      const MappedFile map(file);
+      write_atomically(to / (below + name), map.text());
+      map.require_unchanged(file);
+      copied.bytes += map.bytes().size();
+      if (!is_licence(below + name)) copied.checked.push_back(below + name);
+    } else if (below.empty() && !has_entry(entry->path() / kSingleWeightFile)) {
+      copy_entries(from, to, name + "/", copied);
     }
   }
-  if (error) fail("{}: cannot read this folder: {}", from.string(), error.message());
-  return bytes;
+  if (error) fail("{}: cannot read this folder: {}", (from / below).string(), error.message());
 }
 
 }  // namespace
@@ -102,18 +109,24 @@ void WeightFilePlan::write_unpacked(const SizedFile& file, const Poll& poll) con
   }
 }
 
-std::size_t copy_companions(const std::filesystem::path& from, const std::filesystem::path& to) {
-  return copy_entries(from, to, true);
+Companions copy_companions(const std::filesystem::path& from, const std::filesystem::path& to) {
+  Companions copied;
+  copy_entries(from, to, "", copied);
+  std::ranges::sort(copied.checked);
+  return copied;
 }
 
 std::string quantized_config(const Json& original, const std::string& kv, const char* calibration, std::size_t tokens) {
-  std::string text = "{\n";
+  Report config = Report::record();
   original.for_each_member([&](const std::string& key, const Json& value) {
-    if (key != kQuantizationKey) text += fmt::format("  {}: {},\n", json_quote(key), value.dump());
+    if (key != kQuantizationKey && key != kWeightFileKey) config.add(key, as_report(value));
   });
-  text += fmt::format(R"(  "{}": {{"quant_method": "{}", "version": {}, "kv": {}, )", kQuantizationKey,
-                      kQuantizationMethod, kQuantizedFolderVersion, json_quote(kv));
-  return text + fmt::format("\"calibration\": \"{}\", \"calibration_tokens\": {}}}\n}}\n", calibration, tokens);
+  return indented_json(config.add(kQuantizationKey, Report::record()
+                                                        .add("quant_method", kQuantizationMethod)
+                                                        .add("version", kQuantizedFolderVersion)
+                                                        .add("kv", kv)
+                                                        .add("calibration", calibration)
+                                                        .add("calibration_tokens", tokens)));
 }
 
 }  // namespace strop::shrink

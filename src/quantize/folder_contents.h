@@ -41,8 +41,14 @@ class WeightFilePlan {
   std::string header_;
 };
 
-/// Copies the tokenizer, template, generation and licence files, and returns their bytes.
-std::size_t copy_companions(const std::filesystem::path& from, const std::filesystem::path& to);
+struct Companions {
+  std::size_t bytes = 0;
+  /// Those that can change a result, which are all but the licence files. They are sorted and relative to the folder.
+  std::vector<std::string> checked;
+};
+
+/// Copies the tokenizer, template, generation and licence files.
+Companions copy_companions(const std::filesystem::path& from, const std::filesystem::path& to);
 
 /// The original config.json with the entry that marks the folder as quantised. `kv` is its default KV cache.
 std::string quantized_config(const Json& original, const std::string& kv, const char* calibration, std::size_t tokens);

@@ -6,6 +6,7 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/system.h"
+#include "formats/checksums.h"
 #include "formats/hub.h"
 #include "formats/weight_files.h"
 #include "quantize/budget.h"
@@ -27,7 +28,9 @@ class Quantization {
         staged_(folder, kConfigFile) {}
 
   Report run() {
-    other_bytes_ = copy_companions(checkpoint_.folder(), staged_.path());
+    auto [companion_bytes, checked_files] = copy_companions(checkpoint_.folder(), staged_.path());
+    checked_files.insert(checked_files.end(), {kConfigFile, kSingleWeightFile});
+    other_bytes_ = companion_bytes + FolderChecksums::text_size(checked_files);
     // Whatever can be refused is refused before the long work starts.
     if (options_.weights) follow_policy(*options_.weights);
     const std::size_t budget = options_.weights ? 0 : packed_budget();
@@ -42,7 +45,11 @@ class Quantization {
     const std::string config = config_text(count_tokens(text_));
     write_atomically(staged_.path() / kConfigFile, config);
     other_bytes_ += config.size();
-    describe_model(Checkpoint(staged_.path()), LoadOptions{});  // Only a folder that loads is published.
+    const Phase checking(options_.progress, "Checking", 1);
+    write_atomically(staged_.path() / kChecksumFile,
+                     FolderChecksums::text_for(staged_.path(), checked_files, checking.poll()));
+    // Only a folder that loads is published.
+    describe_model(Checkpoint(staged_.path(), checking.poll()), LoadOptions{});
     model_.files.require_unchanged();
     staged_.commit();
     return summary(weight_bytes);

@@ -131,14 +131,15 @@ class CheckpointFolder : public testing::Test {
 TEST_F(CheckpointFolder, FollowsTheWeightMap) {
   write_shard("1.safetensors", "Ax");
   write_shard("2.safetensors", "yB");
-  write_shard("model.safetensors", "zz");
+  write_shard("consolidated.safetensors", "zz");
   write_index(R"("a":"1.safetensors","b":"2.safetensors")");
   const Checkpoint checkpoint(folder.path());
   EXPECT_EQ(text_of(*checkpoint.find("a")) + text_of(*checkpoint.find("b")), "AB");
   EXPECT_EQ(checkpoint.find("c"), nullptr);
 }
 
-TEST_F(CheckpointFolder, IgnoresAnIndexWhoseShardsWereReplacedByOneFile) {
+TEST_F(CheckpointFolder, PrefersOneFileToAnIndexAsTransformersDoes) {
+  write_shard("1.safetensors", "zz");
   write_shard("model.safetensors", "AB");
   write_index(R"("a":"1.safetensors")");
   EXPECT_EQ(Checkpoint(folder.path()).tensors().size(), 2U);

@@ -23,8 +23,10 @@ echo "$*" >> "$home/calls"
 echo "noise on stdout"
 [ -d "$home/remote" ] || { printf '\033[31mError: Repository not found\033[0m\nA hint\n' >&2; exit 1; }
 root=$HF_HUB_CACHE/models--org--model
-mkdir -p "$root/refs" "$root/snapshots/abc"
+mkdir -p "$root/refs" "$root/snapshots/abc" "$root/trees"
 printf abc > "$root/refs/main"
+listed=$(cd "$home/remote" && find . -type f | sed 's|^\./\(.*\)|"\1":{}|' | paste -sd, -)
+echo "{\"format_version\":1,\"files\":{$listed}}" > "$root/trees/abc.json"
 shift 2
 for file; do
   if [ -f "$home/remote/$file" ]; then install -D "$home/remote/$file" "$root/snapshots/abc/$file"; fi
@@ -125,7 +127,7 @@ TEST_F(Hub, DownloadsExactlyTheShardsOfTheIndex) {
   put("remote", {"config.json", "1.safetensors", "2.safetensors", "consolidated.safetensors"});
   home.write("remote/model.safetensors.index.json", R"({"weight_map":{"a":"1.safetensors","b":"2.safetensors"}})");
   resolve();
-  EXPECT_TRUE(calls().ends_with("\ndownload org/model config.json 1.safetensors 2.safetensors\n"));
+  EXPECT_TRUE(calls().ends_with("\ndownload org/model config.json 1.safetensors 2.safetensors --revision=abc\n"));
   resolve();
   EXPECT_EQ(calls(), "");
   fs::remove(snapshot / "2.safetensors");
@@ -133,14 +135,15 @@ TEST_F(Hub, DownloadsExactlyTheShardsOfTheIndex) {
   EXPECT_TRUE(fs::exists(snapshot / "2.safetensors"));
 }
 
-TEST_F(Hub, FallsBackFromAStaleIndex) {
-  put("remote", {"config.json", "model.safetensors"});
+TEST_F(Hub, PrefersOneFileToAnIndex) {
+  put("remote", {"config.json", "model.safetensors", "1.safetensors"});
   home.write("remote/model.safetensors.index.json", R"({"weight_map":{"a":"1.safetensors"}})");
   EXPECT_TRUE(fs::exists(resolve() / "model.safetensors"));
+  EXPECT_FALSE(fs::exists(snapshot / "1.safetensors"));
 }
 
 TEST_F(Hub, AShardNameIsNeverAnOptionOrAPattern) {
-  put("remote", {"config.json"});
+  put("remote", {"config.json", "--quiet", "*"});
   for (const std::string shard : {"--quiet", "*"}) {
     fs::remove_all(home.path() / "hub");
     home.write("remote/model.safetensors.index.json", R"({"weight_map":{"a":")" + shard + "\"}}");
@@ -182,10 +185,29 @@ TEST_F(Hub, OfflineStartsNothingAndRemembersNothing) {
 TEST_F(Hub, AFailedDownloadNamesBothReadingsAndTheCause) {
   EXPECT_TRUE(fails_with(resolve, {"org/model", "no such local path", "hub name", "(Error: Repository not found)"}));
   fs::remove(home.path() / "bin/hf");
-  EXPECT_TRUE(fails_with(resolve, {"pip install huggingface_hub"}));
-  cache({"config.json", "model.safetensors"});
-  EXPECT_EQ(resolve(), snapshot);
-  EXPECT_TRUE(warned("may be incomplete"));
+  EXPECT_TRUE(fails_with(resolve, {"pip install 'huggingface_hub>="}));
+}
+
+TEST_F(Hub, OnlyTheHubsAnswerProvesThatAFileIsAbsent) {
+  cache({"config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json", "generation_config.json"});
+  put(root + "/.strop_no_exist/abc", {"chat_template.jinja"});
+  // The client succeeds if the hub fails and the cache has a snapshot.
+  for (const char* client : {"#!/bin/sh\nexit 0\n", "#!/bin/sh\nexit 1\n"}) {
+    install("bin/hf", client);
+    EXPECT_TRUE(fails_with(resolve, {"lacks chat_template.jinja", "HF_HUB_OFFLINE=1"}));
+  }
+  install("bin/hf", kMockClient);
+  put("remote", {"config.json", "chat_template.jinja"});
+  EXPECT_TRUE(fs::exists(resolve() / "chat_template.jinja"));
+  fs::remove(snapshot / "chat_template.jinja");
+  set("HF_HUB_OFFLINE", "1");
+  EXPECT_TRUE(fails_with(resolve, {"chat_template.jinja is not in the cache"}));
+}
+
+TEST_F(Hub, RefusesAnAdapterBeforeDownloadingWeights) {
+  put("remote", {"config.json", "model.safetensors", "adapter_config.json"});
+  EXPECT_TRUE(fails_with(resolve, {"org/model", "adapter"}));
+  EXPECT_FALSE(fs::exists(snapshot / "model.safetensors"));
 }
 
 TEST_F(Hub, PathsNeverReachTheClient) {
@@ -211,6 +233,12 @@ TEST_F(Hub, FindsTheCacheAsTheClientDoes) {
   EXPECT_EQ(hub_cache_folder(), "/x/huggingface/hub");
   set("HF_HOME", "~/f");
   EXPECT_EQ(hub_cache_folder(), "/h/f/hub");
+  set("SCRATCH", "/s");
+  set("UNSET", std::nullopt);
+  set("HF_HOME", "$SCRATCH/${SCRATCH}x/$UNSET/${UNSET}/$/${");
+  EXPECT_EQ(hub_cache_folder(), "/s//sx/$UNSET/${UNSET}/$/${/hub");
+  set("HF_HUB_CACHE", "~");
+  EXPECT_EQ(hub_cache_folder(), "/h");
   set("HF_HUB_CACHE", "/c");
   EXPECT_EQ(hub_cache_folder(), "/c");
 }

@@ -1,11 +1,13 @@
 """The same model, written in each of the ways that people have it, gives the same outputs."""
 
+import dataclasses
 import itertools
 import json
+import math
 
 import numpy as np
 import pytest
-from recorded import NAMES, Recorded, restate, write_safetensors
+from recorded import INDEX, NAMES, Recorded, restate, write_safetensors
 
 import strop
 
@@ -58,7 +60,7 @@ def test_hub_cache_of_symlinks(tmp_path, monkeypatch):
     recorded.assert_matches("org/tiny")
 
 
-@pytest.mark.parametrize("stray", ["consolidated", "model", "model-00001-of-00002"])
+@pytest.mark.parametrize("stray", ["consolidated", "model-00001-of-00002"])
 def test_shards_with_a_stray_file(tmp_path, stray):
     recorded = Recorded.read("llama")
     recorded.write(tmp_path, shards=3)
@@ -66,6 +68,44 @@ def test_shards_with_a_stray_file(tmp_path, stray):
     write_safetensors(tmp_path / f"{stray}.safetensors", wrong)
     (tmp_path / "junk.safetensors").write_bytes(b"junk")
     recorded.assert_matches(tmp_path)
+
+
+@pytest.mark.parametrize("named", [None, "other.safetensors", INDEX])
+def test_the_weights_are_those_that_transformers_takes(tmp_path, named):
+    recorded = Recorded.read("llama")
+    if named:
+        recorded.config["transformers_weights"] = named
+    wrong = {key: np.zeros_like(values) for key, values in recorded.tensors.items()}
+    dataclasses.replace(recorded, tensors=recorded.tensors if named == INDEX else wrong).write(tmp_path, shards=3)
+    for file in ("model.safetensors", "other.safetensors"):
+        write_safetensors(tmp_path / file, recorded.tensors if file == (named or "model.safetensors") else wrong)
+    recorded.assert_matches(tmp_path)
+
+
+def test_infinity_and_nan_under_unused_keys(tmp_path, strop_cli):
+    recorded = Recorded.read("llama")
+    unused = {"limits": [0.0, math.inf, -math.inf], "loss": math.nan, "note": 'a "NaN" \\', "NaN": "Infinity"}
+    recorded.config |= unused
+    folder = recorded.write(tmp_path / "model")
+    (folder / "generation_config.json").write_text(json.dumps(unused))
+    recorded.assert_matches(folder)
+    assert strop_cli("quantize", folder, "-w", "q8", "--no-calibrate", "-o", tmp_path / "q8").returncode == 0
+    kept = json.loads((tmp_path / "q8/config.json").read_text())
+    assert kept["limits"] == [0.0, {"__float__": "Infinity"}, {"__float__": "-Infinity"}]
+    assert (kept["note"], kept["NaN"]) == (unused["note"], unused["NaN"])
+
+    recorded.config["rms_norm_eps"] = math.nan
+    with pytest.raises(strop.Error, match="rms_norm_eps must be a number, found NaN"):
+        strop.load(recorded.write(folder))
+
+
+def test_dynamic_rope_is_the_default_one_and_ends_with_the_original_context(tmp_path):
+    recorded = Recorded.read("qwen3")
+    recorded.config["rope_parameters"] |= {"rope_type": "dynamic", "factor": 4.0}
+    recorded.assert_matches(recorded.write(tmp_path))
+    context = recorded.config["max_position_embeddings"]
+    with pytest.raises(strop.Error, match=f"context holds {context}"):
+        strop.load(tmp_path).logits([1] * (context + 1))
 
 
 @pytest.mark.parametrize("name", TIED)

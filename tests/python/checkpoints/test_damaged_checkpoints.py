@@ -94,6 +94,11 @@ def test_shards(assert_refused, recorded, folder):
     assert_refused(folder, INDEX)
 
 
+def test_an_adapter_beside_the_weights(assert_refused, recorded, folder):
+    (recorded.write(folder) / "adapter_config.json").write_text('{"peft_type": "LORA"}')
+    assert_refused(folder, "adapter_config.json", "merge_and_unload")
+
+
 def test_only_a_pickle(assert_refused, recorded, folder):
     (recorded.write(folder) / "model.safetensors").unlink()
     (folder / "pytorch_model.bin").write_bytes(pickle.dumps(recorded.tensors))

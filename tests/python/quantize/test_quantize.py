@@ -140,6 +140,7 @@ def test_the_folder_is_self_contained(quantize, strop_cli, tmp_path):
     assert {file.name for file in folder.iterdir()} == {
         "config.json",
         "model.safetensors",
+        "strop_checksums.json",
         "tokenizer.json",
         *companions,
     }
@@ -154,7 +155,7 @@ def test_the_folder_is_self_contained(quantize, strop_cli, tmp_path):
 
 
 def decode_as_documented(blocks, name, shape):
-    """The weights of a packed tensor, by docs/guide/quantize.md alone."""
+    """The weights of a packed tensor, by docs/reference/formats.md alone."""
     scales = blocks[..., :32].copy().view("<f2").astype(np.float32)
     planes = np.moveaxis(blocks[..., 32:].reshape(*blocks.shape[:2], -1, 16, 4), 2, 0).astype(np.int32)
 
@@ -176,8 +177,10 @@ def decode_as_documented(blocks, name, shape):
     return weights.swapaxes(1, 2).reshape(len(blocks) * 16, -1)[: shape[0], : shape[1]].astype(np.float32)
 
 
-def test_the_version_1_sample_means_what_the_docs_say(tmp_path):
-    stored, recorded = read_safetensors(SAMPLE / "model.safetensors"), Recorded.read("llama-tied")
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_each_versions_sample_means_what_the_docs_say(tmp_path, version):
+    sample = SAMPLE.with_name(version)
+    stored, recorded = read_safetensors(sample / "model.safetensors"), Recorded.read("llama-tied")
     errors = {"q8": 0.01, "q6": 0.03, "q5": 0.06, "q4": 0.12, "q3": 0.25, "ternary": 0.5}
     seen = set()
     for key in (key for key in stored if key.startswith("packed.")):
@@ -190,7 +193,7 @@ def test_the_version_1_sample_means_what_the_docs_say(tmp_path):
         seen.add(name)
     assert seen == set(errors)
     # What is left is the rounding of activations to int8.
-    assert_close(logits_of(SAMPLE), logits_of(recorded.write(tmp_path)), 0.06)
+    assert_close(logits_of(sample), logits_of(recorded.write(tmp_path)), 0.06)
 
 
 def test_a_file_saved_again_without_alignment_gives_the_same_logits(tmp_path):
@@ -201,7 +204,7 @@ def test_a_file_saved_again_without_alignment_gives_the_same_logits(tmp_path):
 
 HEAD = "packed.lm_head.q8"
 DAMAGES = {
-    "version 1": lambda config, _: config["quantization_config"].update(version=2),
+    "versions 1 to 2": lambda config, _: config["quantization_config"].update(version=3),
     "no packed tensor": lambda _, tensors: tensors.pop(HEAD),
     "must be U8 of shape": lambda _, tensors: tensors.update({HEAD: tensors[HEAD][1:]}),
     "q4 must be U8": lambda _, tensors: tensors.update({"packed.lm_head.q4": tensors.pop(HEAD)}),
@@ -246,7 +249,7 @@ def test_bad_arguments_leave_nothing_behind(strop_cli, tmp_path, arguments, stat
 def test_only_a_new_or_empty_folder_is_written(strop_cli, tmp_path):
     assert strop_cli("quantize", LLAMA, *QUICK, "-o", ".", cwd=tmp_path).returncode == 0
     before = {file.name: file.read_bytes() for file in tmp_path.iterdir()}
-    assert set(before) == {"config.json", "model.safetensors", "tokenizer.json"}
+    assert set(before) == {"config.json", "model.safetensors", "strop_checksums.json", "tokenizer.json"}
     assert "not empty" in refusal(strop_cli("quantize", LLAMA, "-w", "q8", "-o", tmp_path))
     assert "as a folder" in refusal(strop_cli("quantize", LLAMA, "-w", "q8", "-o", tmp_path / "config.json"))
     assert {file.name: file.read_bytes() for file in tmp_path.iterdir()} == before

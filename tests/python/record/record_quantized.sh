@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Writes the sample of the quantised folder's format, with every weight format in it. Run it once for each new
-# version, as `record_quantized.sh STROP v2`, and keep the old samples: Strop must go on reading them.
+# version, as `record_quantized.sh STROP v3`, and keep the old samples: Strop must go on reading them.
 set -euo pipefail
 data=$(dirname "${BASH_SOURCE[0]}")/../../data
 "$1" quantize "$data/models/llama-tied" --no-calibrate -o "$data/quantized/$2" \
