@@ -1,12 +1,15 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "strop/error.h"
+#include "strop/model.h"
 #include "strop/tokenizer.h"
 
 namespace strop {
@@ -14,27 +17,95 @@ namespace strop {
 struct ChatMessage {
   std::string role;  ///< usually system, user or assistant
   std::string content;
+  std::string reasoning{};  ///< what an assistant thought before this answer; the template decides whether it is kept
 };
 
 /// A checkpoint's Jinja chat template, rendered as transformers renders it. Copies share state; all calls are
-/// thread-safe. The text already holds its special tokens: encode it with `add_special_tokens = false`.
+/// thread-safe. Each throws Error if the template refuses the messages, uses what is not supported, or passes a limit.
 class ChatTemplate {
  public:
+  /// Sees a prompt's text before it is tokenised, and may throw to refuse it.
+  using Screen = std::function<void(std::string_view text)>;
+
   /// Reads the template that lies beside the tokenizer; nothing if there is none. Throws Error for a damaged one.
   static std::optional<ChatTemplate> find(const Tokenizer& tokenizer);
   /// Throws Error if there is none.
   explicit ChatTemplate(const Tokenizer& tokenizer);
 
-  /// Throws Error if the template refuses the messages, uses what is not supported, or passes a limit.
-  std::string render(std::span<const ChatMessage> messages, bool add_generation_prompt = true) const;
+  /// The prompt's ids. Only the template can write a control token: one that a message spells out stays text.
+  std::vector<TokenId> encode(std::span<const ChatMessage> messages, bool add_generation_prompt = true,
+                              const Poll& poll = {}, const Screen& screen = {}) const;
   /// `variables` is a JSON object with "messages", and whatever else the template reads, such as
-  /// "add_generation_prompt", "tools" or "enable_thinking".
+  /// "add_generation_prompt", "tools" or "enable_thinking". All of its strings stay text. With
+  /// "continue_final_message" the prompt ends inside the last message.
+  std::vector<TokenId> encode_json(std::string_view variables, const Poll& poll = {}, const Screen& screen = {}) const;
+
+  /// The same prompts as text, in which the template's tokens can no longer be told from a message's.
+  std::string render(std::span<const ChatMessage> messages, bool add_generation_prompt = true) const;
   std::string render_json(std::string_view variables) const;
 
  private:
   struct State;
   explicit ChatTemplate(std::shared_ptr<const State> state) : state_(std::move(state)) {}
 
+  std::shared_ptr<const State> state_;
+};
+
+/// What one token adds to a reply. Either part may be empty.
+struct ChatPiece {
+  std::string reasoning;
+  std::string text;
+};
+
+/// Here `text` is the answer alone. `ids` and `logprobs` cover the reasoning and its marks too.
+struct ChatReply : Generation {
+  std::string reasoning;
+};
+
+/// A reply in progress, for one thread at a time.
+class ChatStream {
+ public:
+  struct State;
+  explicit ChatStream(std::unique_ptr<State> state);
+  /// Passes all of a plain stream's text on as the answer.
+  explicit ChatStream(Stream stream);
+  ChatStream(ChatStream&&) noexcept;
+  ChatStream& operator=(ChatStream&&) noexcept;
+  ~ChatStream();
+
+  /// Takes one token. Returns nothing once the reply has ended.
+  std::optional<ChatPiece> next(const Poll& poll = {});
+  /// The tokens so far, with their text unsplit.
+  const Generation& generated() const;
+  /// A copy of everything so far.
+  ChatReply result() const;
+
+ private:
+  std::unique_ptr<State> state_;
+};
+
+/// Answers messages with a model. It keeps no history. Copies share state; all calls are thread-safe.
+class Chat {
+ public:
+  /// Throws Error if the model has no chat template.
+  explicit Chat(const Model& model);
+  Chat(Model model, ChatTemplate chat_template);
+
+  /// The options to start from: the checkpoint's way of sampling or else a temperature of 0.7, and room for an answer.
+  const GenerateOptions& defaults() const;
+  const ChatTemplate& chat_template() const;
+
+  /// As ChatTemplate's encode and encode_json, but a text far past the context is refused before it is tokenised whole.
+  std::vector<TokenId> prompt(std::span<const ChatMessage> messages, const Poll& poll = {}) const;
+  std::vector<TokenId> prompt_json(std::string_view variables, const Poll& poll = {}) const;
+
+  /// The reply also ends at the tokenizer's eos_token. Stop strings are looked for in the answer, not in the reasoning.
+  ChatStream stream(std::span<const TokenId> prompt, const GenerateOptions& options) const;
+  ChatReply reply(std::span<const TokenId> prompt, const GenerateOptions& options, const Poll& poll = {}) const;
+  ChatReply reply(std::span<const ChatMessage> messages) const { return reply(prompt(messages), defaults()); }
+
+ private:
+  struct State;
   std::shared_ptr<const State> state_;
 };
 

@@ -36,6 +36,7 @@ inline std::string string_of(const nb::bytes& bytes) { return {bytes.c_str(), by
 Poll signal_poll();
 
 void bind_capture(nb::module_& module);
+void bind_chat(nb::module_& module);
 void bind_matmul(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_sparse(nb::module_& module);

@@ -73,6 +73,7 @@ NB_MODULE(_core, module) {
   module.def("set_hub_client_folder", [](const nb::bytes& folder) { strop::set_hub_client_folder(string_of(folder)); });
   bind_tokenizer(module);
   bind_model(module);
+  bind_chat(module);
   bind_translate(module);
   bind_capture(module);
   bind_sparse(module);

@@ -6,7 +6,6 @@
 
 #include "bindings.h"
 #include "formats/hub.h"
-#include "strop/chat.h"
 
 namespace strop::python {
 
@@ -26,10 +25,6 @@ void bind_tokenizer(nb::module_& module) {
           WithoutGil())
       .def("token", &Tokenizer::token)
       .def_prop_ro("vocab_size", &Tokenizer::vocab_size);
-
-  nb::class_<ChatTemplate>(module, "ChatTemplate")
-      .def(nb::init<const Tokenizer&>())
-      .def("render_json", &ChatTemplate::render_json, WithoutGil());
 
   module.def("load_tokenizer", [](const nb::bytes& path_or_name) {
     const std::string name = string_of(path_or_name);

@@ -7,13 +7,14 @@ from . import _arguments, _core, distributed, sparse
 from ._capture import capture
 from ._core import Error
 from ._matmul import matmul
-from ._model import Generation, Model, Stream, load
+from ._model import ChatReply, Generation, Model, Stream, load
 from ._store import Store
 from ._store_writer import StoreWriter
 from ._tokenizer import Tokenizer
 from ._translate import Translation
 
 __all__ = [
+    "ChatReply",
     "Error",
     "Generation",
     "Model",

@@ -1,13 +1,14 @@
+import functools
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _arguments, _core, _translate
+from . import _arguments, _chat, _core, _translate
 from ._core import Error
 from ._store import tap_names
 from ._tokenizer import Tokenizer
@@ -23,6 +24,14 @@ class Generation:
     accepted_tokens: int = field(default=0, compare=False)  # those of them that are in `ids`
 
 
+@dataclass(frozen=True)
+class ChatReply(Generation):
+    """Here `text` is the answer alone. `ids` cover the reasoning and its marks too."""
+
+    reasoning: str = ""  # what the model thought before it answered
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)  # empty, since `chat` takes no tools yet
+
+
 def _generation(native: _core.Generation) -> Generation:
     return Generation(
         native.text, native.ids, native.finish_reason or None, native.drafted_tokens, native.accepted_tokens
@@ -34,9 +43,9 @@ def _stop_strings(value: object) -> list[str]:
     return [_arguments.text("stop", item) for item in items]
 
 
-def _options(given: dict[str, Any]) -> _core.GenerateOptions:
+def _options(given: dict[str, Any], defaults: _core.GenerateOptions | None = None) -> _core.GenerateOptions:
     """The engine holds the defaults, and judges the values."""
-    options = _core.GenerateOptions()
+    options = defaults or _core.GenerateOptions()
     for name, value in given.items():
         if name in ("max_tokens", "min_tokens", "top_k", "beams"):
             setattr(options, name, _arguments.integer(name, value))
@@ -167,6 +176,39 @@ class Model:
         """Like `generate`, but yields the text as it is made."""
         native_options = _options({"max_tokens": max_tokens} | options)
         return Stream(self._native.stream(self._prompt(text_or_ids), native_options))
+
+    def chat(
+        self,
+        messages: _chat.Messages,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        *,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> ChatReply:
+        """Answers messages such as [{"role": "user", "content": "Hi"}]. Their text never becomes a control token.
+
+        The options are those of `generate`, with other defaults. Sampling is the checkpoint's, or else at a temperature
+        of 0.7. `max_tokens` is 1024, or unlimited for a model that reasons. `chat_template_kwargs` are variables for
+        the template, such as {"enable_thinking": False} or {"continue_final_message": True}.
+        """
+        if tools:
+            raise Error(
+                "tools are not supported by chat yet, since it cannot parse their calls. "
+                "Use tokenizer.apply_chat_template(messages, tools=tools, tokenize=True) and generate"
+            )
+        if not isinstance(chat_template_kwargs, Mapping | None):
+            raise Error(f"chat_template_kwargs must be a dict, found {type(chat_template_kwargs).__name__}")
+        variables = _chat.variables_json(messages, chat_template_kwargs or {})
+        given = {name: value for name, value in options.items() if value is not None}
+        native_options = _options(given, self._native_chat.defaults())
+        if "max_tokens" not in given:
+            native_options.max_tokens = max(native_options.max_tokens, native_options.min_tokens)
+        reply = self._native_chat.reply(variables, native_options)
+        return ChatReply(**vars(_generation(reply)), reasoning=reply.reasoning)
+
+    @functools.cached_property
+    def _native_chat(self) -> _core.Chat:
+        return _core.Chat(self._native)
 
     def _prompt(self, text_or_ids: str | _arguments.TokenIds) -> NDArray[np.int32]:
         ids = self._native.encode(_arguments.text("text", text_or_ids)) if isinstance(text_or_ids, str) else text_or_ids

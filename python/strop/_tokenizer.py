@@ -1,22 +1,11 @@
 import functools
-import json
-from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, overload
 
-from . import _arguments, _core
-
-
-def _plain(value: Any) -> Any:
-    """For what JSON lacks: other mappings, and pydantic models such as the messages of the openai package."""
-    if isinstance(value, Mapping):
-        return dict(value)
-    if callable(getattr(value, "model_dump", None)):
-        return value.model_dump()
-    raise TypeError(f"found {type(value).__name__}")
+from . import _arguments, _chat, _core
 
 
 class Tokenizer:
-    """A tokenizer.json, with the ids of Hugging Face's `tokenizers`. All calls are thread-safe."""
+    """A checkpoint's tokenizer, with the ids of transformers' AutoTokenizer. All calls are thread-safe."""
 
     def __init__(self, path_or_name: _arguments.Path) -> None:
         """`path_or_name` is a checkpoint folder, a tokenizer.json or SentencePiece file, or a hub name."""
@@ -48,21 +37,42 @@ class Tokenizer:
     def _chat_template(self) -> _core.ChatTemplate:
         return _core.ChatTemplate(self._native)
 
+    @overload
     def apply_chat_template(
-        self, messages: Sequence[Mapping[str, Any]], add_generation_prompt: bool = True, **variables: Any
-    ) -> str:
-        """The prompt for a chat, as transformers renders it. Encode it with `add_special_tokens=False`.
+        self,
+        messages: _chat.Messages,
+        add_generation_prompt: bool | None = None,
+        *,
+        tokenize: Literal[False] = False,
+        **variables: Any,
+    ) -> str: ...
 
-        Further keywords, such as `tools` or `enable_thinking`, become the template's variables.
+    @overload
+    def apply_chat_template(
+        self,
+        messages: _chat.Messages,
+        add_generation_prompt: bool | None = None,
+        *,
+        tokenize: Literal[True],
+        **variables: Any,
+    ) -> list[int]: ...
+
+    def apply_chat_template(
+        self,
+        messages: _chat.Messages,
+        add_generation_prompt: bool | None = None,
+        *,
+        tokenize: bool = False,
+        **variables: Any,
+    ) -> str | list[int]:
+        """The prompt for a chat, as transformers renders it.
+
+        With `tokenize=True` it is the ids to give a model, in which the messages' text stays text. Encoding the
+        string instead would turn a control token that a message spells out into that token.
+
+        The prompt opens the assistant's turn, unless `add_generation_prompt` is false or `continue_final_message=True`
+        ends it inside the last message. Further keywords, such as `tools` or `enable_thinking`, become the template's
+        variables.
         """
-        if variables.pop("tokenize", False):
-            raise _core.Error("tokenize is not supported. Call encode(text, add_special_tokens=False) on the result")
-        for option in ("chat_template", "continue_final_message"):
-            if variables.get(option):
-                raise _core.Error(f"{option} is not supported. Leave it out")
-        variables |= {"messages": messages, "add_generation_prompt": bool(add_generation_prompt)}
-        try:
-            text = json.dumps(variables, ensure_ascii=False, allow_nan=False, default=_plain)
-        except (RecursionError, TypeError, ValueError) as error:
-            raise _core.Error(f"messages and variables must hold only what JSON can: {error}") from None
-        return self._chat_template.render_json(_arguments.text("a message", text))
+        text = _chat.variables_json(messages, variables | {"add_generation_prompt": add_generation_prompt})
+        return self._chat_template.encode_json(text) if tokenize else self._chat_template.render_json(text)

@@ -3,9 +3,9 @@
 #include <array>
 
 #include "base/error.h"
-#include "chat/conversation.h"
 #include "generate/model_state.h"
 #include "measure/machine.h"
+#include "strop/chat.h"
 
 namespace strop {
 namespace {
@@ -47,7 +47,7 @@ std::vector<NamedPrompt> prompts_of(const DraftWorkload& workload) {
 
 std::vector<TokenId> ids_as_run(const Model& model, const std::string& text) {
   const auto chat = model.is_encoder_decoder() ? std::nullopt : ChatTemplate::find(model.tokenizer());
-  return chat ? Conversation(model.tokenizer(), *chat, std::nullopt).prompt_for(text) : encode_prompt(model, text);
+  return chat ? chat->encode(std::vector<ChatMessage>{{"user", text}}) : encode_prompt(model, text);
 }
 
 // One prompt's answer, plain or drafted.

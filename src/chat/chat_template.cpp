@@ -4,11 +4,13 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "chat/messages.h"
+#include "chat/reasoning.h"
 #include "jinja/printing.h"
 #include "jinja/syntax.h"
 #include "strop/chat.h"
 #include "text/text_file.h"
-#include "text/utf8.h"
+#include "tokenizer/pipeline.h"
 
 namespace strop {
 namespace {
@@ -31,26 +33,17 @@ std::string read_template_file(const fs::path& path) {
   return source;
 }
 
-Value* member_of(Members& members, const char* key) { return jinja::find_member(members, Value::own_string(key)); }
-void put(Members& members, const char* key, Value value) {
-  jinja::set_member(members, Value::own_string(key), std::move(value));
+// The tokens that a model writes within its turn.
+std::vector<std::string_view> known_reply_marks() {
+  std::vector<std::string_view> marks = {"<tool_call>", "</tool_call>"};
+  for (const ReasoningFormat& format : kReasoningFormats) marks.insert(marks.end(), {format.open, format.close});
+  return marks;
 }
 
-// As transformers hands a message over: without empty keys, and with its reasoning under the names that templates read.
-Value normalized_message(const Value& message) {
-  if (!message.is(Type::kDict))
-    fail("each message must be a dict, such as {{\"role\": \"user\", \"content\": \"Hi\"}}");
-  Members members = message.members();
-  std::erase_if(members, [](const auto& member) { return member.second.is(Type::kNone); });
-  for (const char* key : {"reasoning_content", "thinking", "reasoning"}) {
-    const Value* found = member_of(members, key);
-    if (found == nullptr) continue;
-    Members aliased = {{Value::own_string("thinking"), *found}};
-    for (const auto& [name, value] : members) jinja::set_member(aliased, name, value);
-    put(aliased, "reasoning_content", *found);
-    return Value::dict(std::move(aliased));
-  }
-  return Value::dict(std::move(members));
+Members parse_variables(std::string_view json) {
+  const Value given = jinja::from_json(json);
+  if (!given.is(Type::kDict)) fail("a chat template's variables must be a JSON object");
+  return given.members();
 }
 
 }  // namespace
@@ -61,8 +54,27 @@ struct ChatTemplate::State {
     jinja::Node body;
   };
 
+  explicit State(const Tokenizer& of_model) : tokenizer(of_model), control(tokenizer) {
+    jinja::renew_budget();
+    put_member(defaults, "tools", Value::none());
+    put_member(defaults, "documents", Value::none());
+    put_member(defaults, "add_generation_prompt", Value::boolean(false));
+    const TokenizerSettings& settings = tokenizer.pipeline().settings;
+    for (const auto& [name, token] : settings.named_tokens()) {
+      put_member(defaults, name.c_str(), Value::own_string(token.content));
+    }
+    for (const std::string_view mark : known_reply_marks()) {
+      const std::optional<TokenId> id = find_added_token(tokenizer, mark);
+      if (id) control.add(*id);
+      // A special token is never part of a reply's text, so whoever spells one there is not the model.
+      if (id && !is_special_token(tokenizer, *id)) reply_marks.emplace_back(mark);
+    }
+    read_templates(tokenizer.folder(), settings.config());
+  }
+
   void add(const std::string& name, const std::string& origin, std::string_view source) {
     jinja::renew_budget();
+    control.add_markers_in(source, tokenizer);
     int line = 1;
     try {
       templates[name] = {origin, jinja::parse(source, line)};
@@ -89,53 +101,43 @@ struct ChatTemplate::State {
     }
   }
 
-  void read_special_tokens(const Json& config) {
-    config.for_each_member([&](const std::string& key, const Json& token) {
-      const Json text = token.is_object() ? token["content"] : token;
-      if (key.ends_with("_token") && text.is_string()) put(defaults, key.c_str(), Value::own_string(text.string()));
-    });
-  }
-
-  std::string render(const Members& given) const {
+  MixedText render(const Members& given) const {
     Members variables = defaults;
     for (const auto& [name, value] : given) jinja::set_member(variables, name, value);
-    Value* messages = member_of(variables, "messages");
-    if (messages == nullptr || !messages->is(Type::kList) || !messages->is_true()) {
-      fail("messages must be a list of at least one message");
+    if (const Value* other = member_of(variables, "chat_template"); other != nullptr && other->is_true()) {
+      fail("chat_template is not supported. Leave it out");
     }
-    jinja::Items items = messages->items();
-    for (Value& message : items) message = normalized_message(message);
-    *messages = Value::list(std::move(items));
+    prepare_messages(variables, reply_marks);
+    const bool continues = tag_final_message(variables);
     const bool for_tools = templates.contains("tool_use") && !member_of(variables, "tools")->is(Type::kNone);
     const Parsed& chosen = templates.at(for_tools ? "tool_use" : "default");
+    MixedText prompt;
     int line = 1;
     try {
-      return jinja::render(chosen.body, variables, line).bytes();
+      prompt = jinja::render(chosen.body, variables, line);
     } catch (const Error& error) {
       fail("{}, line {}: {}", chosen.origin, line, error.what());
     }
+    return continues ? cut_at_tag(prompt) : prompt;
   }
 
+  std::vector<TokenId> encode(const Members& given, const Poll& poll, const Screen& screen) const {
+    const MixedText prompt = render(given);
+    if (screen) screen(prompt.bytes());
+    // The template writes the BOS token, if the model wants one.
+    return encode_mixed(tokenizer, prompt, control, false, poll);
+  }
+
+  Tokenizer tokenizer;
+  ControlTokens control;
+  std::vector<std::string> reply_marks;
   std::map<std::string, Parsed> templates;
   Members defaults;
 };
 
 std::optional<ChatTemplate> ChatTemplate::find(const Tokenizer& tokenizer) {
-  const fs::path folder = tokenizer.folder();
-  const Json config =
-      is_present(folder / "tokenizer_config.json") ? Json::read(folder / "tokenizer_config.json") : Json();
-  const auto state = std::make_shared<State>();
-  state->read_templates(folder, config);
+  const auto state = std::make_shared<State>(tokenizer);
   if (state->templates.empty()) return std::nullopt;
-  put(state->defaults, "tools", Value::none());
-  put(state->defaults, "documents", Value::none());
-  put(state->defaults, "add_generation_prompt", Value::boolean(false));
-  if (!config.is_null()) state->read_special_tokens(config);
-  // Older checkpoints name their special tokens in a file of their own.
-  if (const fs::path map = folder / "special_tokens_map.json";
-      !config.contains("added_tokens_decoder") && is_present(map)) {
-    state->read_special_tokens(Json::read(map));
-  }
   return ChatTemplate(state);
 }
 
@@ -150,28 +152,26 @@ ChatTemplate::ChatTemplate(const Tokenizer& tokenizer) {
   state_ = found->state_;
 }
 
+std::vector<TokenId> ChatTemplate::encode(std::span<const ChatMessage> messages, bool add_generation_prompt,
+                                          const Poll& poll, const Screen& screen) const {
+  jinja::renew_budget();
+  return state_->encode(variables_for(messages, add_generation_prompt), poll, screen);
+}
+
+std::vector<TokenId> ChatTemplate::encode_json(std::string_view variables, const Poll& poll,
+                                               const Screen& screen) const {
+  jinja::renew_budget();
+  return state_->encode(parse_variables(variables), poll, screen);
+}
+
 std::string ChatTemplate::render(std::span<const ChatMessage> messages, bool add_generation_prompt) const {
   jinja::renew_budget();
-  jinja::Items items;
-  for (const ChatMessage& message : messages) {
-    if (!is_utf8(message.role) || !is_utf8(message.content))
-      fail("a message is not UTF-8. Convert it, for example with iconv");
-    Members members;
-    put(members, "role", Value::own_string(message.role));
-    put(members, "content", Value::own_string(message.content));
-    items.push_back(Value::dict(std::move(members)));
-  }
-  Members variables;
-  put(variables, "messages", Value::list(std::move(items)));
-  put(variables, "add_generation_prompt", Value::boolean(add_generation_prompt));
-  return state_->render(variables);
+  return state_->render(variables_for(messages, add_generation_prompt)).bytes();
 }
 
 std::string ChatTemplate::render_json(std::string_view variables) const {
   jinja::renew_budget();
-  const Value given = jinja::from_json(variables);
-  if (!given.is(Type::kDict)) fail("a chat template's variables must be a JSON object");
-  return state_->render(given.members());
+  return state_->render(parse_variables(variables)).bytes();
 }
 
 }  // namespace strop

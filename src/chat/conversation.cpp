@@ -2,21 +2,19 @@
 
 namespace strop {
 
-Conversation::Conversation(Tokenizer tokenizer, ChatTemplate chat_template, const std::optional<std::string>& system)
-    : tokenizer_(std::move(tokenizer)), template_(std::move(chat_template)) {
+Conversation::Conversation(const std::optional<std::string>& system) {
   if (system) messages_.push_back({"system", *system});
 }
 
-std::vector<TokenId> Conversation::prompt_for(const std::string& message) const {
+std::vector<ChatMessage> Conversation::with(const std::string& message) const {
   std::vector<ChatMessage> messages = messages_;
   messages.push_back({"user", message});
-  // The template writes the BOS token, if the model wants one.
-  return tokenizer_.encode(template_.render(messages), false);
+  return messages;
 }
 
-void Conversation::add_turn(const std::string& message, const std::string& answer) {
+void Conversation::add_turn(const std::string& message, const ChatReply& reply) {
   messages_.push_back({"user", message});
-  messages_.push_back({"assistant", answer});
+  messages_.push_back({"assistant", reply.text, reply.reasoning});
 }
 
 void Conversation::clear() {

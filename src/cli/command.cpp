@@ -65,6 +65,22 @@ std::string chosen_command(const CLI::App& app) {
   return chosen.empty() ? app.get_name() : app.get_name() + " " + chosen_command(*chosen.front());
 }
 
+// The message for words that were left over after a prompt or a text; nothing if something else was left over.
+std::optional<std::string> advice_to_quote(const CLI::App& app) {
+  if (const auto chosen = app.get_subcommands(); !chosen.empty()) return advice_to_quote(*chosen.front());
+  std::vector<std::string> words = app.remaining();
+  std::erase(words, "--");
+  if (words.empty() || words.front().starts_with('-')) return std::nullopt;
+  for (const char* name : {"PROMPT", "TEXT"}) {
+    const CLI::Option* option = app.get_option_no_throw(name);
+    if (option == nullptr || option->results().empty()) continue;
+    std::string text = option->results().front();
+    for (const std::string& word : words) text += " " + word;
+    return fmt::format("{} is one argument, so put it in quotes: \"{}\"", name, text);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Command Command::group(const std::string& name, const std::string& summary, const std::string& example) {
@@ -177,6 +193,8 @@ void dispatch(int argc, const char* const* argv, const std::function<void(Comman
     std::ostringstream text;
     app.exit(request, text, text);
     write_output(text.str());
+  } catch (const CLI::ExtrasError& error) {
+    throw with_remedy(UsageError(advice_to_quote(app).value_or(error.what())));
   } catch (const CLI::ParseError& error) {
     throw with_remedy(error);
   } catch (const UsageError& error) {

@@ -19,6 +19,8 @@ class TextInput {
  public:
   /// `name` is the positional's, such as "PROMPT".
   void declare(Command& command, const std::string& name, const std::string& help);
+  const std::optional<std::string>& argument() const { return text_; }
+  const std::optional<std::string>& file() const { return file_; }
   /// Whether the text would have to be typed.
   bool is_terminal() const;
   /// One document, or one for each record of JSON or a table. Lists of token ids are an Error, unless `as_ids`: then

@@ -2,6 +2,7 @@
 #include <limits>
 #include <memory>
 #include <numeric>
+#include <utility>
 
 #include "base/error.h"
 #include "base/thread_pool.h"
@@ -9,6 +10,7 @@
 #include "cli/commands.h"
 #include "cli/input.h"
 #include "cli/output.h"
+#include "cli/piped_text.h"
 #include "cli/shared_options.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
@@ -22,13 +24,17 @@ namespace strop::cli {
 namespace {
 
 constexpr int kContinuationTokens = 64;
-constexpr int kAnswerTokens = 1024;
 
 struct Arguments {
   ModelArguments model;
   TextInput input;
   GenerateOptions generate;
+  // What these leave unset depends on the model.
   std::optional<int> max_tokens;
+  std::optional<double> temperature;
+  std::optional<int> top_k;
+  std::optional<double> top_p;
+  std::optional<double> min_p;
   std::optional<std::string> system;
   bool raw = false;
   bool ids = false;
@@ -42,24 +48,29 @@ struct Statistics {
 };
 
 // Runs the stream to its end, and writes text or ids as they come unless `quiet`.
-void drain(Stream& stream, bool as_ids, bool quiet, Statistics& statistics) {
+void drain(ChatStream& stream, bool as_ids, bool quiet, Statistics& statistics) {
   std::size_t written = 0;
+  bool is_reasoning = false;
   for (int step = 0;; ++step) {
     const double start = now_seconds();
-    const std::optional<std::string> piece = stream.next(CaughtSignals::poll);
+    const std::optional<ChatPiece> piece = stream.next(CaughtSignals::poll);
     if (!piece) return;
     (step == 0 ? statistics.first_token_seconds : statistics.step_seconds.emplace_back()) = now_seconds() - start;
     if (quiet) continue;
-    const std::vector<TokenId>& ids = stream.result().ids;
-    if (!as_ids) {
-      write_output(*piece);
-    } else if (written < ids.size()) {
-      write_output(fmt::format("{}{}", written++ == 0 ? "" : " ", ids.back()));
+    const std::vector<TokenId>& ids = stream.generated().ids;
+    if (as_ids) {
+      if (written < ids.size()) write_output(fmt::format("{}{}", written++ == 0 ? "" : " ", ids.back()));
+      continue;
     }
+    if (!piece->reasoning.empty()) write_reasoning(piece->reasoning);
+    is_reasoning = is_reasoning || !piece->reasoning.empty();
+    const bool reasoning_is_over = !piece->text.empty() || stream.generated().finish_reason != FinishReason::kNone;
+    if (reasoning_is_over && std::exchange(is_reasoning, false)) write_reasoning("\n\n");
+    write_output(piece->text);
   }
 }
 
-void report(const Arguments& arguments, const Model& model, const Generation& result, const Statistics& statistics,
+void report(const Arguments& arguments, const Model& model, const ChatReply& result, const Statistics& statistics,
             bool json) {
   const int threads = arguments.model.options.threads != 0 ? arguments.model.options.threads : default_threads();
   const DeviceRow& device = device_row(arguments.model.options.device);
@@ -78,6 +89,7 @@ void report(const Arguments& arguments, const Model& model, const Generation& re
   if (json) {
     write_report(Report::record()
                      .add("text", result.text)
+                     .add("reasoning", result.reasoning)
                      .add("ids", Report::list(result.ids))
                      .add("finish_reason", to_string(result.finish_reason))
                      .add("seed", seed)
@@ -105,15 +117,15 @@ void report(const Arguments& arguments, const Model& model, const Generation& re
       seed ? " | seed " + *seed : ""));
 }
 
-void take_chat_turn(const Arguments& arguments, const Model& model, Conversation& conversation,
+void take_chat_turn(const Arguments& arguments, const Model& model, const Chat& chat, Conversation& conversation,
                     const std::string& message, Statistics statistics, bool json) {
-  const std::vector<TokenId> ids = conversation.prompt_for(message);
+  const std::vector<TokenId> ids = chat.prompt(conversation.with(message));
   if (std::ssize(ids) > model.context_length()) {
     fail("the chat has {} tokens, but the model's context holds {}. Type /clear to start again", ids.size(),
          model.context_length());
   }
   statistics.prompt_tokens = ids.size();
-  Stream stream = model.stream(ids, arguments.generate);
+  ChatStream stream = chat.stream(ids, arguments.generate);
   try {
     drain(stream, false, json, statistics);
     report(arguments, model, stream.result(), statistics, json);
@@ -121,10 +133,11 @@ void take_chat_turn(const Arguments& arguments, const Model& model, Conversation
     write_note("");
     if (stream.result().text.empty()) return;
   }
-  conversation.add_turn(message, stream.result().text);
+  conversation.add_turn(message, stream.result());
 }
 
-void chat(const Arguments& arguments, const Model& model, Conversation& conversation, double load_seconds, bool json) {
+void converse(const Arguments& arguments, const Model& model, const Chat& chat, double load_seconds, bool json) {
+  Conversation conversation(arguments.system);
   const CaughtSignals signals{SIGINT};
   write_note("Ctrl-C stops an answer, /clear forgets the chat, and Ctrl-D ends it.");
   for (;;) {
@@ -134,7 +147,7 @@ void chat(const Arguments& arguments, const Model& model, Conversation& conversa
       if (*message == "/clear") {
         conversation.clear();
       } else if (!message->empty()) {
-        take_chat_turn(arguments, model, conversation, *message, {.load_seconds = load_seconds}, json);
+        take_chat_turn(arguments, model, chat, conversation, *message, {.load_seconds = load_seconds}, json);
       }
     } catch (const Interrupted&) {
       write_note(" (Ctrl-D ends the chat)");
@@ -145,19 +158,22 @@ void chat(const Arguments& arguments, const Model& model, Conversation& conversa
 }
 
 // Nothing if prompts go to the model as they are.
-std::optional<Conversation> begin_conversation(const Arguments& arguments, const Model& model) {
-  if (arguments.system) return Conversation(model.tokenizer(), ChatTemplate(model.tokenizer()), arguments.system);
+std::optional<Chat> find_chat(const Arguments& arguments, const Model& model) {
+  if (arguments.system) return Chat(model);
   if (arguments.raw || arguments.ids || model.is_encoder_decoder()) return std::nullopt;
   const std::optional<ChatTemplate> found = ChatTemplate::find(model.tokenizer());
   if (!found) return std::nullopt;
-  return Conversation(model.tokenizer(), *found, std::nullopt);
+  return Chat(model, *found);
 }
 
-void settle_options(Arguments& arguments) {
+// Fills in what the command line left unset.
+void settle_options(Arguments& arguments, const GenerateOptions& defaults) {
   GenerateOptions& generate = arguments.generate;
-  if (arguments.system && (arguments.raw || arguments.ids))
-    throw UsageError("--system needs the chat template, which --raw and --ids turn off");
-  generate.max_tokens = arguments.max_tokens.value_or(std::max(kContinuationTokens, generate.min_tokens));
+  generate.max_tokens = arguments.max_tokens.value_or(std::max(defaults.max_tokens, generate.min_tokens));
+  generate.temperature = arguments.temperature.value_or(defaults.temperature);
+  generate.top_k = arguments.top_k.value_or(defaults.top_k);
+  generate.top_p = arguments.top_p.value_or(defaults.top_p);
+  generate.min_p = arguments.min_p.value_or(defaults.min_p);
   try {
     check_options(generate);
   } catch (const Error& error) {
@@ -168,28 +184,34 @@ void settle_options(Arguments& arguments) {
 }
 
 void execute(Arguments& arguments, bool json) {
-  settle_options(arguments);
-  const bool chats = arguments.input.is_terminal() && !arguments.raw && !arguments.ids;
-  const std::vector<std::string> prompts = chats ? std::vector<std::string>() : arguments.input.read(arguments.ids);
+  if (arguments.system && (arguments.raw || arguments.ids))
+    throw UsageError("--system needs the chat template, which --raw and --ids turn off");
+  settle_options(arguments, {.max_tokens = kContinuationTokens});
+  const TextInput& input = arguments.input;
+  const bool chats = input.is_terminal() && !arguments.raw && !arguments.ids;
+  std::optional<PipedText> piped;
+  if (input.argument() && input.file().value_or("-") == "-") piped.emplace(input.file().has_value());
+  std::vector<std::string> prompts = chats || piped ? std::vector<std::string>() : input.read(arguments.ids);
   arguments.model.options.quick_start = !chats;
   const double start = now_seconds();
   const Model model(arguments.model.path_or_name, arguments.model.options);
-  std::optional<Conversation> conversation = begin_conversation(arguments, model);
+  const std::optional<Chat> chat = find_chat(arguments, model);
   const double load_seconds = now_seconds() - start;
-  if (conversation && !arguments.max_tokens)
-    arguments.generate.max_tokens = std::max(kAnswerTokens, arguments.generate.min_tokens);
+  if (chat) settle_options(arguments, chat->defaults());
   if (chats) {
-    if (!conversation)
-      throw UsageError("the model has no chat template, so give PROMPT, --input FILE, or text through a pipe");
-    return chat(arguments, model, *conversation, load_seconds, json);
+    if (!chat) throw UsageError("the model has no chat template, so give PROMPT, --input FILE, or text through a pipe");
+    return converse(arguments, model, *chat, load_seconds, json);
   }
+  if (piped) prompts = {piped->before(*input.argument())};
   for (std::size_t i = 0; i < prompts.size(); ++i) {
     try {
-      if (conversation) refuse_oversized_prompt(model, prompts[i]);
-      const std::vector<TokenId> ids = arguments.ids  ? parse_ids(prompts[i])
-                                       : conversation ? conversation->prompt_for(prompts[i])
-                                                      : encode_prompt(model, prompts[i]);
-      Stream stream = model.stream(ids, arguments.generate);
+      // A template would refuse such a text only for its size.
+      if (chat) refuse_oversized_prompt(model, prompts[i]);
+      const std::vector<TokenId> ids = arguments.ids ? parse_ids(prompts[i])
+                                       : chat        ? chat->prompt(Conversation(arguments.system).with(prompts[i]))
+                                                     : encode_prompt(model, prompts[i]);
+      ChatStream stream =
+          chat ? chat->stream(ids, arguments.generate) : ChatStream(model.stream(ids, arguments.generate));
       Statistics statistics{.load_seconds = load_seconds, .prompt_tokens = ids.size()};
       drain(stream, arguments.ids, json, statistics);
       report(arguments, model, stream.result(), statistics, json);
@@ -198,6 +220,7 @@ void execute(Arguments& arguments, bool json) {
       fail("prompt {} of {}: {}", i + 1, prompts.size(), error.what());
     }
   }
+  if (piped) piped->refuse_late_text();
 }
 
 }  // namespace
@@ -212,15 +235,17 @@ void add_run(Command& parent) {
                      [arguments](bool json) { execute(*arguments, json); });
   add_model_arguments(command, arguments->model);
   add_draft_options(command, arguments->model.options);
-  arguments->input.declare(command, "PROMPT", "The message to answer, or the text to continue");
+  arguments->input.declare(command, "PROMPT",
+                           "The message to answer, or the text to continue; piped text goes before it");
   command
       .option("-n,--max-tokens", arguments->max_tokens, 0, kMost,
-              "Most tokens to generate (default: 1024 with a chat template, else 64)")
+              "Most tokens to generate (default: 64; with a chat template 1024, or no limit if the model reasons)")
       .option("--min-tokens", generate.min_tokens, 0, kMost, "Ban stop tokens until this many are out")
-      .option("--temperature", generate.temperature, "0 always takes the likeliest token")
-      .option("--top-k", generate.top_k, 0, kMost, "Sample from the N likeliest tokens; 0 is off")
-      .option("--top-p", generate.top_p, "Sample from the fewest tokens that reach probability X")
-      .option("--min-p", generate.min_p, "Sample from tokens at least X times as likely as the best")
+      .option("--temperature", arguments->temperature,
+              "0 always takes the likeliest token (default: 0; with a chat template the checkpoint's, or 0.7)")
+      .option("--top-k", arguments->top_k, 0, kMost, "Sample from the N likeliest tokens; 0 is off")
+      .option("--top-p", arguments->top_p, "Sample from the fewest tokens that reach probability X")
+      .option("--min-p", arguments->min_p, "Sample from tokens at least X times as likely as the best")
       .option("--repetition-penalty", generate.repetition_penalty, "Above 1, discourage tokens already seen")
       .option("--seed", generate.seed, "Makes sampling repeatable (default: a fresh one)")
       .option("--stop", generate.stop, "End the output before this text; may be repeated")

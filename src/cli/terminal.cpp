@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstdio>
+#include <cstdlib>
 
 #include "base/error.h"
 #include "cli/signals.h"
@@ -45,6 +46,12 @@ std::optional<std::string> read_message() {
     *message += read_terminal_line(". ").value_or("");
   }
   return message;
+}
+
+void write_reasoning(std::string_view text) {
+  static const bool dims = ::isatty(STDERR_FILENO) != 0 && std::getenv("NO_COLOR") == nullptr;
+  const std::string shown = dims ? fmt::format("\x1b[2m{}\x1b[0m", text) : std::string(text);
+  static_cast<void>(std::fwrite(shown.data(), 1, shown.size(), stderr));
 }
 
 }  // namespace strop::cli

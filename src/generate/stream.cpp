@@ -21,7 +21,8 @@ std::vector<TokenId> opening_sequence(const Model::State& model, std::span<const
   return {model.bos_id.integer(0, model.decoder.model().dimensions.vocab_size - 1)};
 }
 
-GenerateOptions with_checkpoint_penalty(const Model::State& model, GenerateOptions options) {
+GenerateOptions with_checkpoint_settings(const Model::State& model, GenerateOptions options) {
+  options.stop_ids.insert(options.stop_ids.end(), model.stop_ids.begin(), model.stop_ids.end());
   if (!options.repetition_penalty) options.repetition_penalty = model.decoder.model().search.repetition_penalty;
   return options;
 }
@@ -31,7 +32,7 @@ GenerateOptions with_checkpoint_penalty(const Model::State& model, GenerateOptio
 struct Stream::State {
   State(std::shared_ptr<Model::State> shared_model, std::span<const TokenId> prompt, const GenerateOptions& given)
       : model(std::move(shared_model)),
-        options(with_checkpoint_penalty(*model, given)),
+        options(with_checkpoint_settings(*model, given)),
         sampler(options, dimensions().vocab_size),
         stops(options.stop),
         sequence(opening_sequence(*model, prompt)) {
@@ -45,7 +46,7 @@ struct Stream::State {
     }
     if (model->decoder.backend().chain_steps() != 0 && ChainedTokens::can_follow(options)) {
       chained = source ? ChainedTokens(source->settings(), source->request())
-                       : ChainedTokens(options, model->stop_ids, static_cast<int>(sequence.size()),
+                       : ChainedTokens(options, options.stop_ids, static_cast<int>(sequence.size()),
                                        dimensions().context_length);
     }
     if (model->codec) {
@@ -97,8 +98,8 @@ struct Stream::State {
   }
 
   TokenId pick_after_prompt(const Poll& poll) {
-    const std::span<const TokenId> banned(model->stop_ids.data(),
-                                          std::ssize(result.ids) < options.min_tokens ? model->stop_ids.size() : 0);
+    const std::span<const TokenId> banned(options.stop_ids.data(),
+                                          std::ssize(result.ids) < options.min_tokens ? options.stop_ids.size() : 0);
     const std::span<float> logits = model->decoder.next_logits(sequence, poll);
     if (result.ids.empty()) result.cached_tokens = static_cast<int>(model->decoder.reused());
     return sampler.pick(logits, banned);
@@ -108,7 +109,7 @@ struct Stream::State {
   std::optional<TokenId> continue_prompt(const Poll& poll) {
     const std::optional<TokenId> known = chained_token(poll);
     const TokenId id = known ? *known : pick_after_prompt(poll);
-    if (std::ranges::find(model->stop_ids, id) == model->stop_ids.end()) return id;
+    if (std::ranges::find(options.stop_ids, id) == options.stop_ids.end()) return id;
     result.finish_reason = FinishReason::kStop;
     return std::nullopt;
   }

@@ -9,20 +9,18 @@ namespace {
 
 using Receiver = std::function<void(const Piece&)>;
 
-Outcome generate_choice(const Model& model, std::span<const TokenId> prompt, const GenerateOptions& options,
-                        const Poll& poll, const Receiver& receive) {
-  Stream stream = model.stream(prompt, options);
-  const Generation& result = stream.result();
+Outcome generate_choice(ChatStream stream, std::size_t prompt_tokens, const Poll& poll, const Receiver& receive) {
+  const Generation& result = stream.generated();
   std::size_t steps_sent = 0;
-  while (std::optional<std::string> text = stream.next(poll)) {
-    Piece piece{std::move(*text)};
+  while (std::optional<ChatPiece> next = stream.next(poll)) {
+    Piece piece{.text = std::move(next->text), .reasoning = std::move(next->reasoning)};
     for (; steps_sent < result.logprobs.size(); ++steps_sent) {
       piece.ids.push_back(result.ids[steps_sent]);
       piece.steps.push_back(result.logprobs[steps_sent]);
     }
-    if (!piece.text.empty() || !piece.steps.empty()) receive(piece);
+    if (!piece.text.empty() || !piece.reasoning.empty() || !piece.steps.empty()) receive(piece);
   }
-  return {result.finish_reason, static_cast<int>(prompt.size()), result.cached_tokens,
+  return {stream.result().finish_reason, static_cast<int>(prompt_tokens), result.cached_tokens,
           static_cast<int>(result.ids.size())};
 }
 
@@ -72,8 +70,10 @@ Outcome produce_choice(const Engine& engine, const Completion& completion, std::
   const std::size_t repeat = index % completion.choices_per_prompt;
   GenerateOptions options = completion.options;
   if (options.seed) options.seed = *options.seed + repeat;
-  Outcome outcome =
-      generate_choice(engine.model, completion.prompts[index / completion.choices_per_prompt], options, poll, receive);
+  const std::vector<TokenId>& prompt = completion.prompts[index / completion.choices_per_prompt];
+  ChatStream stream =
+      completion.is_chat ? engine.chat->stream(prompt, options) : ChatStream(engine.model.stream(prompt, options));
+  Outcome outcome = generate_choice(std::move(stream), prompt.size(), poll, receive);
   // A prompt counts once.
   if (repeat > 0) outcome.prompt_tokens = outcome.cached_tokens = 0;
   return outcome;

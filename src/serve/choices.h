@@ -7,6 +7,7 @@ namespace strop::serve {
 /// Part of a choice, or all of it.
 struct Piece {
   std::string text;
+  std::string reasoning;
   std::vector<TokenId> ids;  ///< of the steps below, which are there if logprobs were asked for
   std::vector<StepLogprobs> steps;
 };

@@ -1,6 +1,7 @@
 #include "serve/engine.h"
 
 #include "base/error.h"
+#include "chat/sampling_defaults.h"
 #include "tokenizer/text_sample.h"
 
 namespace strop::serve {
@@ -30,9 +31,10 @@ Engine::Engine(Model served, const Options& settings)
     fail("{} is not a translation model, so --prefix, --from, --to, --beams, -n and --no-split do not apply",
          options.name);
   }
-  const Tokenizer& tokenizer = model.tokenizer();
+  constexpr double kOpenAiTemperature = 1;
+  sampling = checkpoint_sampling(model.tokenizer(), kOpenAiTemperature);
   try {
-    chat_template.emplace(tokenizer);
+    chat.emplace(model);
   } catch (const Error& error) {
     chat_problem = error.what();
   }

@@ -26,7 +26,8 @@ struct Engine {
   const Options& options;
   const std::time_t started = std::time(nullptr);
   Languages known_languages;
-  std::optional<ChatTemplate> chat_template;
+  GenerateOptions sampling;  ///< what a request starts from
+  std::optional<Chat> chat;
   std::string chat_problem;  ///< why there is no template
   Admission admission;
 };

@@ -32,6 +32,7 @@ class Responder {
         if (logprobs > kMostWholeLogprobs)
           fail("the reply has more than {} logprobs. Ask for a stream", kMostWholeLogprobs);
         all.text += piece.text;
+        all.reasoning += piece.reasoning;
         all.ids.insert(all.ids.end(), piece.ids.begin(), piece.ids.end());
         all.steps.insert(all.steps.end(), piece.steps.begin(), piece.steps.end());
       });
@@ -69,7 +70,9 @@ class Responder {
     if (completion_.is_chat) {
       Report message = Report::record();
       if (opens) message.add("role", "assistant");
-      if (opens || reason == FinishReason::kNone) message.add("content", piece.text);
+      const bool only_reasons = streams() && piece.text.empty() && !piece.reasoning.empty();
+      if (opens || (reason == FinishReason::kNone && !only_reasons)) message.add("content", piece.text);
+      if (!piece.reasoning.empty()) message.add("reasoning_content", piece.reasoning);
       result.add(streams() ? "delta" : "message", std::move(message));
     } else {
       result.add("text", piece.text);

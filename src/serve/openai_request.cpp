@@ -93,16 +93,16 @@ std::optional<int> read_logprobs(const Json& body, bool is_chat) {
   return std::nullopt;
 }
 
-GenerateOptions read_options(const Json& body, bool is_chat, int default_max_tokens) {
+GenerateOptions read_options(const Json& body, bool is_chat, const GenerateOptions& sampling, int default_max_tokens) {
   const Json limit = body[body["max_completion_tokens"].is_null() ? "max_tokens" : "max_completion_tokens"];
   GenerateOptions options;
   options.max_tokens = limit.integer_or(default_max_tokens, 0, kLargestInt);
   options.min_tokens = body["min_tokens"].integer_or(0, 0, kLargestInt);
-  options.temperature = body["temperature"].number_or(1);
+  options.temperature = body["temperature"].number_or(sampling.temperature);
   // Some clients switch it off with -1.
-  options.top_k = std::max(0, body["top_k"].integer_or(0, -1, kLargestInt));
-  options.top_p = body["top_p"].number_or(1);
-  options.min_p = body["min_p"].number_or(0);
+  options.top_k = std::max(0, body["top_k"].integer_or(sampling.top_k, -1, kLargestInt));
+  options.top_p = body["top_p"].number_or(sampling.top_p);
+  options.min_p = body["min_p"].number_or(sampling.min_p);
   if (const Json penalty = body["repetition_penalty"]; !penalty.is_null())
     options.repetition_penalty = penalty.number();
   options.presence_penalty = body["presence_penalty"].number_or(0);
@@ -163,9 +163,12 @@ std::string last_user_message(const Json& messages) {
   return *text;
 }
 
-std::string chat_prompt(const Engine& engine, const Json& body) {
-  std::string variables = R"({"add_generation_prompt":true,)";
-  if (const Json extra = body["chat_template_kwargs"]; !extra.is_null()) {
+std::vector<TokenId> chat_prompt(const Engine& engine, const Json& body) {
+  const Json extra = body["chat_template_kwargs"];
+  const Json continues = extra["continue_final_message"];
+  const bool opens_turn = !continues.is_string() && !continues.boolean_or(false);
+  std::string variables = fmt::format(R"({{"add_generation_prompt":{},)", opens_turn);
+  if (!extra.is_null()) {
     extra.for_each_member([&](const std::string& key, const Json& value) {
       if (key == "messages") value.reject("cannot replace the request's messages");
       variables += fmt::format("{}:{},", json_quote(key), value.dump());
@@ -183,10 +186,9 @@ std::string chat_prompt(const Engine& engine, const Json& body) {
     }
     variables += '}';
   }
-  if (!engine.chat_template) throw Refusal(400, "no_chat_template", engine.chat_problem + " to /v1/completions");
-  std::string prompt = engine.chat_template->render_json(variables + "]}");
-  engine.refuse_oversized(prompt);
-  return prompt;
+  if (!engine.chat) throw Refusal(400, "no_chat_template", engine.chat_problem + " to /v1/completions");
+  return engine.chat->chat_template().encode_json(variables + "]}", {},
+                                                  [&](std::string_view text) { engine.refuse_oversized(text); });
 }
 
 // Each is a text or a list of ids.
@@ -216,8 +218,8 @@ Completion read_completion(const Engine& engine, const Json& body, bool is_chat)
       .streams = body["stream"].boolean_or(false),
       .streams_usage = body["stream_options"]["include_usage"].boolean_or(false),
       .choices_per_prompt = body["n"].integer_or(1, 1, kMostChoices),
-      .options =
-          read_options(body, is_chat, is_chat || model.is_encoder_decoder() ? kLargestInt : kOpenAiCompletionTokens)};
+      .options = read_options(body, is_chat, engine.sampling,
+                              is_chat || model.is_encoder_decoder() ? kLargestInt : kOpenAiCompletionTokens)};
   const std::vector<Json> prompts =
       is_chat ? std::vector<Json>() : list_prompts(body["prompt"], completion.choices_per_prompt);
   if (model.is_encoder_decoder()) {
@@ -226,7 +228,7 @@ Completion read_completion(const Engine& engine, const Json& body, bool is_chat)
     for (const Json& prompt : prompts) completion.sources.push_back(prompt.string());
     return completion;
   }
-  if (is_chat) completion.prompts = {model.tokenizer().encode(chat_prompt(engine, body), false)};
+  if (is_chat) completion.prompts = {chat_prompt(engine, body)};
   for (const Json& prompt : prompts) {
     if (prompt.is_string()) engine.refuse_oversized(prompt.string());
     completion.prompts.push_back(read_prompt(model, prompt));

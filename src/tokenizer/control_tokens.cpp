@@ -41,6 +41,10 @@ std::optional<TokenId> find_added_token(const Tokenizer& tokenizer, std::string_
   return std::nullopt;
 }
 
+std::optional<TokenId> find_named_token(const Tokenizer& tokenizer, std::string_view name) {
+  return find_added_token(tokenizer, tokenizer.pipeline().settings.role(name, ""));
+}
+
 bool is_special_token(const Tokenizer& tokenizer, TokenId id) {
   const auto& added = tokenizer.pipeline().added_tokens.all();
   const auto found = added.find(id);

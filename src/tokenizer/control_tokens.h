@@ -35,6 +35,8 @@ std::vector<TokenId> encode_mixed(const Tokenizer& tokenizer, const MixedText& t
 
 /// The added token that is spelled so, if there is one.
 std::optional<TokenId> find_added_token(const Tokenizer& tokenizer, std::string_view spelling);
+/// The token that the tokenizer's settings call `name`, such as "eos_token".
+std::optional<TokenId> find_named_token(const Tokenizer& tokenizer, std::string_view name);
 /// Whether decoding leaves it out of generated text.
 bool is_special_token(const Tokenizer& tokenizer, TokenId id);
 

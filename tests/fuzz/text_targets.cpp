@@ -86,6 +86,7 @@ void try_template(Trial& trial) {
   const std::string* variables = trial.input.find("variables");
   const std::vector<ChatMessage> messages{{"system", "Be brief."}, {"user", " Hé "}};
   ensure(is_utf8(variables != nullptr ? chat.render_json(*variables) : chat.render(messages)), "a prompt is UTF-8");
+  trial.attempt([&] { variables != nullptr ? chat.encode_json(*variables) : chat.encode(messages); });
 }
 
 }  // namespace strop::fuzz

@@ -1,14 +1,10 @@
 """`strop run` with a chat template, and its chat on a terminal."""
 
-import contextlib
 import json
-import os
-import pty
-import re
-import select
 
 import pytest
 from chat_templates import LLAMA, TURNS, assistant, chat_model, reference, user
+from terminal import chat
 
 import strop
 
@@ -34,7 +30,9 @@ def answer(folder, messages, max_tokens):
 
 def test_the_template_is_the_default(strop_cli, folder):
     def run(*arguments):
-        result = json.loads(strop_cli("run", folder, "Hi", "-n", 9, "-t", 1, "--json", *arguments).stdout)
+        result = json.loads(
+            strop_cli("run", folder, "Hi", "-n", 9, "-t", 1, "--temperature", 0, "--json", *arguments).stdout
+        )
         return result["prompt_tokens"], result["text"]
 
     model = strop.load(folder, threads=1)
@@ -56,44 +54,6 @@ def test_refusals(strop_cli, folder, tmp_path):
         done = strop_cli("run", *arguments)
         assert (done.returncode, done.stdout) == (status, "") and named in done.stderr
     assert strop_cli("run", broken, "Hi", "--raw", "-n", 1).returncode == 0
-
-
-class Terminal:
-    def __init__(self, descriptor):
-        self.descriptor = descriptor
-
-    def read_until(self, pattern):
-        shown = b""
-        while not re.search(pattern, shown, re.DOTALL):
-            assert select.select([self.descriptor], [], [], 120)[0], shown
-            shown += os.read(self.descriptor, 65536)
-        return shown.decode(errors="replace")
-
-    def type(self, keys, until=rb"\n> $"):
-        os.write(self.descriptor, keys.encode())
-        return self.read_until(until)
-
-    def ask(self, message):
-        return json.loads(re.search(r'\{"text".*', self.type(message + "\n", rb"finish: .*\n> $"))[0])
-
-
-@contextlib.contextmanager
-def chat(executable, *arguments):
-    """A chat on its own controlling terminal, so that Ctrl-C is a key. Leaving it types Ctrl-D."""
-    child, descriptor = pty.fork()
-    if child == 0:
-        try:
-            os.execv(executable, [executable, "run", "-t", "1", *map(str, arguments)])
-        finally:
-            os._exit(127)
-    try:
-        terminal = Terminal(descriptor)
-        terminal.read_until(rb"> $")
-        yield terminal
-        os.write(descriptor, b"\x04")
-        assert os.waitpid(child, 0)[1] == 0
-    finally:
-        os.close(descriptor)  # A chat that is still running gets SIGHUP.
 
 
 def test_a_chat_keeps_its_history_and_its_cache(strop_executable, folder):
