@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <system_error>
 #include <utility>
 
@@ -34,6 +35,26 @@ File::File(std::filesystem::path path) : File(std::move(path), -1) {
   if (::fstat(descriptor_, &status) != 0 || !S_ISREG(status.st_mode)) {
     fail("{}: expected a regular file", path_.string());
   }
+}
+
+File File::create(const std::filesystem::path& path, std::uint64_t size) {
+  File file(path, -1);
+  file.descriptor_ = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  if (file.descriptor_ < 0) fail_to_write(path, errno);
+  const int cause = platform::reserve_space(file.descriptor_, size);
+  // Other causes say that this file system cannot reserve space.
+  if (cause != ENOSPC && cause != EFBIG && cause != EDQUOT) return file;
+  fail("{}: cannot reserve {} MB: {}. Free some space or choose another place", path.string(), size / 1000000 + 1,
+       std::generic_category().message(cause));
+}
+
+File File::temporary(const std::filesystem::path& folder) {
+  File file(folder, -1);
+  std::string name = folder / ".strop-XXXXXX";
+  file.descriptor_ = ::mkostemp(name.data(), O_CLOEXEC);
+  if (file.descriptor_ < 0) fail_to_write(folder, errno);
+  ::unlink(name.c_str());
+  return file;
 }
 
 File::File(File&& other) noexcept : path_(std::move(other.path_)), descriptor_(std::exchange(other.descriptor_, -1)) {}

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <utility>
 
 namespace strop {
 
@@ -26,6 +27,10 @@ class File {
   explicit File(std::filesystem::path path);
   /// Takes over a descriptor, which errors will call `path`.
   File(std::filesystem::path path, int descriptor) : path_(std::move(path)), descriptor_(descriptor) {}
+  /// Makes a new file and claims its space, so that a full disk is found before the work and not after it.
+  static File create(const std::filesystem::path& path, std::uint64_t size);
+  /// Makes a file without a name in a folder, so that nothing is left of it however the process ends.
+  static File temporary(const std::filesystem::path& folder);
   File(File&& other) noexcept;
   File& operator=(File&& other) noexcept;
   ~File();

@@ -24,6 +24,18 @@ bool still_names(const std::filesystem::path& path, int descriptor) {
   return ::fstat(descriptor, &held) != 0 || (::stat(path.c_str(), &named) == 0 && held.st_ino == named.st_ino);
 }
 
+File open_locked(const std::filesystem::path& path, int flags, const std::string& if_taken) {
+  for (;;) {
+    const int descriptor = ::open(path.c_str(), flags | O_NOFOLLOW | O_CLOEXEC, 0666);
+    if (descriptor < 0) fail("{}: cannot create it: {}. Choose another place", path.string(), describe_cause(errno));
+    File file(path, descriptor);
+    const int cause = ::flock(descriptor, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
+    if (cause == EWOULDBLOCK) throw Error(if_taken);
+    // The last holder may have removed or renamed the entry since it was opened.
+    if (cause != 0 || still_names(path, descriptor)) return file;
+  }
+}
+
 }  // namespace
 
 int write_at(int descriptor, std::uint64_t offset, std::span<const std::byte> bytes) {
@@ -47,40 +59,28 @@ void move_entry(const std::filesystem::path& from, const std::filesystem::path& 
 
 void sync_folder(const std::filesystem::path& folder) {
   const char* name = folder.empty() ? "." : folder.c_str();
-  const int descriptor = ::open(name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-  if (descriptor < 0) return;
-  const int cause = platform::sync_to_disk(descriptor) == 0 ? 0 : errno;
-  ::close(descriptor);
+  const File opened(folder, ::open(name, O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (opened.descriptor() < 0) return;
+  const int cause = platform::sync_to_disk(opened.descriptor()) == 0 ? 0 : errno;
   // Other causes say that this file system does not sync folders.
   if (cause != EIO && cause != ENOSPC && cause != EDQUOT) return;
   fail("{}: cannot flush this folder, so its newest files may not survive a crash: {}. Check the disk", name,
        describe_cause(cause));
 }
 
-LockedEntry::LockedEntry(std::filesystem::path path, Kind kind, const std::string& if_taken)
-    : path_(std::move(path)), kind_(kind), process_(::getpid()) {
-  const int flags = (kind == Kind::kFile ? O_RDWR | O_CREAT : O_RDONLY | O_DIRECTORY) | O_NOFOLLOW | O_CLOEXEC;
-  for (;;) {
-    descriptor_ = ::open(path_.c_str(), flags, 0666);
-    if (descriptor_ < 0) fail("{}: cannot create it: {}. Choose another place", path_.string(), describe_cause(errno));
-    const int cause = ::flock(descriptor_, LOCK_EX | LOCK_NB) == 0 ? 0 : errno;
-    // The last holder may have removed or renamed the entry since it was opened.
-    if (cause == 0 ? still_names(path_, descriptor_) : cause != EWOULDBLOCK) return;
-    ::close(descriptor_);
-    if (cause != 0) throw Error(if_taken);
-  }
-}
+LockedEntry::LockedEntry(const std::filesystem::path& path, Kind kind, const std::string& if_taken)
+    : file_(open_locked(path, kind == Kind::kFile ? O_RDWR | O_CREAT : O_RDONLY | O_DIRECTORY, if_taken)),
+      kind_(kind),
+      process_(::getpid()) {}
 
 LockedEntry::~LockedEntry() {
-  if (!moved_ && ::getpid() == process_) {
-    std::error_code ignored;
-    kind_ == Kind::kFile ? std::filesystem::remove(path_, ignored) : std::filesystem::remove_all(path_, ignored);
-  }
-  ::close(descriptor_);
+  if (moved_ || ::getpid() != process_) return;
+  std::error_code ignored;
+  kind_ == Kind::kFile ? std::filesystem::remove(path(), ignored) : std::filesystem::remove_all(path(), ignored);
 }
 
 void LockedEntry::move_to(const std::filesystem::path& target) {
-  move_entry(path_, target);
+  move_entry(path(), target);
   moved_ = true;
 }
 

@@ -27,20 +27,19 @@ class LockedEntry {
   enum class Kind { kFile, kFolder };
 
   /// A file is created if need be. `if_taken` is the error's message if another holds the lock.
-  LockedEntry(std::filesystem::path path, Kind kind, const std::string& if_taken);
+  LockedEntry(const std::filesystem::path& path, Kind kind, const std::string& if_taken);
   LockedEntry(const LockedEntry&) = delete;
   LockedEntry& operator=(const LockedEntry&) = delete;
   /// Removes the entry, unless it was moved or this is a forked child.
   ~LockedEntry();
 
-  const std::filesystem::path& path() const { return path_; }
-  int descriptor() const { return descriptor_; }
+  const std::filesystem::path& path() const { return file_.path(); }
+  int descriptor() const { return file_.descriptor(); }
   void move_to(const std::filesystem::path& target);
 
  private:
-  std::filesystem::path path_;
+  File file_;
   Kind kind_;
-  int descriptor_ = -1;
   int process_;
   bool moved_ = false;
 };

@@ -72,7 +72,7 @@ Report quantize_with_progress(const QuantizeArguments& arguments, const Poll& po
   std::string last_phase;
   int last_percent = -1;
   options.warn = [&](std::string_view message) { note(fmt::format("strop: warning: {}", message)); };
-  options.progress = [&](std::string_view phase, double done) {
+  options.progress = [&](double done, std::string_view phase) {
     poll();
     const int percent = static_cast<int>(done * 100);
     if (phase == last_phase && (phase.empty() || percent == last_percent)) return;

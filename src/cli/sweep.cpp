@@ -25,7 +25,7 @@ void execute_sweep(const SweepArguments& arguments, bool json) {
   request.folder = arguments.output;
   require_sweep_folder(request.folder, request.text);
   ProgressBar bar;
-  request.progress = [&](double done, const std::string& policy) { bar.show(done, policy); };
+  request.progress = [&](double done, std::string_view policy) { bar.show(done, policy); };
   request.on_row = [&](const SweepRow& row) {
     bar.erase();
     write_note(fmt::format("{}: {}: {}", row.name, to_string(row.verdict), describe_row(row)));

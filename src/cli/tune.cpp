@@ -69,7 +69,7 @@ void search(const SearchArguments& arguments, bool json) {
     request.matmuls.insert(request.matmuls.end(), matmuls.begin(), matmuls.end());
   }
   ProgressBar bar;
-  request.progress = [&](double done, const std::string& label) { bar.show(done, "searching " + label); };
+  request.progress = [&](double done, std::string_view label) { bar.show(done, fmt::format("searching {}", label)); };
   request.on_resume = [&] { write_note("Resuming the search in " + arguments.output); };
   const tune::SearchLog log = tune::search(request);
   bar.erase();
@@ -122,7 +122,7 @@ void replay(const ReplayArguments& arguments, bool json) {
     request.vendor = [&](int threads) { return tune::load_vendor(arguments.vendor, threads); };
   }
   ProgressBar bar;
-  request.progress = [&](double done, const std::string& label) { bar.show(done, "replaying " + label); };
+  request.progress = [&](double done, std::string_view label) { bar.show(done, fmt::format("replaying {}", label)); };
   const tune::ReplayResult result = tune::replay(request);
   bar.erase();
   write_report(result.report, json, result.failure);

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "base/progress.h"
 #include "models/model_graph.h"
-#include "quantize/progress.h"
 #include "text/document.h"
 
 namespace strop::shrink {

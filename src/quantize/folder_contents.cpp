@@ -96,7 +96,7 @@ std::size_t WeightFilePlan::append(TensorSpec spec) {
   return offset;
 }
 
-void WeightFilePlan::write_unpacked(const SizedFile& file, const Poll& poll) const {
+void WeightFilePlan::write_unpacked(const File& file, const Poll& poll) const {
   constexpr std::size_t kSliceBytes = 32U << 20;
   file.write(0, std::as_bytes(std::span(header_)));
   for (const auto& [tensor, offset] : kept_) {

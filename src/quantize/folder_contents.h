@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "base/file.h"
 #include "formats/safetensors.h"
 #include "models/model_graph.h"
-#include "quantize/staged_folder.h"
 
 // What goes into a quantised folder.
 namespace strop::shrink {
@@ -28,7 +28,7 @@ class WeightFilePlan {
   std::size_t matrix_offset(MatrixId matrix) const { return header_.size() + matrix_offsets_[matrix]; }
   std::size_t table_offset() const { return header_.size() + table_offset_; }
   /// Writes the header and the tensors that stay as they are.
-  void write_unpacked(const SizedFile& file, const Poll& poll) const;
+  void write_unpacked(const File& file, const Poll& poll) const;
 
  private:
   std::size_t append(TensorSpec spec);

@@ -1,10 +1,6 @@
 #include "quantize/logit_file.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <cerrno>
-#include <cstdlib>
 #include <system_error>
 
 #include "base/error.h"
@@ -12,42 +8,34 @@
 #include "base/platform.h"
 
 namespace strop {
+namespace {
 
-LogitFile::LogitFile(std::filesystem::path folder, std::size_t floats)
-    : folder_(std::move(folder)), bytes_(floats * sizeof(float)) {
-  create_folder(folder_);
-  std::error_code error;
+File claim_logit_space(const std::filesystem::path& folder, std::size_t bytes) {
+  create_folder(folder);
+  File file = File::temporary(folder);
   // Asked first, since a claim that fails would fill the disk for a moment.
-  const auto space = std::filesystem::space(folder_, error);
-  if (!error && space.capacity > 0 && space.available < bytes_) fail_with(ENOSPC);
-  std::string name = folder_ / ".logits-XXXXXX";
-  const int descriptor = ::mkostemp(name.data(), O_CLOEXEC);
-  if (descriptor < 0) fail_with(errno);
-  ::unlink(name.c_str());
-  file_.reset(::fdopen(descriptor, "w+b"));
-  if (!file_) {
-    ::close(descriptor);
-    fail_with(ENOMEM);
-  }
-  if (const int cause = platform::reserve_space(descriptor, bytes_); cause == ENOSPC || cause == EFBIG)
-    fail_with(cause);
+  std::error_code error;
+  const auto space = std::filesystem::space(folder, error);
+  const bool too_small = !error && space.capacity > 0 && space.available < bytes;
+  const int cause = too_small ? ENOSPC : platform::reserve_space(file.descriptor(), bytes);
+  if (cause != ENOSPC && cause != EFBIG) return file;
+  fail("{}: cannot keep {} MB of the exact model's logits there: {}. Lower --tokens or choose another place",
+       folder.string(), bytes / 1000000 + 1, std::generic_category().message(cause));
 }
 
-void LogitFile::fail_with(int cause) const {
-  fail("{}: cannot keep {} MB of the exact model's logits there: {}. Lower --tokens or choose another place",
-       folder_.string(), bytes_ / 1000000 + 1, std::generic_category().message(cause));
-}
+}  // namespace
+
+LogitFile::LogitFile(const std::filesystem::path& folder, std::size_t floats)
+    : file_(claim_logit_space(folder, floats * sizeof(float))) {}
 
 void LogitFile::append(std::span<const float> logits) {
-  if (std::fwrite(logits.data(), sizeof(float), logits.size(), file_.get()) != logits.size()) fail_with(errno);
-}
-
-void LogitFile::rewind() {
-  if (std::fseek(file_.get(), 0, SEEK_SET) != 0) fail_with(errno);
+  file_.write(offset_, std::as_bytes(logits));
+  offset_ += logits.size_bytes();
 }
 
 void LogitFile::read(std::span<float> logits) {
-  if (std::fread(logits.data(), sizeof(float), logits.size(), file_.get()) != logits.size()) fail_with(EIO);
+  file_.read(offset_, std::as_writable_bytes(logits));
+  offset_ += logits.size_bytes();
 }
 
 }  // namespace strop

@@ -1,33 +1,26 @@
 #pragma once
 
-#include <cstdio>
 #include <filesystem>
-#include <memory>
 #include <span>
+
+#include "base/file.h"
 
 namespace strop {
 
-/// Holds a reference's logits on disk: at a large vocabulary they take a megabyte a token. The file has no name, so
-/// nothing is left of it however the process ends.
+/// Holds a reference's logits in a temporary file: at a large vocabulary they take a megabyte a token.
 class LogitFile {
  public:
   /// Creates `folder` if need be, and claims the space there at once.
-  LogitFile(std::filesystem::path folder, std::size_t floats);
+  LogitFile(const std::filesystem::path& folder, std::size_t floats);
 
   void append(std::span<const float> logits);
   /// Reading starts again from the first.
-  void rewind();
+  void rewind() { offset_ = 0; }
   void read(std::span<float> logits);
 
  private:
-  [[noreturn]] void fail_with(int cause) const;
-
-  struct Close {
-    void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
-  };
-  std::filesystem::path folder_;
-  std::size_t bytes_;
-  std::unique_ptr<std::FILE, Close> file_;
+  File file_;
+  std::uint64_t offset_ = 0;
 };
 
 }  // namespace strop

@@ -12,8 +12,7 @@ namespace {
 
 class MatrixPacker {
  public:
-  MatrixPacker(const ModelGraph& model, std::span<const PackingJob> jobs, const SizedFile& file, int threads,
-               Phase& phase)
+  MatrixPacker(const ModelGraph& model, std::span<const PackingJob> jobs, const File& file, int threads, Phase& phase)
       : model_(model), pending_(jobs.begin(), jobs.end()), file_(file), pool_(threads), phase_(phase) {}
 
   void pack_calibrated(LayerRunner::Text text) {
@@ -68,21 +67,21 @@ class MatrixPacker {
 
   const ModelGraph& model_;
   std::vector<PackingJob> pending_;
-  const SizedFile& file_;
+  const File& file_;
   ThreadPool pool_;
   Phase& phase_;
 };
 
 }  // namespace
 
-void pack_matrices(const ModelGraph& model, std::span<const PackingJob> jobs, LayerRunner::Text text,
-                   const SizedFile& file, int threads, Phase& phase) {
+void pack_matrices(const ModelGraph& model, std::span<const PackingJob> jobs, LayerRunner::Text text, const File& file,
+                   int threads, Phase& phase) {
   MatrixPacker packer(model, jobs, file, threads, phase);
   if (!text.empty()) packer.pack_calibrated(text);
   packer.pack_rest();
 }
 
-void pack_table(const RowTable& table, const SizedFile& file, std::size_t offset, int threads, Phase& phase) {
+void pack_table(const RowTable& table, const File& file, std::size_t offset, int threads, Phase& phase) {
   constexpr int kTaskRows = 256;
   ThreadPool pool(threads);
   const RowFile rows(table);

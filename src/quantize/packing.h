@@ -2,9 +2,9 @@
 
 #include <span>
 
+#include "base/file.h"
+#include "base/progress.h"
 #include "quantize/layer_runner.h"
-#include "quantize/progress.h"
-#include "quantize/staged_folder.h"
 
 namespace strop::shrink {
 
@@ -18,10 +18,10 @@ struct PackingJob {
 /// Runs `text` through the exact model layer by layer, and rounds each matrix to suit the inputs that it meets.
 /// Matrices that are only looked up, and all of them if there is no text, are rounded to the nearest levels.
 /// `phase` advances by the number of weights.
-void pack_matrices(const ModelGraph& model, std::span<const PackingJob> jobs, LayerRunner::Text text,
-                   const SizedFile& file, int threads, Phase& phase);
+void pack_matrices(const ModelGraph& model, std::span<const PackingJob> jobs, LayerRunner::Text text, const File& file,
+                   int threads, Phase& phase);
 
-void pack_table(const RowTable& table, const SizedFile& file, std::size_t offset, int threads, Phase& phase);
+void pack_table(const RowTable& table, const File& file, std::size_t offset, int threads, Phase& phase);
 
 inline double count_weights(const MatrixLayout& layout) { return static_cast<double>(layout.columns) * layout.depth; }
 

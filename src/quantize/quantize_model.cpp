@@ -5,6 +5,7 @@
 
 #include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/staged_folder.h"
 #include "base/system.h"
 #include "formats/checksums.h"
 #include "formats/hub.h"
@@ -119,7 +120,7 @@ class Quantization {
   std::size_t write_weights() const {
     Phase phase(options_.progress, "Quantising", packed_size(model_, formats_).weights);
     const WeightFilePlan plan(checkpoint_, model_, formats_);
-    const SizedFile file(staged_.path() / kSingleWeightFile, plan.bytes());
+    const File file = File::create(staged_.path() / kSingleWeightFile, plan.bytes());
     plan.write_unpacked(file, phase.poll());
     std::vector<PackingJob> jobs;
     for (MatrixId id = 0; id < std::ssize(formats_.matrices); ++id) {

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "base/progress.h"
 #include "base/report.h"
-#include "quantize/progress.h"
 #include "text/document.h"
 
 namespace strop::shrink {
@@ -21,7 +21,7 @@ struct QuantizeOptions {
   TextForm text_form;
   int calibration_tokens = 8192;
   int threads = 0;
-  Progress progress;
+  Progress progress;  ///< its label is the phase, and is empty while the model is being found
   std::function<void(std::string_view message)> warn;
 };
 

@@ -41,7 +41,7 @@ void write_trials(const ModelGraph& model, std::span<const PackingJob> trials, L
   double weights = 0;
   for (const PackingJob& trial : trials) weights += count_weights(trial.layout);
   Phase phase(progress, "Making trial matrices", weights);
-  const SizedFile file(path, trials.back().offset + trials.back().layout.bytes());
+  const File file = File::create(path, trials.back().offset + trials.back().layout.bytes());
   pack_matrices(model, trials, text, file, threads, phase);
 }
 

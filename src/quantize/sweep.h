@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/progress.h"
 #include "measure/timing.h"
 #include "quantize/divergence.h"
 #include "strop/device.h"
@@ -53,7 +54,7 @@ struct SweepRequest {
   int context = 512;
   LoadOptions options;  ///< but for its weights and KV cache
   TimingPlan plan{.rounds = 3};
-  std::function<void(double done, const std::string& policy)> progress = [](double, const std::string&) {};
+  Progress progress = [](double, std::string_view) {};
   std::function<void(const SweepRow& row)> on_row = [](const SweepRow&) {};
 };
 

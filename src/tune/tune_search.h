@@ -3,12 +3,10 @@
 #include <filesystem>
 #include <functional>
 
+#include "base/progress.h"
 #include "tune/tune_log.h"
 
 namespace strop::tune {
-
-/// Told the share that is done, and what is in hand. A search has saved its results by then; throw to interrupt it.
-using Progress = std::function<void(double done, const std::string& label)>;
 
 struct SearchRequest {
   std::vector<cpu::Matmul> matmuls;

@@ -154,7 +154,7 @@ TEST_F(Tuner, AnInterruptedSearchResumes) {
   give(R"([{"prefetch": 1}, {"prefetch": 3}, {"prefetch": 5}, {"prefetch": 7}, {"prefetch": 9}, {"prefetch": 11}])");
   search_.budget_seconds = 1000;
   search_.matmuls = {kGemm};
-  search_.progress = [](double done, const std::string&) {
+  search_.progress = [](double done, std::string_view) {
     if (done > 0) throw Error("interrupted");
   };
   EXPECT_TRUE(fails_with([&] { search(search_); }, {"interrupted"}));

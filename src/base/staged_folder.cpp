@@ -1,18 +1,12 @@
-#include "quantize/staged_folder.h"
+#include "base/staged_folder.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstring>
 #include <vector>
 
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/mapped_file.h"
-#include "base/platform.h"
 
-namespace strop::shrink {
+namespace strop {
 namespace {
 
 namespace fs = std::filesystem;
@@ -109,24 +103,4 @@ void StagedFolder::undo_unfinished_fill() const {
   }
 }
 
-SizedFile::SizedFile(fs::path path, std::size_t size)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
-  if (descriptor_ < 0) fail_to_write(path_, errno);
-  const int cause = platform::reserve_space(descriptor_, size);
-  if (cause != ENOSPC && cause != EFBIG && cause != EDQUOT) return;
-  ::close(descriptor_);
-  fail("{}: cannot reserve {} MB: {}. Free some space or choose another place", path_.string(), size / 1000000 + 1,
-       std::strerror(cause));
-}
-
-SizedFile::~SizedFile() { ::close(descriptor_); }
-
-void SizedFile::write(std::size_t offset, std::span<const std::byte> bytes) const {
-  if (const int cause = write_at(descriptor_, offset, bytes)) fail_to_write(path_, cause);
-}
-
-void SizedFile::sync() const {
-  if (platform::sync_to_disk(descriptor_) != 0) fail_to_write(path_, errno);
-}
-
-}  // namespace strop::shrink
+}  // namespace strop

@@ -1,13 +1,11 @@
 #pragma once
 
-#include <cstddef>
 #include <filesystem>
-#include <span>
 #include <string>
 
 #include "base/file_steps.h"
 
-namespace strop::shrink {
+namespace strop {
 
 /// A hidden folder that becomes `target` once it is whole, and is removed otherwise. One that a killed process left
 /// behind is taken over by the next attempt.
@@ -31,21 +29,4 @@ class StagedFolder {
   LockedEntry staging_;
 };
 
-/// A new file of a known size, written in any order and from any thread.
-class SizedFile {
- public:
-  /// Reserves the space, so that a full disk is found before the work and not after it.
-  SizedFile(std::filesystem::path path, std::size_t size);
-  SizedFile(const SizedFile&) = delete;
-  SizedFile& operator=(const SizedFile&) = delete;
-  ~SizedFile();
-
-  void write(std::size_t offset, std::span<const std::byte> bytes) const;
-  void sync() const;
-
- private:
-  std::filesystem::path path_;
-  int descriptor_;
-};
-
-}  // namespace strop::shrink
+}  // namespace strop

@@ -5,11 +5,11 @@
 
 #include "strop/poll.h"
 
-namespace strop::shrink {
+namespace strop {
 
-/// Hears which phase is running, and what share of it is done. It may throw to stop the work.
-/// The phase has no name while the model is being found.
-using Progress = std::function<void(std::string_view phase, double done)>;
+/// Hears what share of some work is done, from 0 to 1, and a label for the part that is running. It may be empty, and
+/// it may throw to stop the work.
+using Progress = std::function<void(double done, std::string_view label)>;
 
 /// Counts one phase's work.
 class Phase {
@@ -23,7 +23,7 @@ class Phase {
 
   void advance(double work) {
     done_ += work;
-    if (progress_) progress_(name_, total_ > 0 ? done_ / total_ : 0);
+    if (progress_) progress_(total_ > 0 ? done_ / total_ : 0, name_);
   }
   /// Reports without advancing.
   const Poll& poll() const { return poll_; }
@@ -36,4 +36,4 @@ class Phase {
   Poll poll_ = [this] { advance(0); };
 };
 
-}  // namespace strop::shrink
+}  // namespace strop
