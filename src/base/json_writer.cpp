@@ -1,6 +1,7 @@
 #include "base/json_writer.h"
 
 #include <charconv>
+#include <map>
 #include <nlohmann/json.hpp>
 
 namespace strop {
@@ -22,7 +23,15 @@ struct TreeMaker {
   }
   Tree operator()(const Report::Record& fields) const {
     Tree object = Tree::object();
-    for (const ReportField& field : fields) object[field.key] = make(field.value);
+    // The library searches an ordered object from its start, which a request with many keys would make quadratic.
+    auto& members = object.get_ref<Tree::object_t&>();
+    members.reserve(fields.size());
+    std::map<std::string_view, Tree*> known;
+    for (const ReportField& field : fields) {
+      Tree*& member = known[field.key];
+      if (member == nullptr) member = &members.emplace_back(field.key, nullptr).second;
+      *member = make(field.value);
+    }
     return object;
   }
   Tree operator()(const auto& scalar) const { return scalar; }

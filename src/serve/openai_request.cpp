@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "base/error.h"
-#include "base/json_quote.h"
+#include "base/json_writer.h"
 #include "generate/sampler.h"
 
 namespace strop::serve {
@@ -167,27 +167,25 @@ std::vector<TokenId> chat_prompt(const Engine& engine, const Json& body) {
   const Json extra = body["chat_template_kwargs"];
   const Json continues = extra["continue_final_message"];
   const bool opens_turn = !continues.is_string() && !continues.boolean_or(false);
-  std::string variables = fmt::format(R"({{"add_generation_prompt":{},)", opens_turn);
+  Report variables = Report::record().add("add_generation_prompt", opens_turn);
   if (!extra.is_null()) {
     extra.for_each_member([&](const std::string& key, const Json& value) {
       if (key == "messages") value.reject("cannot replace the request's messages");
-      variables += fmt::format("{}:{},", json_quote(key), value.dump());
+      variables.add(key, as_report(value));
     });
   }
-  variables += R"("messages":[)";
-  const Json messages = body["messages"];
-  for (std::size_t i = 0; i < messages.size(); ++i) {
-    const Json message = messages.at(i);
-    const std::string role = read_role(message);
-    variables += fmt::format(R"({}{{"role":"{}","content":{})", i == 0 ? "" : ",", role,
-                             json_quote(read_content(message["content"])));
+  Report messages = Report::list();
+  for (const Json& message : body["messages"].elements()) {
+    Report turn = Report::record().add("role", read_role(message));
+    turn.add("content", read_content(message["content"]));
     for (const char* key : {"name", "reasoning_content"}) {
-      if (!message[key].is_null()) variables += fmt::format(R"(,"{}":{})", key, json_quote(message[key].string()));
+      if (!message[key].is_null()) turn.add(key, message[key].string());
     }
-    variables += '}';
+    messages.push(std::move(turn));
   }
+  variables.add("messages", std::move(messages));
   if (!engine.chat) throw Refusal(400, "no_chat_template", engine.chat_problem + " to /v1/completions");
-  return engine.chat->chat_template().encode_json(variables + "]}", {},
+  return engine.chat->chat_template().encode_json(compact_json(variables), {},
                                                   [&](std::string_view text) { engine.refuse_oversized(text); });
 }
 

@@ -36,11 +36,13 @@ std::string decode_base64(const Json& value) {
 
 }  // namespace
 
-Charsmap::Charsmap(const Json& base64) {
+Charsmap::Charsmap(const Json& base64)
+    : Charsmap(decode_base64(base64), [&] { base64.reject("is a damaged character map. Download the file again"); }) {}
+
+Charsmap::Charsmap(std::string_view bytes, const std::function<void()>& refuse) {
   const auto require = [&](bool holds) {
-    if (!holds) base64.reject("is a damaged character map. Download the file again");
+    if (!holds) refuse();
   };
-  const std::string bytes = decode_base64(base64);
   std::uint32_t trie_size = 0;
   require(bytes.size() >= sizeof trie_size);
   std::memcpy(&trie_size, bytes.data(), sizeof trie_size);

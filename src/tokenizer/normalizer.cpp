@@ -4,7 +4,6 @@
 #include "text/unicode.h"
 #include "text/utf8.h"
 #include "tokenizer/byte_alphabet.h"
-#include "tokenizer/charsmap.h"
 #include "tokenizer/step_config.h"
 
 namespace strop {
@@ -173,7 +172,8 @@ NormalizerStep read_step(const Json& config) {
 
 }  // namespace
 
-Normalizer::Normalizer(const Json& config) : config_(config) {
+Normalizer::Normalizer(const Json& config, const std::optional<Charsmap>& first) : config_(config) {
+  if (first) steps_.push_back(precompiled(*first));
   for (const Json& step : read_steps(config, "normalizers")) {
     if (step["type"].string() == "BertNormalizer") {
       add_bert_steps(step, steps_);

@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "text/piece.h"
+#include "tokenizer/charsmap.h"
 #include "tokenizer/pacer.h"
 
 namespace strop {
@@ -16,7 +17,8 @@ class Normalizer {
   /// Writes into an empty string and returns the head of what it wrote.
   using Step = std::function<std::size_t(Piece piece, std::string& result, Pacer& pacer)>;
 
-  explicit Normalizer(const Json& config);
+  /// `first` is applied before the config's steps.
+  Normalizer(const Json& config, const std::optional<Charsmap>& first);
 
   /// The result may point into `storage`.
   Piece apply(Piece piece, std::string& storage, Pacer& pacer) const;

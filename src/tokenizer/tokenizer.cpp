@@ -118,7 +118,7 @@ Tokenizer::Pipeline::Pipeline(const std::filesystem::path& path)
       file(read_any_tokenizer(path)),
       steps(settings.steps_for(file.config)),
       model(read_model(file)),
-      normalizer(steps["normalizer"]),
+      normalizer(steps["normalizer"], file.charsmap),
       pre_tokenizer(steps["pre_tokenizer"]),
       added_tokens(file.config["added_tokens"], settings, file.vocabulary, normalizer),
       vocab_size(std::max(file.vocabulary.id_limit(), added_tokens.id_limit())),

@@ -1,17 +1,25 @@
 #include "tokenizer/tokenizer_assembly.h"
 
 #include "base/error.h"
-#include "base/json_quote.h"
+#include "base/json_writer.h"
+#include "tokenizer/step_builders.h"
 
 namespace strop {
 namespace {
 
 constexpr int kLargestListedId = (1 << 24) - 1;
 
-std::string id_list(const std::vector<TokenId>& ids) {
-  std::string text;
-  for (const TokenId id : ids) text += fmt::format("{}{}", text.empty() ? "" : ",", id);
-  return text;
+Report framing_step(const std::vector<TokenId>& before, const std::vector<TokenId>& after) {
+  const auto part = [](const char* kind, const char* id) {
+    return Report::record().add(kind, Report::record().add("id", id));
+  };
+  const auto ids = [](const std::vector<TokenId>& list) { return Report::record().add("ids", Report::list(list)); };
+  return step_of_type("TemplateProcessing")
+      .add("single", Report::list()
+                         .push(part("SpecialToken", "before"))
+                         .push(part("Sequence", "A"))
+                         .push(part("SpecialToken", "after")))
+      .add("special_tokens", Report::record().add("before", ids(before)).add("after", ids(after)));
 }
 
 }  // namespace
@@ -45,38 +53,32 @@ const Vocabulary& TokenizerAssembly::vocabulary() {
 }
 
 void TokenizerAssembly::add_numbered_tokens() {
-  for (const AddedToken& token : settings_.numbered_tokens()) {
-    add_token(token.content,
-              fmt::format(R"("special":{},"normalized":{},"lstrip":{},"rstrip":{},"single_word":{})", token.special,
-                          token.normalized, token.strips_left, token.strips_right, token.single_word));
-  }
+  for (const AddedToken& token : settings_.numbered_tokens()) add_token(token);
 }
 
-TokenId TokenizerAssembly::add_special_token(const std::string& spelling, std::string_view flags) {
-  return add_token(spelling, fmt::format(R"("special":true,{})", flags));
-}
-
-TokenId TokenizerAssembly::add_token(const std::string& spelling, std::string_view flags) {
-  const auto [entry, is_new] = added_.try_emplace(spelling, vocabulary().find(spelling));
+TokenId TokenizerAssembly::add_token(const AddedToken& token) {
+  const auto [entry, is_new] = added_.try_emplace(token.content, vocabulary().find(token.content));
   TokenId& id = entry->second;
   if (!is_new) return id;
   if (id == kNoToken) {
     id = next_id_;
-    add_piece(spelling);
+    add_piece(token.content);
   }
-  added_json_ +=
-      fmt::format(R"({}{{"id":{},"content":{},{}}})", added_json_.empty() ? "" : ",", id, json_quote(spelling), flags);
+  added_list_.push(Report::record()
+                       .add("id", id)
+                       .add("content", token.content)
+                       .add("special", token.special)
+                       .add("normalized", token.normalized)
+                       .add("single_word", token.single_word)
+                       .add("lstrip", token.strips_left)
+                       .add("rstrip", token.strips_right));
   return id;
 }
 
-TokenizerFile TokenizerAssembly::finish(std::string_view sections, const std::vector<TokenId>& before,
+TokenizerFile TokenizerAssembly::finish(Report sections, const std::vector<TokenId>& before,
                                         const std::vector<TokenId>& after) && {
-  const std::string config = fmt::format(
-      R"({{{},"added_tokens":[{}],"post_processor":{{"type":"TemplateProcessing",
-          "single":[{{"SpecialToken":{{"id":"before"}}}},{{"Sequence":{{"id":"A"}}}},{{"SpecialToken":{{"id":"after"}}}}],
-          "special_tokens":{{"before":{{"ids":[{}]}},"after":{{"ids":[{}]}}}}}}}})",
-      sections, added_json_, id_list(before), id_list(after));
-  return {Json::parse(config, main_file_.string()), Vocabulary(std::move(spellings_), std::move(ids_))};
+  sections.add("added_tokens", std::move(added_list_)).add("post_processor", framing_step(before, after));
+  return {as_json(sections, main_file_.string()), Vocabulary(std::move(spellings_), std::move(ids_))};
 }
 
 }  // namespace strop

@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/report.h"
 #include "tokenizer/tokenizer_file.h"
 #include "tokenizer/tokenizer_settings.h"
 
@@ -33,16 +34,14 @@ class TokenizerAssembly {
 
   /// Those that the folder lists with their ids.
   void add_numbered_tokens();
-  /// Returns its id, which is the next one if the spelling is new. `flags` are further members of its JSON object.
-  TokenId add_special_token(const std::string& spelling, std::string_view flags = R"("normalized":false)");
+  /// These two return the token's id, which is the next one if its spelling is new.
+  TokenId add_token(const AddedToken& token);
+  TokenId add_special_token(const std::string& spelling) { return add_token({.content = spelling, .special = true}); }
 
-  /// `sections` are members of a tokenizer.json, all but added_tokens and post_processor.
-  TokenizerFile finish(std::string_view sections, const std::vector<TokenId>& before,
-                       const std::vector<TokenId>& after) &&;
+  /// `sections` is a tokenizer.json without added_tokens and post_processor.
+  TokenizerFile finish(Report sections, const std::vector<TokenId>& before, const std::vector<TokenId>& after) &&;
 
  private:
-  TokenId add_token(const std::string& spelling, std::string_view flags);
-
   std::filesystem::path main_file_;
   TokenizerSettings settings_;
   StringList spellings_;
@@ -50,7 +49,7 @@ class TokenizerAssembly {
   TokenId next_id_ = 0;
   std::optional<Vocabulary> pieces_;
   std::map<std::string, TokenId> added_;
-  std::string added_json_;
+  Report added_list_ = Report::list();
 };
 
 }  // namespace strop

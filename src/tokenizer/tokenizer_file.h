@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "tokenizer/charsmap.h"
 #include "tokenizer/sentencepiece.h"
 #include "tokenizer/vocabulary.h"
 
@@ -22,6 +23,8 @@ struct TokenizerFile {
   StringList merges;
   /// If set, this cuts text into the vocabulary's pieces.
   std::optional<SentencePiece> sentencepiece;
+  /// If set, these rules of a SentencePiece model come before the config's normalizer.
+  std::optional<Charsmap> charsmap;
 };
 
 TokenizerFile read_tokenizer_file(const std::filesystem::path& path);

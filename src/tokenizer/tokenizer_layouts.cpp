@@ -5,21 +5,18 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/json_quote.h"
 #include "formats/weight_files.h"
 #include "text/language_tables.h"
 #include "text/languages.h"
 #include "text/text_file.h"
 #include "text/utf8.h"
+#include "tokenizer/step_builders.h"
 #include "tokenizer/tokenizer_assembly.h"
 
 namespace strop {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr std::string_view kMetaspace = R"({"type":"Metaspace","replacement":"▁"})";
-constexpr std::string_view kMaskFlags = R"("normalized":true,"lstrip":true)";
 
 bool is_for(const fs::path& folder, std::initializer_list<std::string_view> families, bool if_unnamed) {
   std::string name = read_optional_json(folder / "tokenizer_config.json")["tokenizer_class"].string_or("");
@@ -28,24 +25,14 @@ bool is_for(const fs::path& folder, std::initializer_list<std::string_view> fami
   return std::ranges::any_of(families, [&](std::string_view family) { return name.starts_with(family); });
 }
 
-std::string to_base64(std::string_view bytes) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string text;
-  for (std::size_t i = 0; i < bytes.size(); i += 3) {
-    const std::string_view group = bytes.substr(i, 3);
-    std::uint32_t bits = 0;
-    for (std::size_t j = 0; j < 3; ++j) bits = bits << 8 | (j < group.size() ? group[j] & 0xFF : 0);
-    for (std::size_t j = 0; j < 4; ++j) text += j <= group.size() ? kDigits[bits >> (18 - 6 * j) & 63] : '=';
-  }
-  return text;
+std::optional<Charsmap> charsmap_of(const SentencePiece& model, const fs::path& path) {
+  if (model.charsmap().empty()) return std::nullopt;
+  return Charsmap(model.charsmap(),
+                  [&] { fail("{}: its character map is damaged. Download the file again", path.string()); });
 }
 
-std::string normalizer_section(const SentencePiece& model, std::string_view further_steps) {
-  if (model.charsmap().empty()) return R"("normalizer":null)";
-  return fmt::format(
-      R"("normalizer":{{"type":"Sequence","normalizers":[{{"type":"Precompiled","precompiled_charsmap":"{}"}}{}]}})",
-      to_base64(model.charsmap()), further_steps);
-}
+// Its vocabulary and merges are kept out of the JSON.
+Report bpe_section() { return step_of_type("BPE").add("vocab", Report::record()).add("merges", Report::list()); }
 
 // Returns the end token.
 TokenId add_usual_tokens(TokenizerAssembly& assembly) {
@@ -60,11 +47,12 @@ TokenId add_usual_tokens(TokenizerAssembly& assembly) {
 // The library cuts the text into pieces, and the assembly's vocabulary numbers them.
 TokenizerFile finish_with_library(TokenizerAssembly assembly, const fs::path& model, bool language_tags,
                                   const std::vector<TokenId>& before, TokenId end) {
-  const std::string sections = fmt::format(
-      R"("model":{{"unk_token":{},"language_tags":{}}},
-         "decoder":{{"type":"Sequence","decoders":[{{"type":"Replace","pattern":{{"String":"▁"}},"content":" "}},
-         {{"type":"ByteFallback"}},{{"type":"Fuse"}},{{"type":"Strip","content":" ","start":65536,"stop":65536}}]}})",
-      json_quote(assembly.role("unk_token", "<unk>")), language_tags);
+  constexpr int kEverySpace = 65536;
+  const Report sections = Report::record()
+                              .add("model", Report::record()
+                                                .add("unk_token", assembly.role("unk_token", "<unk>"))
+                                                .add("language_tags", language_tags))
+                              .add("decoder", piece_decoder(kEverySpace, kEverySpace));
   TokenizerFile file = std::move(assembly).finish(sections, before, {end});
   file.sentencepiece.emplace(model);
   return file;
@@ -104,11 +92,14 @@ TokenizerFile read_t5_files(const fs::path& path) {
   for (int id = 0; id < model.size(); ++id) {
     if (model.is_control(id)) assembly.add_special_token(model.piece(id));
   }
-  const std::string sections = fmt::format(
-      R"("model":{{"type":"Unigram","unk_id":{0}}},{1},"decoder":{2},
-         "pre_tokenizer":{{"type":"Sequence","pretokenizers":[{{"type":"WhitespaceSplit"}},{2}]}})",
-      assembly.add_special_token(assembly.role("unk_token", "<unk>")), normalizer_section(model, ""), kMetaspace);
+  const TokenId unknown = assembly.add_special_token(assembly.role("unk_token", "<unk>"));
+  const Report sections =
+      Report::record()
+          .add("model", step_of_type("Unigram").add("unk_id", unknown))
+          .add("pre_tokenizer", step_sequence("pretokenizers", {step_of_type("WhitespaceSplit"), metaspace_step()}))
+          .add("decoder", metaspace_step());
   TokenizerFile file = std::move(assembly).finish(sections, {}, {end});
+  file.charsmap = charsmap_of(model, path);
   file.scores.resize(file.vocabulary.id_limit());
   for (int id = 0; id < model.size(); ++id) file.scores[id] = model.score(id);
   return file;
@@ -144,16 +135,19 @@ TokenizerFile read_nllb_files(const fs::path& path) {
   if (assembly.listed_special_tokens().empty() && assembly.settings()["added_tokens_decoder"].is_null()) {
     for (const std::string_view code : split_at(kNllbLanguages, " ")) assembly.add_special_token(std::string(code));
   }
-  assembly.add_special_token(assembly.role("mask_token", "<mask>"), kMaskFlags);
+  assembly.add_token(
+      {.content = assembly.role("mask_token", "<mask>"), .special = true, .normalized = true, .strips_left = true});
   const TokenId language = assembly.add_special_token(assembly.settings()["src_lang"].string_or("eng_Latn"));
-  const std::string sections = fmt::format(
-      R"("model":{{"type":"BPE","vocab":{{}},"merges":[],"fuse_unk":true,"unk_token":{0}}},{1},
-         "pre_tokenizer":{2},"decoder":{2})",
-      json_quote(first[3]),
-      normalizer_section(model, R"(,{"type":"Replace","pattern":{"Regex":" {2,}"},"content":" "})"), kMetaspace);
+  const Report sections =
+      Report::record()
+          .add("model", bpe_section().add("fuse_unk", true).add("unk_token", first[3]))
+          .add("normalizer", model.charsmap().empty() ? Report() : replace_step("Regex", " {2,}", " "))
+          .add("pre_tokenizer", metaspace_step())
+          .add("decoder", metaspace_step());
   TokenizerFile file = assembly.settings()["legacy_behaviour"].boolean_or(false)
                            ? std::move(assembly).finish(sections, {}, {end, language})
                            : std::move(assembly).finish(sections, {language}, {end});
+  file.charsmap = charsmap_of(model, path);
   file.merges = std::move(merges);
   return file;
 }
@@ -164,10 +158,11 @@ TokenizerFile read_bart_files(const fs::path& merges) {
   const TokenId end = add_usual_tokens(assembly);
   const TokenId start = assembly.add_special_token(assembly.role("bos_token", "<s>"));
   assembly.add_special_token(assembly.role("mask_token", "<mask>"));
-  const std::string sections = fmt::format(
-      R"("model":{{"type":"BPE","vocab":{{}},"merges":[]}},"decoder":{{"type":"ByteLevel"}},
-         "pre_tokenizer":{{"type":"ByteLevel","add_prefix_space":{}}})",
-      assembly.settings()["add_prefix_space"].boolean_or(false));
+  const bool adds_space = assembly.settings()["add_prefix_space"].boolean_or(false);
+  const Report sections = Report::record()
+                              .add("model", bpe_section())
+                              .add("pre_tokenizer", step_of_type("ByteLevel").add("add_prefix_space", adds_space))
+                              .add("decoder", step_of_type("ByteLevel"));
   TokenizerFile file = std::move(assembly).finish(sections, {start}, {end});
   const std::string text = read_stored_text(merges);
   for (const std::string_view line : split_at(text, "\n")) {

@@ -6,7 +6,9 @@
 #include <map>
 
 #include "base/error.h"
+#include "base/json_writer.h"
 #include "formats/weight_files.h"
+#include "tokenizer/step_builders.h"
 
 namespace strop {
 namespace {
@@ -120,12 +122,10 @@ Json TokenizerSettings::steps_for(const Json& file) const {
   }
   const bool adds_space = config_["add_prefix_space"].boolean_or(true);
   const char* scheme = !adds_space ? "never" : config_["legacy"].boolean_or(false) ? "always" : "first";
-  return Json::parse(fmt::format(R"({{
-      "pre_tokenizer":{{"type":"Metaspace","replacement":"▁","prepend_scheme":"{}","split":false}},
-      "decoder":{{"type":"Sequence","decoders":[{{"type":"Replace","pattern":{{"String":"▁"}},"content":" "}},
-          {{"type":"ByteFallback"}},{{"type":"Fuse"}},{{"type":"Strip","content":" ","start":{},"stop":0}}]}}}})",
-                                 scheme, adds_space ? 1 : 0),
-                     (folder_ / "tokenizer_config.json").string());
+  const Report steps = Report::record()
+                           .add("pre_tokenizer", metaspace_step().add("prepend_scheme", scheme).add("split", false))
+                           .add("decoder", piece_decoder(adds_space ? 1 : 0, 0));
+  return as_json(steps, (folder_ / "tokenizer_config.json").string());
 }
 
 }  // namespace strop

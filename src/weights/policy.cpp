@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/json_quote.h"
+#include "base/json_writer.h"
 #include "text/text_file.h"
 
 namespace strop {
@@ -205,17 +205,17 @@ void Policy::require_overrides_match(std::span<const MatrixRole> matrices) const
 
 std::string Policy::to_json() const {
   const auto name = [](const Choice& choice) { return choice.format ? info(*choice.format).name : "exact"; };
-  std::string text = fmt::format("{{\n  \"version\": {},\n  \"default\": \"{}\"", kPolicyVersion, name(default_));
+  Report file = Report::record().add("version", kPolicyVersion).add("default", name(default_));
   for (int index = 0; index < kNamedClasses; ++index) {
-    if (const auto& own = classes_[index]) text += fmt::format(",\n  \"{}\": \"{}\"", kClassNames[index], name(*own));
+    if (const auto& own = classes_[index]) file.add(std::string(kClassNames[index]), name(*own));
   }
+  Report overrides = Report::list();
   for (const Override& entry : overrides_) {
-    text += &entry == &overrides_.front() ? ",\n  \"overrides\": [\n" : ",\n";
-    text += fmt::format(R"(    {{"match": {}, "format": "{}"}})", json_quote(entry.pattern), name(entry.choice));
+    overrides.push(Report::record().add("match", entry.pattern).add("format", name(entry.choice)));
   }
-  if (!overrides_.empty()) text += "\n  ]";
-  if (!kv_.empty()) text += ",\n  \"kv\": " + json_quote(kv_);
-  return text + "\n}\n";
+  if (!overrides_.empty()) file.add("overrides", overrides);
+  if (!kv_.empty()) file.add("kv", kv_);
+  return indented_json(file);
 }
 
 }  // namespace strop

@@ -52,7 +52,7 @@ TEST(Policy, TheCacheFollowsTheWeightsUnlessTold) {
 TEST(Policy, ReadsTheFileThatItWrites) {
   const std::string sample = test_data("policies/version-1.json").string();
   const Policy inline_form("q4,sliding_attention=q6,ple_table=exact,layers.0.*=q8,*.down_proj=q6,kv=f32", "");
-  EXPECT_EQ(inline_form.to_json(), MappedFile(sample).text());
+  EXPECT_EQ(Json::parse(inline_form.to_json(), "").dump(), Json::read(sample).dump());
   EXPECT_EQ(Policy(sample, "").to_json(), inline_form.to_json());
   EXPECT_EQ(chosen_by_class({sample, ""}), "q6 q4 q4 q4 q8 bf16 q6 q6 bf16 ");
   const Policy quoted(R"(a."b\=q8)", "");

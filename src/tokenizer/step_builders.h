@@ -1,0 +1,30 @@
+#pragma once
+
+#include "base/report.h"
+
+// Parts of a tokenizer.json, for the tokenizers whose files do not spell them out.
+namespace strop {
+
+inline Report step_of_type(const char* type) { return Report::record().add("type", type); }
+
+/// `list_key` is "normalizers", "pretokenizers" or "decoders".
+inline Report step_sequence(const char* list_key, std::initializer_list<Report> steps) {
+  return step_of_type("Sequence").add(list_key, Report::list(steps));
+}
+
+/// `pattern_kind` is "String" or "Regex".
+inline Report replace_step(const char* pattern_kind, const char* pattern, const char* content) {
+  return step_of_type("Replace").add("pattern", Report::record().add(pattern_kind, pattern)).add("content", content);
+}
+
+inline Report metaspace_step() { return step_of_type("Metaspace").add("replacement", "▁"); }
+
+/// Joins SentencePiece's pieces, and strips at most so many spaces from each end of the text.
+inline Report piece_decoder(int leading_spaces, int trailing_spaces) {
+  const Report strip =
+      step_of_type("Strip").add("content", " ").add("start", leading_spaces).add("stop", trailing_spaces);
+  return step_sequence("decoders",
+                       {replace_step("String", "▁", " "), step_of_type("ByteFallback"), step_of_type("Fuse"), strip});
+}
+
+}  // namespace strop
