@@ -2,24 +2,26 @@
 
 Given the results.json of llama_cpp_compare.py, or those of several parts, it first replaces these figures:
 
+    pip install matplotlib
     python3 bench/readme_chart.py results/results.json
 """
 
 import argparse
+import io
 import json
-import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
-from xml.sax.saxutils import escape
 
+import matplotlib
+from matplotlib.figure import Figure
 from side_by_side import BenchError, Figures, atomically
 
 NAMES = {"smollm2-135m": "SmolLM2-135M", "llama-3.2-1b": "Llama 3.2 1B", "gemma-4-e2b": "Gemma 4 E2B"}
 # An image cannot know the page's colour, so each of these has a contrast of 4 or more on white and on near-black.
 INK = "#717b86"
 COLOURS = {"decode": "#2f7fd8", "prefill": "#c4610f"}
-WIDTH, BARS_LEFT, BARS_WIDTH, ROW = 840, 290, 340, 24
+TITLE = "Strop's speed as a multiple of llama.cpp's"
 
 
 def bar_of(label: str, phase: str, figures: Figures) -> dict[str, Any]:
@@ -57,50 +59,65 @@ def headline_of(runs: Sequence[Figures]) -> dict[str, Any]:
     return {**setting_of(runs[0]), "bars": list(bars.values())}
 
 
-def text(x: float, y: float, content: str, anchor: str = "start", style: str = "") -> str:
-    return f'<text x="{x:.1f}" y="{y}" text-anchor="{anchor}"{style}>{escape(content)}</text>'
-
-
 def speed(tokens_per_second: float) -> str:
     return f"{tokens_per_second:,.{1 if tokens_per_second < 100 else 0}f}"
 
 
-def draw(headline: Figures) -> str:
-    bars, bold = headline["bars"], ' font-weight="600"'
-    most = math.ceil(2 * max(1, *(bar["max"] for bar in bars))) / 2
+def plot(headline: Figures) -> Figure:
+    # Each phase has a row for its heading, and then one for each bar.
+    rows: list[tuple[str, Figures | None]] = []
+    for phase in COLOURS:
+        if bars := [bar for bar in headline["bars"] if bar["phase"] == phase]:
+            rows += [(phase, bar) for bar in (None, *bars)]
+    height = 0.26 * len(rows) + 1.2
+    figure = Figure(figsize=(8.8, height))
+    axes = figure.add_axes((0.34, 0.6 / height, 0.42, 1 - 1.2 / height))
+    axes.set(xlim=(0, max(1, *(bar["max"] for bar in headline["bars"]))), ylim=(len(rows) - 0.5, -0.5))
+    axes.set_axis_off()
 
-    def x_of(ratio: float) -> float:
-        return BARS_LEFT + BARS_WIDTH * ratio / most
+    def write(x: float, y: float, content: str, **style: Any) -> None:
+        """`x` is a share of the figure's width, and `y` a row."""
+        axes.annotate(
+            content, (x, y), xycoords=("figure fraction", "data"), annotation_clip=False, va="center", **style
+        )
 
-    title = "Strop's speed as a multiple of llama.cpp's"
-    shapes, y = [text(0, 20, title, style=f'{bold} font-size="17"')], 24
-    shapes += [text(x_of(1), 52, "llama.cpp = 1", "middle"), text(WIDTH, 52, "tokens/s, Strop and llama.cpp", "end")]
-    for phase, colour in COLOURS.items():
-        if rows := [bar for bar in bars if bar["phase"] == phase]:
-            y += ROW + 4
-            shapes.append(text(0, y, phase.capitalize(), style=f'{bold} fill="{colour}"'))
-        for bar in rows:
-            y += ROW
-            length, low, high = x_of(bar["median"]) - BARS_LEFT, x_of(bar["min"]), x_of(bar["max"])
-            shapes += [
-                text(0, y, bar["label"]),
-                f'<rect x="{BARS_LEFT}" y="{y - 13}" width="{length:.1f}" height="16" fill="{colour}" opacity="0.5"/>',
-                f'<path d="M{low:.1f} {y - 9}v8m0-4H{high:.1f}m0-4v8" stroke="{colour}" stroke-width="1.5"/>',
-                text(high + 8, y, f"{bar['median']:.2f}×", style=f'{bold} fill="{colour}"'),
-                text(WIDTH - 64, y, speed(bar["strop"]), "end"),
-                text(WIDTH, y, speed(bar["peer"]), "end"),
-            ]
-    shapes.append(f'<path d="M{x_of(1):.1f} 58V{y + 10}" stroke="{INK}" stroke-width="1.5" stroke-dasharray="4 3"/>')
-    notes = [
-        "Random weights of each shape; q8 against Q8_0 and q4 against Q4_0. Median and range of paired rounds.",
+    for row, (phase, bar) in enumerate(rows):
+        colour = COLOURS[phase]
+        if bar is None:
+            write(0.005, row, phase.capitalize(), color=colour, weight="bold")
+            continue
+        spread = [[bar["median"] - bar["min"]], [bar["max"] - bar["median"]]]
+        axes.barh(row, bar["median"], 0.66, color=colour, alpha=0.5, xerr=spread, ecolor=colour, capsize=3)
+        ratio = f"{bar['median']:.2f}×"
+        axes.annotate(
+            ratio, (bar["max"], row), (6, 0), textcoords="offset points", va="center", color=colour, weight="bold"
+        )
+        write(0.005, row, bar["label"])
+        write(0.92, row, speed(bar["strop"]), ha="right")
+        write(0.995, row, speed(bar["peer"]), ha="right")
+    axes.axvline(1, ymax=1 - 1 / len(rows), color=INK, linestyle="--")
+    axes.text(1, 0, "llama.cpp = 1", ha="center", va="center")
+    write(0.995, 0, "tokens/s, Strop and llama.cpp", ha="right")
+    write(0.005, -1.8, TITLE, size=13, weight="bold")
+    notes = (
+        "Random weights of each shape; q8 against Q8_0 and q4 against Q4_0. Median and range of paired rounds.\n"
         f"{headline['cpu']}, {headline['threads']} threads. "
-        f"Strop on {headline['strop_isa']}; {headline['peer']} on {headline['peer_isa']}.",
-    ]
-    shapes += [text(0, y + 34 + 18 * line, note, style=' font-size="12.5"') for line, note in enumerate(notes)]
-    size = f'width="{WIDTH + 8}" height="{y + 60}" viewBox="-4 0 {WIDTH + 8} {y + 60}"'
-    look = f'font-family="Helvetica, Arial, sans-serif" font-size="14" fill="{INK}"'
-    head = [f'<svg xmlns="http://www.w3.org/2000/svg" role="img" {size} {look}>', f"<title>{escape(title)}</title>"]
-    return "\n".join([*head, *shapes, "</svg>\n"])
+        f"Strop on {headline['strop_isa']}; {headline['peer']} on {headline['peer_isa']}."
+    )
+    write(0.005, len(rows) + 0.8, notes, size=9)
+    return figure
+
+
+def draw(headline: Figures) -> str:
+    """The same figures give the same bytes, and text stays text."""
+    svg = io.StringIO()
+    with matplotlib.rc_context():
+        matplotlib.rc("svg", fonttype="none", hashsalt="strop")
+        matplotlib.rc("text", color=INK, parse_math=False)
+        matplotlib.rc("font", **{"sans-serif": ["Helvetica", "Arial", "DejaVu Sans"]})
+        metadata = {"Title": TITLE, "Date": None, "Creator": None}
+        plot(headline).savefig(svg, format="svg", transparent=True, metadata=metadata)
+    return svg.getvalue()
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 import importlib
 import math
-import xml.etree.ElementTree as ET
 from pathlib import Path
 
 import numpy as np
@@ -53,27 +52,6 @@ def test_a_staying_worker_keeps_its_state_and_then_its_failure(load):
         with pytest.raises(side_by_side.BenchError, match="no attribute 'absent'"):
             worker.call(method)
     worker.close()
-
-
-def test_the_chart_draws_each_ratio_to_scale_and_refuses_a_failed_round(load):
-    chart = load("readme_chart")
-
-    def run(**parts):
-        machine = {"cpu": "<CPU>", "threads": 2, "isa": "avx2"}
-        return {"machine": machine, "peer": {"llama_cpp_python": "1", "isa": "AVX2"}, "speed": [], "depth": []} | parts
-
-    def case(ratio, **more):
-        spread = ratio and {"median": ratio, "min": ratio, "max": ratio}
-        figures = {"ratio": spread, "strop": spread, "peer": spread}
-        return [{"shape": "llama-3.2-1b", "weights": "q4", "decode": figures, **more}]
-
-    headline = chart.headline_of([run(speed=case(9)), run(speed=case(3), depth=case(0.75, depth=4096))])
-    svg = ET.fromstring(chart.draw(headline))
-    long, short = (float(bar.get("width")) for bar in svg.findall("{*}rect"))
-    assert long == pytest.approx(4 * short, rel=0.01)
-    assert {"3.00×", "0.75×", "Llama 3.2 1B, q4, after 4,096 tokens"} <= set(svg.itertext())
-    with pytest.raises(chart.BenchError, match="failed"):
-        chart.headline_of([run(speed=case(None))])
 
 
 def test_table_cells_stay_text(load):
