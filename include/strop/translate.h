@@ -10,6 +10,12 @@
 
 namespace strop {
 
+/// Terms and their fixed translations. A term matches whole words, in its own case.
+using Glossary = std::vector<std::pair<std::string, std::string>>;
+
+/// Reads a text file with a term, a tab and its translation on each line. Throws Error for any other line.
+Glossary read_glossary(const std::string& path);
+
 struct TranslateOptions {
   std::string prefix;  ///< put before each sentence, such as T5's "translate English to German: "
   std::string from;    ///< a language of the model; empty: its default
@@ -19,8 +25,7 @@ struct TranslateOptions {
   bool split_sentences = true;  ///< otherwise a line is cut only if the model cannot hold it
   /// Regular expressions whose matches come out as they went in, as placeholders, tags and addresses always do.
   std::vector<std::string> protect;
-  /// Terms and their fixed translations. A term matches whole words, in its own case.
-  std::vector<std::pair<std::string, std::string>> glossary;
+  Glossary glossary;
   int alternatives = 0;  ///< the most other translations to give for each text; they never change the main one
 };
 

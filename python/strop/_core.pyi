@@ -85,10 +85,23 @@ class Translation:
     finish_reason: str
     source_tokens: int
     output_tokens: int
+    unknown_characters: int
+    incomplete_sentences: int
+    alternatives: list[str]
 
-def translate(
-    model: Model, texts: list[str], prefix: str, source: str, target: str, beams: int, max_tokens: int, split: bool, /
-) -> list[Translation]: ...
+class TranslateOptions:
+    prefix: str
+    source: str
+    target: str
+    beams: int
+    max_tokens: int
+    split_sentences: bool
+    protect: list[str]
+    glossary: list[tuple[str, str]]
+    alternatives: int
+
+def translate(model: Model, texts: list[str], options: TranslateOptions, /) -> list[Translation]: ...
+def read_glossary(path: bytes, /) -> list[tuple[str, str]]: ...
 def languages(model: Model, /) -> tuple[list[str], list[str]]: ...
 
 class StoreLayout:

@@ -143,20 +143,23 @@ class Model:
         return dict(_core.activations(self._native, self._prompt(ids), tap_names(taps), decoded))
 
     def translate(self, texts: Iterable[str], prefix: str = "", beams: int | None = None, **options: Any) -> list[str]:
-        """One translation for each text, the same alone and in any batch. It warns if one was cut off.
+        """One translation for each text, the same alone and in any batch. It warns if one is not whole.
 
         `prefix` is put before each sentence. `beams` defaults to the checkpoint's own setting. Options:
             source=None, target=None    languages, for a model that knows several
             max_tokens=None             for each sentence; None is three times its tokens plus ten
             split_sentences=True        otherwise a line is cut only if the model cannot hold it
+            protect=()                  regular expressions whose matches are kept, as placeholders and tags are
+            glossary=None               fixed translations: a dict, or the path of a tab-separated file
+            alternatives=0              the most other translations that `translations` gives for each text
         """
         return _translate.texts_of(self.translations(texts, prefix, beams, **options))
 
     def translations(
         self, texts: Iterable[str], prefix: str = "", beams: int | None = None, **options: Any
     ) -> list[_translate.Translation]:
-        """Like `translate`, with each text's finish reason and token counts."""
-        return _translate.translations(self._native, texts, prefix, beams, **options)
+        """Like `translate`, with each text's finish reason, token counts, losses and alternatives."""
+        return _translate.translations(self._native, texts, _translate.native_options(prefix, beams, **options))
 
     def generate(self, text_or_ids: str | _arguments.TokenIds, max_tokens: int = 64, **options: Any) -> Generation:
         """Continues a prompt by at most `max_tokens` tokens. An encoder-decoder model takes it as its source.

@@ -11,12 +11,14 @@ namespace strop::cli {
 class TranslateArguments {
  public:
   void declare(Command& command);
+  /// Reads the glossary.
   TranslateOptions options() const;
 
  private:
   TranslateOptions options_;
   std::optional<int> beams_;
   std::optional<int> max_tokens_;
+  std::optional<std::string> glossary_;
   bool whole_lines_ = false;
 };
 

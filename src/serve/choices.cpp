@@ -43,9 +43,12 @@ Outcome translate_choice(const Engine& engine, std::string_view source, const Ge
     const int tokens_left = options.max_tokens - outcome.completion_tokens;
     is_cut = translation.output_tokens > tokens_left;
     if (is_cut) {
-      settings.max_tokens = tokens_left;
       settings.split_sentences = false;
-      translation = tokens_left == 0 ? Translation() : translate(engine.model, {&line, 1}, settings, poll).front();
+      // The cap holds for each piece, and even an unsplit line may have several.
+      for (settings.max_tokens = tokens_left; translation.output_tokens > tokens_left; settings.max_tokens /= 2) {
+        translation =
+            settings.max_tokens == 0 ? Translation() : translate(engine.model, {&line, 1}, settings, poll).front();
+      }
     }
     if (is_cut || translation.finish_reason != FinishReason::kStop) outcome.finish_reason = FinishReason::kLength;
     outcome.prompt_tokens += translation.source_tokens;

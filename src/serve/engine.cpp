@@ -27,9 +27,12 @@ Engine::Engine(Model served, const Options& settings)
     return;
   }
   if (!defaults.prefix.empty() || !defaults.from.empty() || !defaults.to.empty() || defaults.beams != 0 ||
-      defaults.max_tokens != 0 || !defaults.split_sentences) {
-    fail("{} is not a translation model, so --prefix, --from, --to, --beams, -n and --no-split do not apply",
-         options.name);
+      defaults.max_tokens != 0 || !defaults.split_sentences || !defaults.protect.empty() ||
+      !defaults.glossary.empty()) {
+    fail(
+        "{} is not a translation model, so --prefix, --from, --to, --beams, -n, --no-split, --protect and --glossary "
+        "do not apply",
+        options.name);
   }
   constexpr double kOpenAiTemperature = 1;
   sampling = checkpoint_sampling(model.tokenizer(), kOpenAiTemperature);

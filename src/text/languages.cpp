@@ -37,9 +37,9 @@ struct LanguageTag {
 
 LanguageTag parse_language_tag(std::string_view text) {
   std::string lower = ascii_lowercase(text);
-  // LibreTranslate's own codes.
+  // LibreTranslate's and Marian's own codes.
   if (lower == "zt") lower = "zh-hant";
-  if (lower == "pb") lower = "pt-br";
+  if (lower == "pb" || lower == "pob") lower = "pt-br";
   LanguageTag tag;
   for (const std::string_view part : split_at(lower, "-_")) {
     (tag.language.empty() ? tag.language : part.size() == 4 ? tag.script : tag.region) = part;
@@ -59,7 +59,9 @@ int suitability(const LanguageTag& wanted, const LanguageTag& offered) {
   // A model's plain "zh" writes simplified characters.
   const std::string script = offered.script.empty() && offered.language == "zh" ? "hans" : offered.script;
   if (!wanted.script.empty() && !script.empty() && wanted.script != script) return 0;
-  const int by_script = wanted.script == offered.script ? 3 : script == "hans" || script == "latn" ? 2 : 1;
+  // Beside cmn_Hans and cmn_Hant, Marian's plain "cmn" mixes the two.
+  const bool is_asked_for = wanted.script == offered.script || (wanted.script.empty() && offered.script == "hans");
+  const int by_script = is_asked_for ? 3 + !offered.script.empty() : script == "hans" || script == "latn" ? 2 : 1;
   const int by_region = wanted.region == offered.region ? 2 : offered.region.empty() ? 1 : 0;
   return 3 * by_script + by_region;
 }
@@ -95,6 +97,7 @@ std::optional<LanguageName> name_language(std::string_view code) {
   const auto known = known_languages().find(tag.language);
   if (known == known_languages().end()) return std::nullopt;
   if (tag.language == "zh" && tag.script == "hant") return LanguageName{"zh-Hant", "Chinese (traditional)"};
+  if (tag.language == "pt" && tag.region == "br") return LanguageName{"pt-BR", "Portuguese (Brazil)"};
   return known->second;
 }
 

@@ -67,9 +67,11 @@ class PlainCodec : public TextCodec {
   std::string decode(std::span<const TokenId> ids) const override {
     std::vector<TokenId> known(ids.begin(), ids.end());
     std::erase_if(known, [&](TokenId id) { return id < 0 || id >= target_.vocab_size(); });
-    const std::string text = target_.decode(known, true);
+    const std::string text = has_unknown(target_, known) ? decode_with_unknowns(known) : target_.decode(known, true);
     return tidies_spaces_ ? tidy_spaces(text) : text;
   }
+
+  bool can_spell(std::string_view text) const override { return !has_unknown(source_, source_.encode(text, false)); }
 
   Languages languages() const override { return {from_.codes, to_.codes}; }
   const Tokenizer& tokenizer() const override { return source_; }
@@ -92,6 +94,29 @@ class PlainCodec : public TextCodec {
   LanguageSide to_{"target"};
 
  private:
+  static std::string unknown_token(const Json& settings) {
+    const Json token = settings["unk_token"];
+    const std::string name = (token.is_object() ? token["content"] : token).string_or("");
+    return name.empty() ? "<unk>" : name;
+  }
+
+  bool has_unknown(const Tokenizer& tokenizer, std::span<const TokenId> ids) const {
+    return std::ranges::any_of(ids, [&](TokenId id) { return tokenizer.token(id) == unknown_; });
+  }
+
+  // Skipping it with the other special tokens would hide that a character is missing.
+  std::string decode_with_unknowns(std::vector<TokenId> ids) const {
+    std::erase_if(ids, [&](TokenId id) {
+      return target_.token(id) != unknown_ && target_.decode({&id, 1}, true) != target_.decode({&id, 1}, false);
+    });
+    std::string text = target_.decode(ids, false);
+    for (std::size_t at = 0; (at = text.find(unknown_, at)) != std::string::npos; at += kReplacementCharacter.size()) {
+      text.replace(at, unknown_.size(), kReplacementCharacter);
+    }
+    return text;
+  }
+
+  std::string unknown_ = unknown_token(settings_);
   bool tidies_spaces_ = false;
 };
 
@@ -178,13 +203,15 @@ class MarianCodec : public PlainCodec {
     if (settings_["separate_vocabs"].boolean_or(false)) target_ = Tokenizer((folder / "target.spm").string());
     for (TokenId id = 0; id < source_.vocab_size(); ++id) {
       const std::string token = source_.token(id);
-      if (token.size() > 4 && language_tag_size(token) == token.size()) {
+      if (token.size() > 4 && token.starts_with(">>") && token.ends_with("<<")) {
         to_.codes.push_back(token.substr(2, token.size() - 4));
       }
     }
     std::ranges::sort(to_.codes);
     tagged_ = to_.codes.size();
     from_.codes = declared("source_lang");
+    // Among several targets, only a tag can choose.
+    if (tagged_ > 1) return;
     for (const std::string& code : declared("target_lang")) {
       if (!match_language(code, to_.codes)) to_.codes.push_back(code);
     }
@@ -193,9 +220,16 @@ class MarianCodec : public PlainCodec {
   Source encode_source(const MixedText& text, const TranslateOptions& options) const override {
     from_.check(options.from);
     std::string whole = options.prefix + text.bytes();
-    if (!options.to.empty() && !to_.codes.empty()) {
-      const std::size_t index = to_.index_of(options.to);
-      if (index < tagged_ && language_tag_size(whole) == 0) whole.insert(0, ">>" + to_.codes[index] + "<<");
+    std::optional<std::size_t> target;
+    if (!options.to.empty() && !to_.codes.empty()) target = to_.index_of(options.to);
+    if (to_.codes.size() == 1) target = 0;
+    if (language_tag_size(whole) == 0) {
+      if (target && *target < tagged_) whole.insert(0, ">>" + to_.codes[*target] + "<<");
+      // An empty text passes, since each line may bring its own tag.
+      if (!target && tagged_ > 1 && !text.bytes().empty()) {
+        fail("the model needs a target language (--to), or a tag such as >>{}<< before the text. Choose from: {}",
+             to_.codes.front(), to_.listed());
+      }
     }
     return {encode_after(whole.substr(0, whole.size() - text.bytes().size()), text)};
   }
@@ -203,7 +237,9 @@ class MarianCodec : public PlainCodec {
   std::size_t language_tag_size(std::string_view line) const override {
     constexpr std::size_t kLongestTag = 24;
     const std::size_t end = line.substr(0, kLongestTag).find("<<");
-    return line.starts_with(">>") && end != std::string_view::npos ? end + 2 : 0;
+    if (!line.starts_with(">>") || end == std::string_view::npos) return 0;
+    const auto tags = std::span(to_.codes).first(tagged_);
+    return std::ranges::find(tags, line.substr(2, end - 2)) != tags.end() ? end + 2 : 0;
   }
 
  private:
@@ -300,6 +336,8 @@ class MangaCodec : public PlainCodec {
   }
 
   std::string decode(std::span<const TokenId> ids) const override { return pieces_.decode(vocabulary_.pieces(ids)); }
+  // Speech bubbles.
+  TrainedSources trained_sources() const override { return {.most_tokens = 115, .have_several_sentences = true}; }
 
  private:
   CompactVocabulary vocabulary_;

@@ -23,6 +23,12 @@ class TextCodec {
     std::optional<TokenId> forced_bos;  ///< replaces the checkpoint's
   };
 
+  /// What the model was trained on. It drops parts of a longer source, even one that fits its positions.
+  struct TrainedSources {
+    std::size_t most_tokens = 200;
+    bool have_several_sentences = false;
+  };
+
   virtual ~TextCodec() = default;
   /// Reads `prefix`, `from` and `to`, and throws Error for a language that the model lacks, even if `text` is empty.
   /// The text stays text: only the prefix can spell a control token such as </s>.
@@ -34,10 +40,14 @@ class TextCodec {
     return encode_source(MixedText::own(std::string(text)), options);
   }
   virtual Source encode_source(const MixedText& text, const TranslateOptions& options) const = 0;
-  /// As transformers decodes with skip_special_tokens. Always UTF-8; ids past the vocabulary add nothing.
+  /// As transformers decodes with skip_special_tokens, except that the unknown token shows as U+FFFD. Always UTF-8;
+  /// ids past the vocabulary add nothing.
   virtual std::string decode(std::span<const TokenId> ids) const = 0;
+  /// Whether the source's vocabulary has tokens for all of `text`.
+  virtual bool can_spell(std::string_view text) const = 0;
+  virtual TrainedSources trained_sources() const { return {}; }
   virtual Languages languages() const = 0;
-  /// The length of a tag such as >>deu<< at the start of a line. Each of the line's sentences needs it as a prefix.
+  /// The length of one of the model's tags, such as >>deu<<, at the start of a line. Each of its sentences needs it.
   virtual std::size_t language_tag_size(std::string_view /*line*/) const { return 0; }
   /// That of the source side.
   virtual const Tokenizer& tokenizer() const = 0;

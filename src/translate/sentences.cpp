@@ -1,13 +1,12 @@
 #include "translate/sentences.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <string>
 
 #include "text/unicode.h"
 #include "text/utf8.h"
+#include "translate/characters.h"
 
 namespace strop {
 namespace {
@@ -34,19 +33,17 @@ constexpr std::string_view kAbbreviations =
     "Profa Rep Reps Rev Sec Sen Sens Sep Sept Sig Sra Sres Srta Ste Supt Ud Uds Univ Vol approx bspw bzw ca cf dept "
     "dott dr dra eg esp etc evtl excl feat ft geb ggf ie incl ing inkl mgr mr mrs np prof resp sig sog sr sra st tzw "
     "ul usw vgl viz vol vs акад гг др им пр проф св см ст ул ";
+// These are abbreviations before a number or a small letter. Before a capital they may end a sentence.
+constexpr std::string_view kShortForms =
+    " Apt Art Ave Cap Chap Est Ext Jul Jun Mar No Nos Op Par Para Tel abbr al alt apt art ave avg cap chap co corp "
+    "cit dec def dep dir ed eds esq est ex ext fig figs gal gen gov govt hab ibid inc jan lit max min misc mo mos nos "
+    "oct op orig oz para pop ref refs rev sec secs sept seq tel temp ver vols yr yrs zzgl руб стр тыс млн млрд коп ";
 // They begin a sentence far more often than they continue a name or a date.
 constexpr std::string_view kSentenceStarters =
     " Aber Das Er Es He However I Ich It She Sie That The Then There They This We What Wir You ";
 
-bool is_among(char32_t code, std::u32string_view set) { return set.find(code) != std::u32string_view::npos; }
-bool is_stop_mark(char32_t code) { return is_among(code, kWideStops) || is_among(code, kNarrowStops); }
 bool is_closing_mark(char32_t code) { return is_among(code, kClosingMarks) || is_among(code, kSingleQuotes); }
 
-utf8proc_category_t category_of(char32_t code) { return utf8proc_category(static_cast<utf8proc_int32_t>(code)); }
-bool is_capital(char32_t code) { return category_of(code) == UTF8PROC_CATEGORY_LU; }
-bool is_small_letter(char32_t code) { return category_of(code) == UTF8PROC_CATEGORY_LL; }
-bool is_caseless(char32_t code) { return category_of(code) == UTF8PROC_CATEGORY_LO || code == U'ー'; }
-bool is_any_letter(char32_t code) { return is_capital(code) || is_small_letter(code) || is_caseless(code); }
 bool is_kana_or_han(char32_t code) { return code >= U'ぁ' && code <= 0x9FFF && is_caseless(code); }
 
 bool is_listed(std::u32string_view word, std::string_view list) {
@@ -60,10 +57,15 @@ std::string_view without_blanks(std::string_view text) {
   return text.substr(0, skip_whitespace_backward(text, text.size()));
 }
 
+bool lacks_vowel(std::u32string_view word) {
+  return word.size() > 1 && word[0] < 0x80 && is_any_letter(word[0]) && !is_among(word[0], U"AEIOUaeiouy") &&
+         word.find_first_not_of(U"bcdfghjklmnpqrstvwxz", 1) == std::u32string_view::npos;
+}
+
 // Works on characters, and gives byte offsets.
 class SentenceScanner {
  public:
-  explicit SentenceScanner(std::string_view line) {
+  SentenceScanner(std::string_view line, bool is_eager) : is_eager_(is_eager) {
     for (std::size_t position = 0; position < line.size();) text_ += next_char(line, position);
   }
 
@@ -81,7 +83,7 @@ class SentenceScanner {
       const std::size_t marks_end = skip(first, is_stop_mark);
       const std::size_t end = past_closing_marks(marks_end, quoted_until);
       i = end - 1;
-      if (!has_letter || end <= quoted_until || !ends_sentence(first, marks_end, end)) continue;
+      if (!has_letter || (end <= quoted_until && !is_eager_) || !ends_sentence(first, marks_end, end)) continue;
       for (; counted < end; ++counted) bytes += utf8_size(text_[counted]);
       result.push_back(bytes);
       has_letter = false;
@@ -125,6 +127,10 @@ class SentenceScanner {
     const std::size_t word = start_of_word(next);
     if (!is_any_letter(at(word)) && !is_numeric(at(word))) return false;
     const char32_t mark = text_[marks_end - 1];
+    if (is_eager_ && (next > end || is_among(mark, kWideStops))) {
+      const std::u32string_view last = word_before(first);
+      return mark != '.' || marks_end > first + 1 || (last.size() != 1 && !is_title(last));
+    }
     // Reported speech goes on: "Go!" Tom said. 「行け。」と言った。
     if (end > marks_end && !is_among(mark, kFullStops) && word == next) return false;
     if (next == end && mark != U'。' && (at(next) == U'と' || at(next) == U'っ')) return false;
@@ -133,7 +139,7 @@ class SentenceScanner {
     if (is_among(mark, kWideStops)) return true;
     if (is_among(mark, kFullStops) && marks_end > first + 1) return false;  // an ellipsis
     if (next == end) return is_kana_or_han(at(first - 1)) && is_kana_or_han(at(word));
-    if (is_small_letter(at(word))) return false;
+    if (is_small_letter(at(word)) && (end > marks_end || word_before(first) == U"Yahoo")) return false;
     return !is_among(mark, kFullStops) || period_ends_sentence(first, word);
   }
 
@@ -141,34 +147,48 @@ class SentenceScanner {
   std::size_t start_of_word(std::size_t i) const {
     constexpr std::size_t kMostMarks = 4;
     const auto opens = [](char32_t code) {
-      return is_among(code, kOpeningMarks) || is_among(code, U"'‘¿¡-–—…") || is_whitespace(code);
+      return is_among(code, kOpeningMarks) || is_among(code, U"'‘¿¡-–—…#*_+") || is_whitespace(code) ||
+             category_of(code) == UTF8PROC_CATEGORY_SC;
     };
     const std::size_t limit = i + kMostMarks;
     while (i < limit && opens(at(i))) ++i;
     return i;
   }
 
-  bool period_ends_sentence(std::size_t period, std::size_t next_word) const {
-    if (is_numeric(at(next_word))) return false;  // No. 5
-    std::size_t begin = period;
+  std::u32string_view word_before(std::size_t end) const {
+    std::size_t begin = end;
     while (is_any_letter(at(begin - 1)) || is_numeric(at(begin - 1)) || is_mark(at(begin - 1))) --begin;
-    const std::u32string_view word = std::u32string_view(text_).substr(begin, period - begin);
+    return std::u32string_view(text_).substr(begin, end - begin);
+  }
+
+  // Or another abbreviation that hardly ever ends a sentence.
+  static bool is_title(std::u32string_view word) {
+    return (lacks_vowel(word) && is_capital(word[0])) || (word != U"etc" && is_listed(word, kAbbreviations));
+  }
+
+  bool period_ends_sentence(std::size_t period, std::size_t next_word) const {
+    const std::u32string_view word = word_before(period);
+    const std::size_t begin = period - word.size();
     if (word.empty()) return at(period - 2) != '.';  // . . .
     if (is_caseless(word.back())) return true;
 
     const bool is_initial = word.size() == 1 && !is_among(at(begin - 1), kSingleQuotes);
     const bool is_dotted = word.size() <= 2 && at(begin - 1) == '.';
     const bool is_ordinal = word.size() <= 2 && is_numeric(word[0]) && is_numeric(word.back());  // am 3. Mai
-    const bool lacks_vowel = word.size() > 1 && is_capital(word[0]) &&
-                             word.find_first_not_of(U"bcdfghjklmnpqrstvwxz", 1) == std::u32string_view::npos &&
-                             word[0] < 0x80 && !is_among(word[0], U"AEIOU");
-    if (lacks_vowel || (word != U"etc" && is_listed(word, kAbbreviations))) return false;
+    if (is_title(word)) return false;
+    const bool is_before_number = is_numeric(at(next_word));
+    if (is_before_number || is_small_letter(at(next_word))) {
+      // "No. 5" goes on, and "no. maybe" does not.
+      if (word == U"no" || word == U"No") return !is_before_number;
+      if (lacks_vowel(word) || is_listed(word, kShortForms)) return false;
+    }
     if (!is_initial && !is_dotted && !is_ordinal && word != U"etc") return true;
     const std::size_t next_end = skip(next_word, is_any_letter);
     return at(next_end) != '.' && is_listed(text_.substr(next_word, next_end - next_word), kSentenceStarters);
   }
 
   std::u32string text_;
+  bool is_eager_;
 };
 
 // How good a place to cut lies between two characters.
@@ -182,10 +202,8 @@ int boundary_strength(char32_t before, char32_t after) {
   return is_punctuation(before) ? 1 : 0;
 }
 
-}  // namespace
-
-std::vector<std::string_view> split_sentences(std::string_view line) {
-  std::vector<std::size_t> ends = SentenceScanner(line).ends();
+std::vector<std::string_view> sentences_of(std::string_view line, bool is_eager) {
+  std::vector<std::size_t> ends = SentenceScanner(line, is_eager).ends();
   ends.push_back(line.size());
   std::vector<std::string_view> sentences;
   std::size_t begin = 0;
@@ -196,6 +214,13 @@ std::vector<std::string_view> split_sentences(std::string_view line) {
   }
   return sentences;
 }
+
+}  // namespace
+
+bool is_stop_mark(char32_t code) { return is_among(code, kWideStops) || is_among(code, kNarrowStops); }
+
+std::vector<std::string_view> split_sentences(std::string_view line) { return sentences_of(line, false); }
+std::vector<std::string_view> split_sentences_eagerly(std::string_view line) { return sentences_of(line, true); }
 
 std::vector<std::string_view> halve_sentence(std::string_view sentence) {
   const std::string_view text = without_blanks(sentence);

@@ -65,6 +65,16 @@ TEST(LanguageNames, AnyUsualSpellingFindsTheModelsOwn) {
   EXPECT_FALSE(name_language("mul"));
 }
 
+TEST(LanguageNames, FindMariansVariants) {
+  const LanguageCodes tags = {"cmn", "cmn_Hans", "cmn_Hant", "pob", "por"};
+  EXPECT_EQ(match_language("zh", tags), 1);
+  EXPECT_EQ(match_language("pt-BR", tags), 3);
+  EXPECT_EQ(match_language("pt", tags), 4);
+  EXPECT_EQ(match_language("pt-PT", tags), 4);
+  EXPECT_EQ(match_language("pt-BR", LanguageCodes{"por"}), 0);
+  EXPECT_EQ(name_language("pob").value_or(LanguageName{}).code, "pt-BR");
+}
+
 TEST_F(Codec, IsAbsentWithoutATokenizer) { EXPECT_EQ(load_codec(folder.path(), Json()), nullptr); }
 
 TEST_F(Codec, T5TurnsLanguagesIntoItsTasksPrefix) {
@@ -89,6 +99,13 @@ TEST_F(Codec, T5TidiesSpacesOnlyIfItsSettingsSaySo) {
   EXPECT_EQ(codec->decode(output), "It 's keen , the razor .");
 }
 
+TEST_F(Codec, ShowsTheUnknownToken) {
+  load("translation_tokenizers/t5", R"({"model_type": "t5"})");
+  EXPECT_TRUE(codec->can_spell("the razor"));
+  EXPECT_FALSE(codec->can_spell("the ☃azor"));
+  EXPECT_EQ(codec->decode(ids("the ☃azor")), "the \uFFFDazor");
+}
+
 TEST_F(Codec, T5DropsTheSpaceBeforeAMarker) {
   folder.write("tokenizer.json", R"({"model": {"type": "Unigram", "vocab": [["▁", -1], ["a", -1]]},
       "pre_tokenizer": {"type": "Metaspace", "replacement": "▁"},
@@ -105,7 +122,7 @@ TEST_F(Codec, ASourceNeverSpellsAControlToken) {
     const TempFolder own;
     std::filesystem::copy(test_data("translation_tokenizers/" + layout), own.path());
     codec = load_codec(own.path(), Json::parse(R"({"model_type": ")" + type + "\"}", "config.json"));
-    const TranslateOptions options{.to = type == "m2m_100" ? "de" : ""};
+    const TranslateOptions options{.to = type == "m2m_100" || type == "marian" ? "de" : ""};
     const Tokenizer& tokenizer = codec->tokenizer();
     const auto count_control = [&](const std::vector<TokenId>& tokens) {
       return std::ranges::count_if(tokens, [&](TokenId id) {
@@ -122,7 +139,10 @@ TEST_F(Codec, MarianTagsTheSourceIfItHasSeveralTargets) {
   load("translation_tokenizers/marian", R"({"model_type": "marian"})");
   EXPECT_EQ(codec->languages().targets, (LanguageCodes{"cmn_Hans", "cmn_Hant", "deu", "fra"}));
   EXPECT_EQ(codec->encode("the", {.from = "en", .to = "zh"}).ids, ids(">>cmn_Hans<< the"));
-  EXPECT_EQ(codec->encode("the", {}).ids, ids("the"));
+  EXPECT_EQ(codec->encode(">>fra<< the", {}).ids, ids(">>fra<< the"));
+  for (const char* text : {"the", ">>xyz<< the"}) {
+    EXPECT_TRUE(fails_with([&] { codec->encode(text, {}); }, {"needs a target language"}));
+  }
   EXPECT_TRUE(refuses({.to = "es"}, "cmn_Hans, cmn_Hant, deu, fra"));
   EXPECT_TRUE(refuses({.from = "de"}, "source language \"de\". Choose from: en"));
 }

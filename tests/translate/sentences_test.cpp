@@ -31,6 +31,8 @@ TEST(Sentences, SplitsWhereASentenceSurelyEnds) {
            "He said \"Go.\"| Then he left.| (Nobody came.)| \"Why?\"| \"Because.\"",
            "It cost $3.50.| They left the U.S.| He was 25.| It was 2018.| Prices rose.",
            "I can't.| Bob works at the BBC.| Ask him.",
+           "The meeting is over.| 20 people stayed.| $5 is enough.",
+           "yes.| no.| maybe so.| i think so!| really?| ok",
            "- Hi.| - Hello.",
            "Hola.| ¿Qué tal?| ¡Bien!",
            "Я дома.| Ты где?",
@@ -51,6 +53,8 @@ TEST(Sentences, KeepsDoubtfulPlacesTogether) {
            "J. R. R. Tolkien and John F. Kennedy, Ph.D. Candidates, vs. The U.S. Army",
            "It is 3.14 at example.com/a?B=1, see No. 5 etc. and so on.",
            "Am 3. Oktober kam z. B. Prof. Weber.",
+           "It takes approx. ten min. or 5 hrs. at Apt. 4, as Lee et al. say on pp. 3 and 4 of vol. 2.",
+           "\"Really?\" he asked.",
            "1. The first point",
            "\"Really?\" Tom asked.",
            "She said \"Stop. Wait here. Please\" and left.",
@@ -63,6 +67,10 @@ TEST(Sentences, KeepsDoubtfulPlacesTogether) {
        }) {
     expect_parts(split_sentences, whole);
   }
+}
+
+TEST(Sentences, SplitsEagerlyAtAllButTitlesAndInitials) {
+  expect_parts(split_sentences_eagerly, "Mr. J. Lee said \"Stop.| Wait\" twice...| He said no.| 20 left.");
 }
 
 TEST(Sentences, SplitsInsideALongOrUnclosedQuotation) {
@@ -87,7 +95,7 @@ TEST(Sentences, LeaveOutOnlyWhitespace) {
   for (int round = 0; round < 3000; ++round) {
     std::string text;
     for (int i = round % 14; i > 0; --i) text += pieces[random() % pieces.size()];
-    for (const auto split : {split_sentences, halve_sentence}) {
+    for (const auto split : {split_sentences, split_sentences_eagerly, halve_sentence}) {
       std::size_t position = 0;
       for (const std::string_view part : split(text)) {
         ASSERT_TRUE(!part.empty() && is_utf8(part)) << text;

@@ -37,7 +37,7 @@ def test_logits_for_a_source_longer_than_the_local_window(isa):
     assert_close(logits, REFERENCE["logits"])
 
 
-@pytest.mark.filterwarnings("ignore:.*cut off")
+@pytest.mark.filterwarnings("ignore:.*cut off", "ignore:.*U.FFFD")
 def test_greedy_ids_and_text_alone_and_in_a_batch():
     model = strop.load(FOLDER)
     for text, ids, output, translation in EXPECTED:
@@ -45,6 +45,16 @@ def test_greedy_ids_and_text_alone_and_in_a_batch():
         assert model.generate(ids, max_tokens=3 * len(ids) + 10).ids == output
         assert model.translate([text]) == [on_one_line(translation)]
     assert model.translate([case[0] for case in EXPECTED]) == [on_one_line(case[3]) for case in EXPECTED]
+
+
+def test_a_bubble_is_taken_whole_and_a_longer_text_by_sentences():
+    model = strop.load(FOLDER)
+    bubble = "えっ！雨が降った。家に帰ろう！"
+    (whole,) = model.translations([bubble], max_tokens=8)
+    assert whole.text == on_one_line(model.generate(bubble, 8).text).strip()
+    assert whole.source_tokens == len(model.tokenizer.encode(bubble))
+    (split,) = model.translations(["雨が降った。" * 12], max_tokens=8)
+    assert split.source_tokens == 12 * len(model.tokenizer.encode("雨が降った。"))
 
 
 def test_a_folder_without_the_files_for_text_works_with_ids(folder):

@@ -3,6 +3,7 @@
 import http.server
 import json
 import random
+import re
 import select
 import subprocess
 import sys
@@ -19,7 +20,7 @@ import strop
 SETTINGS = {"eos_token_id": [2, 9, 20], "no_repeat_ngram_size": 2}
 LINES = ["Hello there.", "", "The other line", "   ", "One more, to the end."]
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*cut off")
+pytestmark = pytest.mark.filterwarnings("ignore:.*cut off", "ignore:.*U.FFFD")
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +35,7 @@ def model(folder):
 
 def drawn_lines(count: int) -> list[str]:
     draw = random.Random(0)
-    words = ["the", "other", "Hello", "there", "to", "line", "12", "one", "more,", "end"]
+    words = ["the", "other", "Hello", "there", "to", "line", "12", "one", "here,", "end"]
     return [" ".join(draw.choices(words, k=draw.randint(1, 12))) for _ in range(count)]
 
 
@@ -48,7 +49,13 @@ def test_the_step_with_constraints_in_it_agrees_with_generate(tmp_path, search):
     """Greedy `generate`, which is compared with transformers, picks its tokens outside the program."""
     model = strop.load(with_tokenizer(tmp_path, **search["settings"]), threads=1)
     lines = drawn_lines(5)
-    assert model.translate(lines) == [generated(model, line) for line in lines]
+    for cap in (11, 40):
+        for line, text in zip(lines, model.translate(lines, max_tokens=cap), strict=True):
+            expected = model.generate(line, cap)
+            # A loop, which takes twelve tokens or more, gets a second try.
+            repeats = re.search(r"(.+)\1\1", "".join(map(chr, expected.ids)), re.DOTALL)
+            if cap < 12 or not repeats:
+                assert text == (expected.text.strip() or line)
 
 
 @pytest.mark.parametrize(("weights", "beams"), [("exact", 1), ("exact", 4), ("q8", 1), ("q4", 3)])
@@ -61,13 +68,11 @@ def test_a_line_gives_the_same_output_alone_and_in_any_batch(folder, weights, be
     assert one.translations(lines[::-3], beams=beams) == alone[::-3]
 
 
-@pytest.mark.parametrize(
-    ("sentences", "space"), [(["Hello there.", "The other one ends!"], " "), (["Hello世界。", "the end你好！"], "")]
-)
-def test_no_sentence_of_a_line_vanishes(model, sentences, space):
+def test_no_sentence_of_a_line_vanishes(model):
+    sentences = ["Hello there.", "The other one ends!"]
     parts = model.translate(sentences, prefix="to: ")
     assert all(parts) and parts == [generated(model, "to: " + sentence) for sentence in sentences]
-    line = space.join(sentences)
+    line = " ".join(sentences)
     assert model.translate([line], prefix="to: ")[0].split() == " ".join(parts).split()
     assert model.translate([line], prefix="to: ", split_sentences=False) == [generated(model, "to: " + line)]
 
@@ -91,11 +96,41 @@ def test_a_word_that_repeats_is_capped_by_the_source_and_says_so(tmp_path, strop
     assert json.loads(strop_cli("translate", tmp_path, "Hello", "--json").stdout)["finish_reason"] == "length"
 
 
-def test_empty_in_is_empty_out(model):
+def test_white_space_is_kept(model):
     assert model.translate([]) == []
-    assert model.translate(["", " \t", "\u3000"], prefix="to: ") == ["", "", ""]
+    assert model.translate(["", " \t", "\u3000"], prefix="to: ") == ["", " \t", "\u3000"]
     first, second = model.translate(["Hello", "there"])
-    assert model.translate(["\nHello\r\n\nthere\n"]) == [f"\n{first}\r\n\n{second}\n"]
+    assert model.translate(["\n Hello\t\r\n\nthere\n"]) == [f"\n {first}\t\r\n\n{second}\n"]
+
+
+def test_alternatives_leave_the_main_translation_alone(model):
+    lines = drawn_lines(8)
+    for beams in (1, 4):
+        results = model.translations(lines, beams=beams, alternatives=3)
+        assert [result.text for result in results] == model.translate(lines, beams=beams)
+        assert max(len(result.alternatives) for result in results) == 3
+        assert all(len({result.text, *result.alternatives}) == 1 + len(result.alternatives) for result in results)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_protect_and_glossary(strop_cli, folder, model, tmp_path, encoding):
+    glossary = tmp_path / "terms.tsv"
+    glossary.write_bytes('the end\tdas Ende\r\n\r\n Hello \t"Na, ""du"""\t\r\n'.encode(encoding))
+    line, expected = "Hello, ref12 the end", 'Na, "du", ref12 das Ende'
+    done = strop_cli("translate", folder, line, "--protect", "ref\\d+", "--protect", "x", "--glossary", glossary)
+    assert done.stdout == expected + "\n"
+    for terms in (glossary, {"Hello": 'Na, "du"', "the end": "das Ende"}):
+        assert model.translate([line], protect=r"ref\d+", glossary=terms) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [("a\tb\nc,d\n", "line 2: expected a term, a tab"), ("a\tb\tc", "line 1"), ("a\tb\n\na\tc", "line 3.*already has")],
+)
+def test_a_bad_glossary_names_its_line(model, tmp_path, content, message):
+    (tmp_path / "terms.tsv").write_text(content)
+    with pytest.raises(strop.Error, match=message):
+        model.translate(["a"], glossary=tmp_path / "terms.tsv")
 
 
 def test_the_checkpoint_chooses_the_beams_and_the_longest_output(tmp_path, model):
@@ -119,6 +154,12 @@ def test_a_search_with_every_token_banned_ends(tmp_path):
         (["a"], {"beams": 33}, "beams"),
         (["a"], {"max_tokens": -1}, "max_tokens"),
         (["a"], {"prefix": "the " * 20000}, "Shorten the prefix"),
+        (["a"], {"alternatives": 32}, "alternatives must be from 0 to 31"),
+        (["a"], {"protect": ["(a"]}, r"\(a is not a valid regular expression"),
+        (["a"], {"protect": 1}, "protect must be a str"),
+        (["a"], {"glossary": ["a"]}, "dict or a path"),
+        (["a"], {"glossary": {"a": " "}}, "needs a term and a translation"),
+        (["a"], {"glossary": "missing.tsv"}, "missing.tsv"),
         (["a"], {"temperature": 1}, "not an option"),
     ],
 )

@@ -80,6 +80,8 @@ def test_a_language_tag_in_the_text_holds_for_all_its_sentences(strop_cli, tmp_p
     assert german != french
     assert strop_cli("translate", tmp_path, f">>deu<< {line}").stdout == german
     assert strop_cli("translate", tmp_path, f">>fra<< {line}", "--to", "de").stdout == french
+    done = strop_cli("translate", tmp_path, line)
+    assert done.returncode == 1 and "needs a target language" in done.stderr
 
 
 def test_a_source_past_the_last_position_is_refused():
