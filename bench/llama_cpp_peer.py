@@ -24,9 +24,18 @@ llama_cpp.llama_backend_init()
 
 
 class Session:
-    """A model and one sequence, with repacked weights and llama.cpp's default f16 KV cache."""
+    """A model and its sequences of `length` tokens each, with repacked weights and llama.cpp's default f16 KV cache."""
 
-    def __init__(self, path: str, length: int, threads: int, flash_attention: bool, watch: object = None) -> None:
+    def __init__(
+        self,
+        path: str,
+        length: int,
+        threads: int,
+        flash_attention: bool,
+        watch: object = None,
+        sequences: int = 1,
+        unified_cache: bool = False,
+    ) -> None:
         loading = llama_cpp.llama_model_default_params()
         loading.n_gpu_layers = 0
         loading.use_extra_bufts = True
@@ -34,7 +43,9 @@ class Session:
         if not model:
             raise BenchError(f"llama.cpp cannot load {path}")
         settings = llama_cpp.llama_context_default_params()
-        settings.n_ctx = settings.n_batch = length
+        settings.n_ctx = settings.n_batch = length * sequences
+        settings.n_seq_max = sequences
+        settings.kv_unified = unified_cache
         settings.n_threads = settings.n_threads_batch = threads
         settings.no_perf = True
         if watch:
@@ -80,6 +91,17 @@ def make_batch(ids: Sequence[int], position: int, outputs: int = 1) -> llama_cpp
         batch.n_seq_id[index] = 1
         batch.seq_id[index][0] = 0
         batch.logits[index] = index >= len(ids) - outputs
+    return batch
+
+
+def make_shared_batch(rows: Sequence[Sequence[int]], position: int) -> llama_cpp.llama_batch:
+    """Continues sequence i with rows[i], and asks for the logits of each one's last token."""
+    batch = make_batch([token for ids in rows for token in ids], 0)
+    places = [(sequence, offset) for sequence, ids in enumerate(rows) for offset in range(len(ids))]
+    for index, (sequence, offset) in enumerate(places):
+        batch.pos[index] = position + offset
+        batch.seq_id[index][0] = sequence
+        batch.logits[index] = offset == len(rows[sequence]) - 1
     return batch
 
 
@@ -159,6 +181,39 @@ class Timer:
             if spent >= seconds:
                 break
         return count / spent
+
+
+class BatchTimer:
+    """Several sequences of random tokens: their prompts in one batch, and then one token of each in every batch."""
+
+    def __init__(
+        self,
+        path: str,
+        sequences: int,
+        prompt: int,
+        tokens: int,
+        threads: int,
+        flash_attention: bool,
+        unified_cache: bool,
+    ) -> None:
+        length = prompt + tokens
+        self.session = Session(path, length, threads, flash_attention, sequences=sequences, unified_cache=unified_cache)
+        self.tokens = sequences * tokens
+        rows = np.random.default_rng(0).integers(self.session.vocab_size, size=(sequences, length)).tolist()
+        # A prompt's pass gives the first token.
+        self.batches = [make_shared_batch([ids[:prompt] for ids in rows], 0)]
+        self.batches += [make_shared_batch([[ids[at]] for ids in rows], at) for at in range(prompt, length - 1)]
+        warm_up = self.batches[:2]
+        self.session.decode(warm_up)
+        logits = llama_cpp.llama_get_logits_ith(self.session.context, -1)
+        batched = np.ctypeslib.as_array(logits, (self.session.vocab_size,)).copy()
+        alone = self.session.logits(rows[-1][: prompt + len(warm_up) - 1])[-1]
+        if not np.corrcoef(batched, alone)[0, 1] > 0.98:
+            raise BenchError(f"llama.cpp's logits for {path} differ between a batch and a sequence alone")
+
+    def turn(self) -> dict[str, float]:
+        self.session.clear()
+        return {"tokens_per_second": self.tokens / self.session.decode(self.batches)}
 
 
 def score(path: str, reference: str, length: int, threads: int) -> dict[str, float]:
