@@ -68,7 +68,7 @@ class Listener {
 
   std::size_t most_connections() const { return static_cast<std::size_t>(service_.options().max_connections); }
 
-  // If there is no room or no descriptor for one, the next tick tries again.
+  // If there is no room, descriptor or memory for one, the next tick tries again.
   void accept() {
     if (is_accepting_ || connections_.size() >= most_connections() + kRefusedConnections) return;
     acceptor_.async_accept([this](boost::system::error_code error, Socket socket) {
@@ -76,7 +76,11 @@ class Listener {
       if (error || !acceptor_.is_open()) return;
       sweep();
       const bool crowded = connections_.size() >= most_connections();
-      connections_.push_back(std::make_shared<Connection>(std::move(socket), service_, handlers_, crowded));
+      try {
+        connections_.push_back(std::make_shared<Connection>(std::move(socket), service_, handlers_, crowded));
+      } catch (const std::bad_alloc&) {
+        return;
+      }
       connections_.back()->start();
       accept();
     });
