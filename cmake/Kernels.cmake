@@ -6,7 +6,8 @@ file(GLOB weight_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/weights/*.c
   ${PROJECT_SOURCE_DIR}/src/quantize/error_feedback.cpp ${PROJECT_SOURCE_DIR}/src/quantize/input_factor.cpp)
 set_source_files_properties(${weight_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
-set_source_files_properties(${PROJECT_SOURCE_DIR}/src/store/codec.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(${PROJECT_SOURCE_DIR}/src/store/codec.cpp ${PROJECT_SOURCE_DIR}/src/store/row_hash.cpp
+  PROPERTIES COMPILE_OPTIONS -O3)
 
 # A tuning holds for the code that it timed. The hash is made at build time, into a source file of its own, so that a
 # change to a kernel rebuilds nothing else.

@@ -41,8 +41,9 @@ struct CaptureOptions {
   /// Captures the `part`th of `parts` runs of documents, counted from 0. store::merge joins them.
   int part = 0;
   int parts = 1;
-  int shard_rows = 0;    ///< rows that are committed at a time; 0: about 32 MiB
-  bool dry_run = false;  ///< only counts and sizes
+  int shard_rows = 0;        ///< rows that are committed at a time; 0: about 32 MiB
+  bool dry_run = false;      ///< only counts and sizes
+  bool prepend_bos = false;  ///< every window begins with BOS, even if the tokenizer adds none
 };
 
 struct CaptureStatus {

@@ -144,13 +144,15 @@ class Reader {
   /// The tap's place in the layout. Throws Error if there is none of that name.
   std::size_t find_tap(std::string_view name) const;
 
-  /// Writes the rows one after another, as f32 or in the stored type.
+  /// Writes the rows one after another, as f32 or in the stored type. A row that is damaged, or whose file has changed
+  /// since the store was opened, is an Error.
   void read(std::size_t tap, std::span<const std::int64_t> rows, Dtype dtype, std::span<std::byte> out,
             const Poll& poll = {}) const;
   Labels labels(std::span<const std::int64_t> rows, const Poll& poll = {}) const;
   /// Throws Error if a shard is missing or has the wrong size. Reading finds that only when it gets there.
   void check_sizes() const;
-  /// Reads every byte, and returns a message for each shard that is missing or differs from what was written.
+  /// Reads every byte, and returns a message for each shard that is missing, differs from what was written, or holds
+  /// NaN or infinity.
   std::vector<std::string> verify(const Progress& progress = {}) const;
 
   struct State;
@@ -172,7 +174,8 @@ struct BatchOptions {
   std::uint64_t step = 1;
   /// Leaves out the last rows, so that every batch is full and every rank has as many.
   bool drop_last = false;
-  /// Leaves out rows with these tokens, and rows at earlier positions. Each such row costs 8 bytes of memory.
+  /// Leaves out rows with these tokens, and rows at earlier positions, which in a capture count from the start of
+  /// their window. Each such row costs 8 bytes of memory.
   std::vector<std::int32_t> skip_tokens;
   std::int32_t min_position = 0;
 };
@@ -217,7 +220,7 @@ struct ExportOptions {
   std::optional<std::uint64_t> seed;
 };
 
-/// Verifies the store and writes one new file. Returns the type of the taps in it.
+/// Checks every shard and writes one new file. Returns the type of the taps in it.
 Dtype export_file(const Reader& reader, const std::filesystem::path& output, const ExportOptions& options,
                   const Progress& progress = {});
 

@@ -43,6 +43,7 @@ void bind_capture(nb::module_& module) {
       .def_rw("source", &CaptureOptions::from)
       .def_rw("target", &CaptureOptions::to)
       .def_rw("skip_special", &CaptureOptions::skip_special)
+      .def_rw("prepend_bos", &CaptureOptions::prepend_bos)
       .def_rw("part", &CaptureOptions::part)
       .def_rw("parts", &CaptureOptions::parts)
       .def_rw("shard_rows", &CaptureOptions::shard_rows);

@@ -6,6 +6,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "base/digest.h"
 #include "bindings.h"
 #include "store/reader_state.h"
 
@@ -122,6 +123,12 @@ void bind_store_reader(nb::module_& module) {
       .def_prop_ro("layout", &Reader::layout)
       .def_prop_ro("rows", &Reader::rows)
       .def_prop_ro("finished", &Reader::finished)
+      .def_prop_ro("digest",
+                   [](const Reader& reader) {
+                     Digest digest;
+                     digest.add(reader.state().manifest.checksums);
+                     return digest.value();
+                   })
       .def("read",
            [](const Reader& reader, const std::string& name, const StoreVector<std::int64_t>& rows,
               const std::string& type) {
@@ -139,7 +146,15 @@ void bind_store_reader(nb::module_& module) {
                                    array_of(std::move(labels.positions)));
            })
       .def(
-          "verify", [](const Reader& reader) { store::require_intact(reader, signal_progress()); }, WithoutGil())
+          "require_intact", [](const Reader& reader) { store::require_intact(reader, signal_progress()); },
+          WithoutGil())
+      .def(
+          "verify",
+          [](const Reader& reader) {
+            const std::vector<std::string> problems = reader.verify(signal_progress());
+            if (!problems.empty()) throw Error(problems.front());
+          },
+          WithoutGil())
       .def(
           "export",
           [](const Reader& reader, const nb::bytes& path, int format, std::vector<std::string> taps,

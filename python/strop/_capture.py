@@ -14,6 +14,7 @@ def capture(
     dtype: str = "bf16",
     context: int | None = None,
     skip_special: bool = False,
+    prepend_bos: bool = False,
     shard: tuple[int, int] = (0, 1),
     format: str = "auto",
     field: str | None = None,
@@ -26,7 +27,7 @@ def capture(
     device: str = "auto",
     graphs: bool = True,
 ) -> Store:
-    """`strop capture`: stores the taps' values for a file with a document on each line. The same call again resumes.
+    """`strop capture`: stores the taps' values for a file's documents. The same call again resumes.
 
     `model` is a checkpoint folder or a hub name. `shard` is (I, N), and `source` and `target` are --from and --to.
     """
@@ -37,6 +38,7 @@ def capture(
     options.dtype = _arguments.text("dtype", dtype)
     options.context = 0 if context is None else _arguments.integer("context", context, range(1, 2**31))
     options.skip_special = bool(skip_special)
+    options.prepend_bos = bool(prepend_bos)
     options.part, options.parts = (_arguments.integer("shard", number) for number in shard)
     options.format = _arguments.text("format", format)
     options.field = "" if field is None else _arguments.text("field", field)

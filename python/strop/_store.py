@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -80,6 +81,15 @@ class Store:
     """
 
     def __init__(self, path: _arguments.Path, *, resident: bool = False) -> None:
+        self._open(path, resident)
+        if not self.finished:
+            warnings.warn(
+                f"{self.path}: the store is unfinished, and has only the {len(self)} rows committed so far. "
+                "Wait for its writer, or run that again to resume",
+                stacklevel=2,
+            )
+
+    def _open(self, path: _arguments.Path, resident: bool) -> None:
         self._resident = bool(resident)
         self._reader = _core.StoreReader(_arguments.path(path), self._resident)
         layout = self._reader.layout
@@ -94,7 +104,7 @@ class Store:
     def create(
         path: _arguments.Path,
         taps: Mapping[str, int],
-        dtype: str = "f16",
+        dtype: str | None = None,
         *,
         settings: Mapping[str, str] | None = None,
         special_tokens: Iterable[int] = (),
@@ -104,12 +114,16 @@ class Store:
     ) -> StoreWriter:
         """Starts a store in a new or empty folder. `taps` maps names to widths; `dtype` is f32, f16, bf16 or q8.
 
+        The default type is that of the store that is resumed, or else f32, which loses nothing.
         With `resume`, a store of the same arguments is continued from `writer.rows`. `part` is (index, count).
         """
         layout = _core.StoreLayout()
         layout.taps = [
             (name, _arguments.integer(f"the width of {name}", n, _COUNT)) for name, n in _items("taps", taps)
         ]
+        if dtype is None:
+            begun = resume and os.path.exists(os.path.join(_arguments.path(path), b"manifest.json"))
+            dtype = open_quietly(path).dtype if begun else "f32"
         layout.dtype = _arguments.text("dtype", dtype)
         pairs = _items("settings", {} if settings is None else settings)
         layout.settings = {key: _arguments.text(f"setting {key}", value) for key, value in pairs}
@@ -133,10 +147,11 @@ class Store:
         return self._reader.rows
 
     def __repr__(self) -> str:
-        return f"<strop.Store {str(self.path)!r}: {len(self)} rows of {self.dtype}, taps {self.taps}>"
+        state = "" if self.finished else "unfinished, "
+        return f"<strop.Store {str(self.path)!r}: {state}{len(self)} rows of {self.dtype}, taps {self.taps}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.path, len(self), self._resident)
+        return _reopen, (self.path, len(self), self._reader.digest, self._resident)
 
     def read(self, name: str, rows: Any, dtype: Any = None) -> NDArray[Any]:
         """A tap's values for a sequence or a slice of row numbers, as float32 [len(rows), width].
@@ -171,7 +186,8 @@ class Store:
 
         Several names give dicts of arrays. The ranks take the batches in turn, and of its own a rank takes every
         `step`th from number `start`. `drop_last` gives every rank the same number of full batches. `skip_special`
-        and `min_position` leave rows out before shuffling. `with_rows` gives (values, row numbers).
+        and `min_position` leave rows out before shuffling; in a capture, positions count from the start of a window.
+        `with_rows` gives (values, row numbers).
         """
         options = _core.BatchOptions()
         options.batch_size = _arguments.integer("batch_size", batch_size, _POSITIVE)
@@ -192,7 +208,7 @@ class Store:
         return self.batches(name, batch_size, seed=None, **options)
 
     def verify(self) -> None:
-        """Reads every byte, and raises Error, naming the shard, if one differs from what was written."""
+        """Reads every byte, and raises Error, naming the shard, if one is damaged or holds NaN or infinity."""
         self._reader.verify()
 
     def export(
@@ -204,7 +220,7 @@ class Store:
         dtype: Any = None,
         seed: int | None = None,
     ) -> str:
-        """Verifies the store and writes it as raw, npy, safetensors, zarr or zarr-zstd; by default, by the extension.
+        """Checks the store and writes it as raw, npy, safetensors, zarr or zarr-zstd; by default, by the extension.
 
         A seed gives the order of `batches`. Returns the type written: the stored one if the format has it, else f32.
         """
@@ -241,9 +257,18 @@ class Store:
         return np.require(numbers, np.int64, ["C", "A"])
 
 
-def _reopen(path: Path, rows: int, resident: bool) -> Store:
-    store = Store(path, resident=resident)
+def open_quietly(path: _arguments.Path, resident: bool = False) -> Store:
+    """For a caller who knows already whether the store is finished."""
+    store = Store.__new__(Store)
+    store._open(path, resident)
+    return store
+
+
+def _reopen(path: Path, rows: int, digest: int, resident: bool) -> Store:
+    store = open_quietly(path, resident)
     # With another length, this process would shuffle differently from its peers.
     if len(store) != rows:
         raise Error(f"{path}: the store has {len(store)} rows now, and had {rows}. Wait until its writer has finished")
+    if store._reader.digest != digest:
+        raise Error(f"{path}: the store has been rewritten since it was opened. Open it again")
     return store

@@ -1,14 +1,15 @@
 """Exports a store through the zarr package. `strop store export` starts `main`."""
 
+import errno
 import json
 import os
-import shutil
 import signal
 import sys
+import tempfile
 from pathlib import Path
 
 from ._core import Error
-from ._store import NUMPY_TYPES, Store
+from ._store import NUMPY_TYPES, Store, open_quietly
 
 _CHUNK_BYTES = 1 << 20
 _CHUNKS_IN_SHARD = 32
@@ -45,6 +46,23 @@ def _write_group(store: Store, folder: Path, taps: list[str], dtype: str, seed: 
             array[number * chunk : number * chunk + len(rows)] = labels
 
 
+def _flush(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        # Some file systems do not flush folders.
+        if not path.is_dir() or error.errno in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def _require_unused(output: Path) -> None:
+    if os.path.lexists(output):
+        raise Error(f"{output}: it exists already. Remove it, or choose another name")
+
+
 def export_zarr(store: Store, output: Path, taps: list[str], dtype: str, seed: int | None, zstd: bool) -> str:
     try:
         import zarr
@@ -52,18 +70,22 @@ def export_zarr(store: Store, output: Path, taps: list[str], dtype: str, seed: i
         raise Error("zarr export needs the zarr package, version 3. Run: pip install 'zarr>=3'") from None
     if int(zarr.__version__.split(".")[0]) < 3:
         raise Error(f"zarr export needs zarr 3, found {zarr.__version__}. Run: pip install 'zarr>=3'")
-    if os.path.lexists(output):
-        raise Error(f"{output}: it exists already. Remove it, or choose another name")
+    _require_unused(output)
     dtype = dtype or ("f16" if store.dtype == "f16" else "f32")
-    store.verify()
-    partial = output.with_name(f"{output.name}.{os.getpid()}.partial")
+    store._reader.require_intact()
     try:
-        _write_group(store, partial, list(dict.fromkeys(taps or store.taps)), dtype, seed, zstd)
-        partial.rename(output)
+        output.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(".partial", f"{output.name}.", output.parent) as scratch:
+            group = Path(scratch) / "group"
+            _write_group(store, group, list(dict.fromkeys(taps or store.taps)), dtype, seed, zstd)
+            # zarr reads a chunk that a crash has lost as zeros, so all are on disk before the group has its name.
+            for path in [*group.rglob("*"), group]:
+                _flush(path)
+            _require_unused(output)
+            group.rename(output)
+        _flush(output.parent)
     except (OSError, ValueError) as error:
         raise Error(f"{output}: zarr cannot write it: {error}") from None
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
     return dtype
 
 
@@ -92,7 +114,7 @@ def main(folder: str, output: str, format: str, dtype: str, seed: str, style: st
 def _export_and_report(
     folder: str, output: str, format: str, dtype: str, seed: str, style: str, taps: tuple[str, ...]
 ) -> None:
-    store = Store(folder)
+    store = open_quietly(folder)
     written = store.export(output, format, taps=taps, dtype=dtype or None, seed=int(seed) if seed else None)
     result = {"path": output, "format": format, "rows": len(store), "dtype": written}
     text = json.dumps(result) if style == "json" else "\n".join(f"{key:8}{value}" for key, value in result.items())

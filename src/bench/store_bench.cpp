@@ -74,7 +74,7 @@ class StoreTrial {
   }
 
   void read_plain(const char* name) const {
-    const store::InputFile file(path(name));
+    const File file(path(name));
     const Buffer piece(8U << 20);
     for (std::uint64_t done = 0, total = file.size(); done < total; done += piece.size()) {
       poll_();

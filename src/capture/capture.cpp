@@ -3,14 +3,18 @@
 #include <algorithm>
 #include <chrono>
 
+#include "base/digest.h"
 #include "base/error.h"
-#include "capture/digest.h"
 #include "capture/provenance.h"
 #include "capture/row_pipeline.h"
+#include "capture/stored_tokens.h"
 #include "capture/tap_names.h"
 #include "capture/window_cutter.h"
 #include "capture/window_spool.h"
+#include "cpu/kernels.h"
 #include "formats/hub.h"
+#include "store/layout.h"
+#include "store/manifest.h"
 #include "text/document_reader.h"
 
 namespace strop {
@@ -56,7 +60,7 @@ class CaptureJob {
     if (is_fresh()) store::require_free_space(options_.output, status_.bytes);
     // The writer reads the pipeline's memory on its own thread, so it has to be destroyed first.
     std::optional<RowPipeline> pipeline;
-    store::Writer writer(options_.output, layout_, store::Writer::Mode::kResume);
+    store::Writer writer = open_store();
     status_.done_rows = status_.resumed_rows = writer.resumed().rows;
     if (!writer.finished()) {
       store::require_free_space(options_.output, status_.bytes - std::min(status_.bytes, writer.committed_bytes()));
@@ -81,6 +85,21 @@ class CaptureJob {
     return std::filesystem::is_empty(options_.output, error) || error;
   }
 
+  // A store that has no hash of its tokens is compared with them one by one.
+  store::Writer open_store() {
+    std::error_code ignored;
+    const bool unhashed = std::filesystem::exists(options_.output / store::kManifestName, ignored) &&
+                          !store::Manifest::read(options_.output).layout.settings.contains(store::kTokenHashSetting);
+    if (unhashed) layout_.settings.erase(store::kTokenHashSetting);
+    store::Writer writer(options_.output, layout_, store::Writer::Mode::kResume);
+    if (unhashed) {
+      require_stored_tokens(
+          store::Reader(options_.output), [&](Window& window) { return spool_.read(window); }, filter_, poll_);
+      spool_.rewind();
+    }
+    return writer;
+  }
+
   void plan() {
     const ModelGraph model = describe_model(checkpoint_, load_);
     taps_ = resolve_taps(model, options_.taps);
@@ -99,17 +118,18 @@ class CaptureJob {
     context_ = cutter.context();
     layout_.special_tokens = cutter.special_ids();
     if (options_.skip_special) filter_.skipped_tokens = cutter.special_ids();
-    layout_.settings = {{"context", std::to_string(context_)},
+    layout_.settings = {{store::kContextSetting, std::to_string(context_)},
                         {"skip_special", options_.skip_special ? "true" : "false"}};
     if (!options_.from.empty()) layout_.settings["from"] = options_.from;
     if (!options_.to.empty()) layout_.settings["to"] = options_.to;
-    layout_.settings["input"] = read_corpus(cutter);
+    if (cutter.adds_bos()) layout_.settings["prepend_bos"] = "true";
+    read_corpus(cutter);
     if (!options_.dry_run) layout_.settings.merge(model_settings(name_, checkpoint_, model, poll_));
     status_.counting = false;
     status_.bytes = store::estimate_bytes(layout_, status_.rows);
   }
 
-  // A part has the documents that begin in its share of the text, so it need not tokenise the others.
+  // A part has the documents that begin in its share of the text.
   std::pair<std::uint64_t, std::uint64_t> own_share() const {
     if (options_.parts == 1) return {0, UINT64_MAX};
     std::uint64_t total = 0;
@@ -120,18 +140,23 @@ class CaptureJob {
     return {start(options_.part), start(options_.part + 1)};
   }
 
-  // Returns a description that is the same for every encoding, name and part of one corpus.
-  std::string read_corpus(const WindowCutter& cutter) {
+  // The settings that it adds are the same for every encoding, name and part of one corpus. So a part tokenises the
+  // documents of the others too: merging can then tell that all had the same tokenizer.
+  void read_corpus(const WindowCutter& cutter) {
     const auto [begin, end] = own_share();
     DocumentReader reader = open_corpus();
     Digest sum;
+    Digest tokens;
     std::int64_t number = 0;
     std::uint64_t offset = 0;
     for (Document document; reader.next(document); ++number) {
-      if (offset >= begin && offset < end) {
-        cutter.cut(document, number, reader.place(), [&](const Window& window) { add(window); });
-        ++status_.documents;
-      }
+      const bool own = offset >= begin && offset < end;
+      cutter.cut(document, number, reader.place(), [&](const Window& window) {
+        tokens.add(std::span(&window.document, 1));
+        tokens.add(window.ids);
+        if (own) add(window);
+      });
+      if (own) ++status_.documents;
       offset += weight_of(document);
       sum.add(std::span(&offset, 1));
       sum.add(document.text);
@@ -143,7 +168,8 @@ class CaptureJob {
            options_.input == "-" ? "standard input" : options_.input);
     }
     spool_.rewind();
-    return fmt::format("{} documents, hash {}", number, sum.hex());
+    layout_.settings["input"] = fmt::format("{} documents, hash {}", number, sum.hex());
+    layout_.settings[store::kTokenHashSetting] = tokens.hex();
   }
 
   void add(const Window& window) {
@@ -161,6 +187,20 @@ class CaptureJob {
     }
   }
 
+  void require_finite(const store::Rows& rows) const {
+    for (std::size_t tap = 0; tap < rows.taps.size(); ++tap) {
+      const auto& [name, width] = layout_.taps[tap];
+      const auto* values = static_cast<const float*>(rows.taps[tap].data);
+      for (std::size_t row = 0; row < rows.count; ++row) {
+        if (cpu::kernels().all_finite(values + row * width, width)) continue;
+        fail(
+            "{} holds NaN or infinity in document {}. If the keys overflow their format, capture into another folder "
+            "with --kv f32 (kv=\"f32\" in Python). Otherwise the checkpoint is damaged: download it again",
+            name, rows.documents[row]);
+      }
+    }
+  }
+
   void compute(std::optional<RowPipeline>& pipeline, store::Writer& writer) {
     LoadOptions packed = load_;
     packed.quick_start = false;
@@ -171,6 +211,7 @@ class CaptureJob {
       return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     };
     const auto take = [&](store::Rows rows) {
+      require_finite(rows);
       status_.done_rows += rows.count;
       writer.lend(std::move(rows));
       status_.seconds = seconds();

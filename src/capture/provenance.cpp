@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <set>
 
+#include "base/digest.h"
 #include "base/mapped_file.h"
-#include "capture/digest.h"
 #include "models/cache_layout.h"
 #include "text/utf8.h"
 

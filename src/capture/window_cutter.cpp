@@ -24,6 +24,15 @@ void add_special_ids(const Tokenizer& tokenizer, std::set<TokenId>& ids) {
   }
 }
 
+// As in TransformerLens, the end-of-text token serves a model that has no BOS.
+TokenId opening_token(const Checkpoint& checkpoint, const ModelGraph& model) {
+  if (model.encoder) fail("{}: an encoder's input has no BOS. Leave out --prepend-bos", checkpoint.folder().string());
+  if (const Json bos = checkpoint.bos_id(); bos.is_number()) return bos.integer(0, model.dimensions.vocab_size - 1);
+  const auto stops = checkpoint.stop_ids();
+  if (stops.empty()) fail("{}: its config names no BOS token. Leave out --prepend-bos", checkpoint.folder().string());
+  return stops.front();
+}
+
 }  // namespace
 
 WindowCutter::WindowCutter(const Checkpoint& checkpoint, const ModelGraph& model, const CaptureOptions& options)
@@ -50,6 +59,14 @@ WindowCutter::WindowCutter(const Checkpoint& checkpoint, const ModelGraph& model
     for (const int id : checkpoint.stop_ids()) special.insert(id);
     if (const Json bos = checkpoint.bos_id(); bos.is_number()) special.insert(static_cast<TokenId>(bos.integer()));
   }
+  if (options.prepend_bos) {
+    bos_ = before_.empty() || model.encoder ? opening_token(checkpoint, model) : before_.front();
+    special.insert(*bos_);
+  }
+  const std::size_t size = opening_for(before_).size() + after_.size();
+  if (size >= static_cast<std::size_t>(context_)) {
+    fail("a context of {} leaves no room beside each window's {} special tokens. Raise it", context_, size);
+  }
   special_ids_.assign(special.begin(), special.end());
 }
 
@@ -61,10 +78,11 @@ void WindowCutter::find_frame() {
   before_.assign(frame.begin(), middle);
   const auto ending = std::mismatch(frame.rbegin(), std::reverse_iterator(middle), filled.rbegin(), filled.rend());
   after_.assign(ending.first.base(), frame.end());
-  const std::size_t size = before_.size() + after_.size();
-  if (size >= static_cast<std::size_t>(context_)) {
-    fail("a context of {} leaves no room beside each window's {} special tokens. Raise it", context_, size);
-  }
+}
+
+std::vector<TokenId> WindowCutter::opening_for(std::span<const TokenId> before) const {
+  if (before.empty() && bos_) return {*bos_};
+  return {before.begin(), before.end()};
 }
 
 void WindowCutter::cut(const Document& document, std::int64_t number, const std::string& place,
@@ -84,6 +102,9 @@ void WindowCutter::cut(const Document& document, std::int64_t number, const std:
     if (encoded.size() <= before.size() + after.size()) return;
     rest = std::span(encoded).subspan(before.size(), encoded.size() - before.size() - after.size());
   }
+  if (before.empty() && !rest.empty() && rest.front() == bos_) rest = rest.subspan(1);
+  const std::vector<TokenId> opening = opening_for(before);
+  before = opening;
   Window window{number};
   while (!rest.empty()) {
     const auto body = rest.first(std::min(rest.size(), context_ - before.size() - after.size()));

@@ -138,6 +138,7 @@ void add_capture(Command& parent) {
       .option("--context", arguments->context, 1, kMost,
               "Tokens in a window (default: the model's context, up to 1024)")
       .flag("--skip-special", options.skip_special, "Do not store the rows of special tokens, such as BOS")
+      .flag("--prepend-bos", options.prepend_bos, "Begin every window with BOS, even if the tokenizer adds none")
       .option("--shard", arguments->shard, "I/N: only part I of N, from 0/N; `strop store merge` joins them")
       .option("--from", options.from, "The source language, if an encoder's input names it")
       .option("--to", options.to, "Likewise, the target language")

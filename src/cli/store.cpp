@@ -105,8 +105,8 @@ void add_store(Command& parent) {
                [arguments](bool json) { show_store(arguments->folder, json); })
       .required("STORE", arguments->folder, folder_help);
   group
-      .command("verify", "Check every byte against the checksums", "strop store verify acts",
-               [arguments](bool json) { verify_store(*arguments, json); })
+      .command("verify", "Check every byte against the checksums, and look for NaN and infinity",
+               "strop store verify acts", [arguments](bool json) { verify_store(*arguments, json); })
       .required("STORE", arguments->folder, folder_help);
   group
       .command("merge", "Join the parts of a capture, or stores with the same settings",

@@ -52,6 +52,14 @@ bool encode_f16(const float* in, std::size_t width, std::byte* out) {
   return true;
 }
 
+template <class Bits>
+bool no_exponent_is_full(const std::byte* row, std::size_t width, Bits exponent) {
+  const auto* values = reinterpret_cast<const Bits*>(row);
+  Bits full = 0;
+  for (std::size_t i = 0; i < width; ++i) full |= static_cast<Bits>((values[i] & exponent) == exponent);
+  return full == 0;
+}
+
 #ifdef __x86_64__
 template <auto Loop>
 [[gnu::target("avx2")]] bool encode_with_avx2(const float* in, std::size_t width, std::byte* out) {
@@ -106,35 +114,16 @@ const Codec& codec(Dtype dtype) {
   return portable_codec(dtype);
 }
 
-void stream_copy(std::byte* out, const std::byte* in, std::size_t bytes,
-                 [[maybe_unused]] std::span<const std::byte> upcoming) {
-  std::size_t done = 0;
-#ifdef __x86_64__
-  constexpr std::size_t kLine = 64;
-  done = std::min(bytes, -reinterpret_cast<std::uintptr_t>(out) % kLine);
-  std::memcpy(out, in, done);
-  for (; done + kLine <= bytes; done += kLine) {
-    if (done < upcoming.size()) __builtin_prefetch(&upcoming[done], 0, 2);
-#pragma GCC unroll 4
-    for (std::size_t i = 0; i < kLine; i += sizeof(__m128i)) {
-      _mm_stream_si128(reinterpret_cast<__m128i*>(out + done + i),
-                       _mm_loadu_si128(reinterpret_cast<const __m128i*>(in + done + i)));
-    }
-  }
-#endif
-  std::memcpy(out + done, in + done, bytes - done);
-}
-
-void finish_streaming() {
-#ifdef __x86_64__
-  _mm_sfence();
-#endif
-}
-
 bool can_hold(Dtype dtype, float value) {
   if (dtype == Dtype::kQ8) return std::fabs(value) < Q8Row::kLimit;
   if (dtype == Dtype::kF32 || !std::isfinite(value)) return true;
   return dtype == Dtype::kF16 ? std::fabs(value) < 65520 : std::isfinite(to_float(to_bf16(value)));
+}
+
+bool is_finite_row(Dtype dtype, const std::byte* row, std::size_t width) {
+  if (dtype == Dtype::kQ8) return true;
+  if (dtype == Dtype::kF32) return no_exponent_is_full<std::uint32_t>(row, width, 0x7F800000);
+  return no_exponent_is_full<std::uint16_t>(row, width, dtype == Dtype::kF16 ? 0x7C00 : 0x7F80);
 }
 
 }  // namespace strop::store

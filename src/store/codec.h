@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstddef>
-#include <span>
 
 #include "strop/store.h"
 
@@ -18,12 +17,9 @@ struct Codec {
 const Codec& codec(Dtype dtype);
 const Codec& portable_codec(Dtype dtype);
 
-/// memcpy, but past the caches, which spares reading `out` first. Call finish_streaming before another thread looks.
-/// Meanwhile it asks for `upcoming`, line by line, as far as the copy is long.
-void stream_copy(std::byte* out, const std::byte* in, std::size_t bytes, std::span<const std::byte> upcoming);
-void finish_streaming();
-
 /// The floating types keep NaN and infinity, but do not make them out of finite values.
 bool can_hold(Dtype dtype, float value);
+/// Whether a stored row is free of NaN and infinity.
+bool is_finite_row(Dtype dtype, const std::byte* row, std::size_t width);
 
 }  // namespace strop::store

@@ -1,7 +1,5 @@
 #include "store/committer.h"
 
-#include <xxhash.h>
-
 #include <cstring>
 #include <utility>
 
@@ -15,7 +13,7 @@ namespace strop::store {
 Committer::Committer(std::filesystem::path folder, Manifest manifest)
     : folder_(std::move(folder)),
       manifest_(std::move(manifest)),
-      format_(manifest_.layout),
+      format_(manifest_.layout, manifest_.version),
       next_shard_(manifest_.checksums.size()),
       committed_rows_(manifest_.rows) {}
 
@@ -67,7 +65,7 @@ void Committer::write(std::byte* image, std::size_t rows, bool last) {
   if (rows > 0) {
     const std::size_t shard = next_shard_++;
     const std::size_t size = complete_image(image, shard, rows);
-    checksum = XXH3_64bits(image, size);
+    checksum = format_.seal(image, rows);
     file = std::make_shared<OutputFile>(folder_ / shard_name(shard));
     file->write_uncached({image, size}, kPage);
   }

@@ -51,6 +51,12 @@ std::vector<ExportedColumn> exported_columns(const Reader& reader, const ExportO
   return columns;
 }
 
+void require_unused_name(const std::filesystem::path& path) {
+  if (std::error_code error; std::filesystem::exists(std::filesystem::symlink_status(full_path(path), error))) {
+    fail("{}: it exists already. Remove it, or choose another name", path.string());
+  }
+}
+
 std::string npy_header(const TensorSpec& tensor) {
   // NumPy has no bf16, so it gets the bits.
   const std::map<std::string, std::string> codes{{"F32", "<f4"}, {"F16", "<f2"}, {"BF16", "<u2"},
@@ -71,9 +77,7 @@ Dtype export_file(const Reader& reader, const std::filesystem::path& output, con
   const Dtype dtype = exported_dtype(reader, options);
   const std::vector<ExportedColumn> columns = exported_columns(reader, options, dtype);
   const std::filesystem::path target = full_path(output);
-  if (std::error_code error; std::filesystem::exists(std::filesystem::symlink_status(target, error))) {
-    fail("{}: it exists already. Remove it, or choose another name", output.string());
-  }
+  require_unused_name(output);
 
   std::vector<TensorSpec> tensors;
   std::uint64_t total = 0;
@@ -110,6 +114,9 @@ Dtype export_file(const Reader& reader, const std::filesystem::path& output, con
       report((1 + 2 * static_cast<double>(written) / static_cast<double>(total)) / 3);
     }
   }
+  file.sync();
+  // The name may have been taken meanwhile.
+  require_unused_name(target);
   file.commit();
   return dtype;
 }

@@ -3,9 +3,11 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/platform.h"
 #include "base/thread_pool.h"
 #include "store/codec.h"
 #include "store/reader_state.h"
+#include "store/row_checker.h"
 
 namespace strop::store {
 namespace {
@@ -17,6 +19,8 @@ constexpr std::size_t kSliceRuns = 8192;
 constexpr std::size_t kSliceBytes = 64U << 20;
 // A larger output would not stay in the caches anyway.
 constexpr std::size_t kStreamedBytes = 16U << 20;
+// A run of so many rows is worth a read of its own checksums.
+constexpr std::size_t kLongRun = 16;
 
 /// Rows that touch both in a shard and in the output.
 struct RowRun {
@@ -108,29 +112,44 @@ class Gatherer {
   void read_shard(std::size_t shard, std::span<RowRun> runs, bool wait, Scratch& scratch) const {
     // A map cannot tell what is cached, so it takes over only after some runs have been found there.
     constexpr std::size_t kProbes = 2;
-    const InputFile file(store_.folder / shard_name(shard));
-    file.disable_read_ahead();
+    const File file = store_.open(shard);
+    platform::expect_random_reads(file.descriptor());
     store_.check_shard(shard, file);
+    const std::optional<FileStamp> stamp = store_.trusted_stamp(shard, file);
+    RowChecker checker(store_, file, shard, column_, hash_);
+    const bool scattered = runs.front().count < std::min(run_rows_, kLongRun) || run_rows_ == 1;
+    const bool checkable = !scattered || checker.fetch_all(wait);
     const std::vector<std::uint64_t>& offsets = store_.offsets(shard);
-    const std::byte* mapped = nullptr;
+    const std::uint64_t first_row = shard * shard_rows_;
+    const MappedFile* map = nullptr;
     bool all_cached = !wait;
     for (std::size_t i = 0; i < runs.size(); ++i) {
-      if (use_maps_ && all_cached && i == kProbes) mapped = store_.maps.map(shard, file, offsets.back());
-      RowRun& run = runs[i];
-      const std::uint64_t offset = offsets[column_] + run.row % shard_rows_ * stored_bytes_;
-      if (mapped != nullptr) {
-        std::span<const std::byte> upcoming;
-        if (i + 1 < runs.size()) {
-          upcoming = {mapped + offset + (runs[i + 1].row - run.row) * stored_bytes_, stored_bytes_};
-          prefetch_row(upcoming.data());
-        }
-        deliver(mapped + offset, run, upcoming, scratch);
-      } else if (!read_run(file, offset, run, wait, scratch)) {
+      if (use_maps_ && all_cached && i == kProbes) map = store_.maps.map(shard, file, offsets.back());
+      const RowRun run{runs[i].row - first_row, runs[i].count, runs[i].slot};
+      const std::uint64_t offset = offsets[column_] + run.row * stored_bytes_;
+      if (i + 1 < runs.size()) {
+        checker.prefetch(runs[i + 1].row - first_row);
+        if (!streaming_) prefetch_slot(runs[i + 1].slot);
+      }
+      if (!checkable || !checker.fetch(run.row, run.count, wait)) {
+        platform::request_pages(file.descriptor(), offset, run.count * stored_bytes_);
         all_cached = false;
         continue;
       }
-      run.count = 0;
+      if (map != nullptr) {
+        const std::byte* stored = map->bytes().data() + offset;
+        const std::byte* upcoming =
+            i + 1 < runs.size() ? stored + (runs[i + 1].row - runs[i].row) * stored_bytes_ : nullptr;
+        if (upcoming != nullptr) prefetch_row(upcoming);
+        deliver(stored, run, upcoming, checker, scratch);
+      } else if (!read_run(file, offset, run, wait, checker, scratch)) {
+        all_cached = false;
+        continue;
+      }
+      runs[i].count = 0;
     }
+    if (map != nullptr) map->require_unchanged(file);
+    if (stamp) file.require_stamp(*stamp);
   }
 
   // The hardware's prefetch starts afresh in each page.
@@ -140,33 +159,42 @@ class Gatherer {
     }
   }
 
-  bool read_run(const InputFile& file, std::uint64_t offset, const RowRun& run, bool wait, Scratch& scratch) const {
+  void prefetch_slot(std::size_t slot) const {
+    for (std::size_t line = 0; line < std::min(out_bytes_, 8 * kCacheLine); line += kCacheLine) {
+      __builtin_prefetch(out_ + slot * out_bytes_ + line, 1);
+    }
+  }
+
+  bool read_run(const File& file, std::uint64_t offset, const RowRun& run, bool wait, const RowChecker& checker,
+                Scratch& scratch) const {
     const bool in_place = width_ == 0 && !streaming_;
     if (!in_place) scratch.stored.reserve(run_rows_ * stored_bytes_);
     const std::span target(in_place ? out_ + run.slot * stored_bytes_ : scratch.stored.data(),
                            run.count * stored_bytes_);
     if (wait) {
       file.read(offset, target);
-    } else if (!file.read_or_request(offset, target)) {
+    } else if (!read_or_request(file, offset, target)) {
       return false;
     }
-    if (!in_place) deliver(target.data(), run, {}, scratch);
+    if (!in_place) deliver(target.data(), run, nullptr, checker, scratch);
+    for (std::size_t i = 0; in_place && i < run.count; ++i) checker.check(run.row + i, &target[i * stored_bytes_]);
     return true;
   }
 
-  void deliver(const std::byte* stored, const RowRun& run, std::span<const std::byte> upcoming,
+  // `upcoming` is the row after the run, if that is in memory.
+  void deliver(const std::byte* stored, const RowRun& run, const std::byte* upcoming, const RowChecker& checker,
                Scratch& scratch) const {
     std::byte* out = out_ + run.slot * out_bytes_;
-    if (width_ == 0) {
-      if (streaming_) return stream_copy(out, stored, run.count * stored_bytes_, upcoming);
-      std::memcpy(out, stored, run.count * stored_bytes_);
-      return;
-    }
-    if (streaming_) scratch.widened.reserve(out_bytes_);
+    if (streaming_ && width_ != 0) scratch.widened.reserve(out_bytes_);
     for (std::size_t i = 0; i < run.count; ++i, out += out_bytes_, stored += stored_bytes_) {
-      codec_.decode(stored, width_, reinterpret_cast<float*>(streaming_ ? scratch.widened.data() : out));
-      const std::span next = i + 1 < run.count ? std::span(stored + stored_bytes_, stored_bytes_) : upcoming;
-      if (streaming_) stream_copy(out, scratch.widened.data(), out_bytes_, next);
+      RowErrands errands{.streaming = streaming_, .upcoming = i + 1 < run.count ? stored + stored_bytes_ : upcoming};
+      std::byte* widened = streaming_ ? scratch.widened.data() : out;
+      if (width_ != 0) codec_.decode(stored, width_, reinterpret_cast<float*>(widened));
+      if (width_ == 0 || streaming_) {
+        errands.out = out;
+        errands.in = {width_ == 0 ? stored : widened, out_bytes_};
+      }
+      checker.check(run.row + i, stored, errands);
     }
   }
 
@@ -180,6 +208,7 @@ class Gatherer {
   bool streaming_;
   bool use_maps_;
   const Codec& codec_;
+  RowHash hash_ = row_hash();
   std::byte* out_;
   std::vector<RowRun> runs_;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <charconv>
 #include <set>
 
 #include "base/error.h"
@@ -108,6 +109,14 @@ std::optional<std::string> layout_difference(const Layout& found, const Layout& 
   const auto [a, b] = std::mismatch(ours.begin(), ours.end(), theirs.begin(), theirs.end());
   if (a == ours.end()) return std::nullopt;
   return fmt::format("{} is {:.400}, not {:.400}", a->first, a->second, b->second);
+}
+
+std::optional<std::int32_t> window_rows(const Layout& layout) {
+  const auto context = layout.settings.find(kContextSetting);
+  if (context == layout.settings.end() || !layout.settings.contains("weights_hash")) return std::nullopt;
+  std::int32_t rows = 0;
+  std::from_chars(context->second.data(), context->second.data() + context->second.size(), rows);
+  return rows > 0 ? std::optional(rows) : std::nullopt;
 }
 
 std::uint64_t estimate_bytes(const Layout& layout, std::uint64_t rows) {

@@ -7,6 +7,14 @@
 
 namespace strop::store {
 
+/// Settings by which a capture describes its rows, and which the store heeds.
+constexpr const char* kContextSetting = "context";
+/// Captures from before version 2 lack it.
+constexpr const char* kTokenHashSetting = "token_hash";
+
+/// The most rows that a window of a capture has. None for a store from another writer.
+std::optional<std::int32_t> window_rows(const Layout& layout);
+
 /// Checks every limit, chooses `shard_rows` if it is 0, and puts the rest in the form that a manifest gives back.
 /// Errors start with `source`.
 Layout checked_layout(Layout layout, const std::string& source);

@@ -82,8 +82,8 @@ Manifest Manifest::read(const std::filesystem::path& folder) {
   if (json["format"].string_or("") != kFormatName) {
     fail("{}: not the manifest of an activation store: its format is not \"{}\"", path.string(), kFormatName);
   }
-  if (json["version"].integer() != kFormatVersion) {
-    fail("{}: the store has format version {}, and this Strop reads version {}. Upgrade Strop", path.string(),
+  if (json["version"].integer() > kFormatVersion) {
+    fail("{}: the store has format version {}, and this Strop reads up to version {}. Upgrade Strop", path.string(),
          json["version"].integer(), kFormatVersion);
   }
   if (!is_sealed(file.text())) {
@@ -92,6 +92,7 @@ Manifest Manifest::read(const std::filesystem::path& folder) {
 
   Manifest manifest{checked_layout(parse_layout(json), path.string()),
                     static_cast<std::uint64_t>(json["rows"].integer()), json["finished"].boolean()};
+  manifest.version = json["version"].integer(1, kFormatVersion);
   const Json checksums = json["shard_checksums"];
   for (std::size_t i = 0; i < checksums.size(); ++i) manifest.checksums.push_back(parse_checksum(checksums.at(i)));
   const std::size_t shard_rows = manifest.layout.shard_rows;
@@ -106,7 +107,7 @@ std::string Manifest::text() const {
   std::string body = "{\n";
   const auto add = [&](std::string_view key, const auto& value) { body += fmt::format(" \"{}\": {},\n", key, value); };
   add("format", json_quote(kFormatName));
-  add("version", kFormatVersion);
+  add("version", version);
   add("dtype", json_quote(dtype_name(layout.dtype)));
   add("taps", json_lines(layout.taps, "[]", [](const Tap& tap) {
         return fmt::format(R"({{"name": {}, "width": {}}})", json_quote(tap.name), tap.width);

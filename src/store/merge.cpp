@@ -117,15 +117,19 @@ void concatenate_stores(const std::vector<Reader>& stores, const MergeStep& take
   }
 }
 
+bool has_token_hash(const Reader& store) { return store.layout().settings.contains(kTokenHashSetting); }
+
 // Also puts parts in order.
 void check_merge_inputs(std::vector<Reader>& stores) {
-  const Reader first = stores.front();
+  const auto hashed = std::ranges::find_if(stores, has_token_hash);
+  const Reader first = hashed != stores.end() ? *hashed : stores.front();
   const std::optional<Part> kind = first.layout().part;
   std::map<std::string, const Reader*> seen;
   for (const Reader& store : stores) {
     const std::string name = store.folder().string();
     if (!store.finished()) fail("{}: this store is unfinished. Resume its capture, and then merge", name);
     Layout expected = first.layout();
+    if (!has_token_hash(store)) expected.settings.erase(kTokenHashSetting);
     expected.shard_rows = store.layout().shard_rows;
     if (kind && store.layout().part) expected.part->index = store.layout().part->index;
     if (const auto difference = layout_difference(store.layout(), expected)) {
@@ -185,6 +189,7 @@ void merge(std::span<const std::filesystem::path> folders, const std::filesystem
   }
 
   Layout layout = stores.front().layout();
+  if (!std::ranges::all_of(stores, has_token_hash)) layout.settings.erase(kTokenHashSetting);
   const auto walk = std::exchange(layout.part, std::nullopt) ? interleave_parts : concatenate_stores;
   // A dry run finds wrong document numbers before anything is written.
   walk(stores, [&](MergeSource& source, std::size_t count) {

@@ -2,61 +2,55 @@
 
 #include <algorithm>
 
-#include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/thread_pool.h"
 #include "store/reader_state.h"
 
 namespace strop::store {
 namespace {
 
-constexpr std::string_view kShardRemedy = "Restore the shard from a copy, or write the store again";
-
-std::uint64_t file_checksum(const InputFile& file) {
-  const std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> hash(XXH3_createState(), XXH3_freeState);
-  if (!hash) throw std::bad_alloc();
-  XXH3_64bits_reset(hash.get());
-  const Buffer piece(256U << 10);
-  for (std::uint64_t offset = 0, size = file.size(); offset < size; offset += piece.size()) {
-    const std::size_t count = std::min<std::uint64_t>(piece.size(), size - offset);
-    file.read(offset, {piece.data(), count});
-    XXH3_64bits_update(hash.get(), piece.data(), count);
-  }
-  return XXH3_64bits_digest(hash.get());
-}
-
-// Empty if the shard is sound.
-std::string shard_problem(const Reader::State& store, std::size_t shard) {
-  try {
-    const InputFile file(store.folder / shard_name(shard));
-    store.check_shard(shard, file);
-    const std::uint64_t found = file_checksum(file);
-    if (found == store.manifest.checksums[shard]) return "";
-    return fmt::format("{}: the shard is damaged: its checksum is {:016x}, and the manifest has {:016x}. {}",
-                       file.path().string(), found, store.manifest.checksums[shard], kShardRemedy);
-  } catch (const Error& error) {
-    return error.what();
-  }
-}
+// In one word, so that threads can share it.
+std::uint64_t stamp_hash(const FileStamp& stamp) { return XXH3_64bits(&stamp, sizeof stamp); }
 
 }  // namespace
 
 Reader::State::State(const std::filesystem::path& path, bool resident)
     : folder(full_path(path)),
       manifest(Manifest::read(folder)),
-      format(manifest.layout),
+      format(manifest.layout, manifest.version),
       full_offsets(format.offsets(manifest.layout.shard_rows)),
       last_offsets(format.offsets(manifest.rows == 0 ? 0 : manifest.rows_in(manifest.checksums.size() - 1))),
       checked(manifest.checksums.size()),
-      maps(checked.size(), format.total_bytes(manifest.rows), resident ? 0 : manifest.rows, format.columns().size()) {}
+      stamps(format.has_row_checksums() ? 0 : checked.size()),
+      checksums(checked.size(), format.columns().size()),
+      maps(checked.size(), format.total_bytes(manifest.rows), resident ? 0 : manifest.rows, format.columns().size()) {
+  for (std::size_t shard = 0; shard < stamps.size(); ++shard) {
+    try {
+      stamps[shard] = stamp_hash(open(shard).stamp());
+    } catch (const Error&) {
+      // Reading reports a missing shard when it gets there.
+    }
+  }
+}
 
-void Reader::State::check_size(std::size_t shard, const InputFile& file) const {
+std::optional<FileStamp> Reader::State::trusted_stamp(std::size_t shard, const File& file) const {
+  if (stamps.empty()) return std::nullopt;
+  const FileStamp stamp = file.stamp();
+  // It may only have been touched, or restored from a copy.
+  if (stamps[shard] != stamp_hash(stamp)) {
+    check_size(shard, file);
+    check_content(shard, file);
+    stamps[shard] = stamp_hash(stamp);
+  }
+  return stamp;
+}
+
+void Reader::State::check_size(std::size_t shard, const File& file) const {
   if (file.size() == offsets(shard).back()) return;
   fail("{}: the shard is damaged or half-copied: it has {} bytes instead of {}. {}", file.path().string(), file.size(),
        offsets(shard).back(), kShardRemedy);
 }
 
-void Reader::State::check_shard(std::size_t shard, const InputFile& file) const {
+void Reader::State::check_shard(std::size_t shard, const File& file) const {
   if (checked[shard]) return;
   check_size(shard, file);
   const std::string expected = format.header(shard, manifest.rows_in(shard));
@@ -110,26 +104,8 @@ Labels Reader::labels(std::span<const std::int64_t> rows, const Poll& poll) cons
 
 void Reader::check_sizes() const {
   for (std::size_t shard = 0; shard < shards(); ++shard) {
-    state_->check_size(shard, InputFile(folder() / shard_name(shard)));
+    state_->check_size(shard, state_->open(shard));
   }
-}
-
-std::vector<std::string> Reader::verify(const Progress& progress) const {
-  const std::shared_ptr<ThreadPool> pool = shared_pool();
-  const std::size_t group = std::min(2 * pool->size(), 16);
-  std::vector<std::string> problems(shards());
-  for (std::size_t first = 0; first < shards(); first += group) {
-    if (progress) progress(static_cast<double>(first) / static_cast<double>(shards()));
-    pool->for_each(std::min(group, shards() - first),
-                   [&](std::size_t i, int) { problems[first + i] = shard_problem(*state_, first + i); });
-  }
-  std::erase(problems, "");
-  return problems;
-}
-
-void require_intact(const Reader& reader, const Progress& progress) {
-  const std::vector<std::string> problems = reader.verify(progress);
-  if (!problems.empty()) throw Error(problems.front());
 }
 
 }  // namespace strop::store

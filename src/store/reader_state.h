@@ -6,12 +6,15 @@
 #include <vector>
 
 #include "store/block_pool.h"
+#include "store/checksum_cache.h"
 #include "store/file.h"
 #include "store/manifest.h"
 #include "store/shard.h"
 #include "store/shard_maps.h"
 
 namespace strop::store {
+
+constexpr std::string_view kShardRemedy = "Restore the shard from a copy, or write the store again";
 
 /// No file stays open between calls, so the number of shards meets no limit on descriptors.
 struct Reader::State {
@@ -20,9 +23,14 @@ struct Reader::State {
   const std::vector<std::uint64_t>& offsets(std::size_t shard) const {
     return shard + 1 == manifest.checksums.size() ? last_offsets : full_offsets;
   }
+  File open(std::size_t shard) const { return open_shard(folder / shard_name(shard)); }
   /// Checks the size and the header, once for each shard.
-  void check_shard(std::size_t shard, const InputFile& file) const;
-  void check_size(std::size_t shard, const InputFile& file) const;
+  void check_shard(std::size_t shard, const File& file) const;
+  void check_size(std::size_t shard, const File& file) const;
+  /// Reads every byte.
+  void check_content(std::size_t shard, const File& file) const;
+  /// Rows without checksums are trusted only while their file has this stamp, at which it held what the manifest says.
+  std::optional<FileStamp> trusted_stamp(std::size_t shard, const File& file) const;
   /// Throws Error unless rows can be read in that type.
   void check_dtype(Dtype dtype) const;
 
@@ -42,11 +50,13 @@ struct Reader::State {
   std::vector<std::uint64_t> full_offsets;
   std::vector<std::uint64_t> last_offsets;
   mutable std::vector<std::atomic<bool>> checked;
+  mutable std::vector<std::atomic<std::uint64_t>> stamps;  ///< hashed; empty if rows have checksums
+  mutable ChecksumCache checksums;
   mutable ShardMaps maps;
   std::shared_ptr<BlockPool> blocks = std::make_shared<BlockPool>();
 };
 
-/// Throws the first message of verify().
+/// Throws the first message of verify(), but lets NaN and infinity pass.
 void require_intact(const Reader& reader, const Progress& progress);
 
 }  // namespace strop::store

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 
+#include "store/layout.h"
 #include "store/reader_state.h"
 
 namespace strop::store {
@@ -44,6 +46,7 @@ RowOrder::RowOrder(const Reader& reader, const BatchOptions& options, const Poll
   std::sort(skipped.begin(), skipped.end());
   const bool by_token = !skipped.empty();
   const bool by_position = options.min_position > 0;
+  const std::int32_t window = window_rows(reader.layout()).value_or(std::numeric_limits<std::int32_t>::max());
   std::vector<std::uint64_t> kept_before;
   for (std::uint64_t first = 0; (by_token || by_position) && first < size_; first += kChunk) {
     const std::vector<std::int64_t> chunk = rows(first, kChunk);
@@ -53,7 +56,7 @@ RowOrder::RowOrder(const Reader& reader, const BatchOptions& options, const Poll
     if (by_position) positions = reader.state().label<std::int32_t>(kPosition, chunk, poll);
     for (std::size_t i = 0; i < chunk.size(); ++i) {
       if ((by_token && std::binary_search(skipped.begin(), skipped.end(), tokens[i])) ||
-          (by_position && positions[i] >= 0 && positions[i] < options.min_position)) {
+          (by_position && positions[i] >= 0 && positions[i] % window < options.min_position)) {
         kept_before.push_back(first + i - kept_before.size());
       }
     }

@@ -31,20 +31,19 @@ bool ShardMaps::worthwhile(std::size_t column, std::size_t rows) {
   return !maps_.empty() && rows_read_[column].fetch_add(rows) >= rows_before_mapping_;
 }
 
-const std::byte* ShardMaps::map(std::size_t shard, const InputFile& file, std::uint64_t size) {
-  if (file.size() != size) return nullptr;
+const MappedFile* ShardMaps::map(std::size_t shard, const File& file, std::uint64_t size) {
   const MappedFile* existing = maps_[shard];
-  if (existing != nullptr) return existing->bytes().data();
+  if (existing != nullptr) return existing->stamp() == file.stamp() ? existing : nullptr;
   std::unique_ptr<MappedFile> fresh;
   try {
-    fresh = std::make_unique<MappedFile>(file.path());
+    fresh = std::make_unique<MappedFile>(file);
   } catch (const Error&) {
     return nullptr;
   }
   if (fresh->bytes().size() != size) return nullptr;
   // A page that has left the cache is then fetched alone.
   ::madvise(const_cast<std::byte*>(fresh->bytes().data()), size, MADV_RANDOM);
-  return (maps_[shard].compare_exchange_strong(existing, fresh.get()) ? fresh.release() : existing)->bytes().data();
+  return maps_[shard].compare_exchange_strong(existing, fresh.get()) ? fresh.release() : existing;
 }
 
 }  // namespace strop::store

@@ -20,8 +20,8 @@ class ShardMaps {
 
   /// Counts a read, and says whether it should use maps: only after `rows_before_mapping` of the column's rows.
   bool worthwhile(std::size_t column, std::size_t rows);
-  /// The start of the shard, or null if it cannot be mapped or no longer has that size.
-  const std::byte* map(std::size_t shard, const InputFile& file, std::uint64_t size);
+  /// Null if the shard cannot be mapped, does not have that size, or has changed since it was first mapped.
+  const MappedFile* map(std::size_t shard, const File& file, std::uint64_t size);
 
  private:
   std::uint64_t rows_before_mapping_;

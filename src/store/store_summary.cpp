@@ -1,7 +1,7 @@
 #include "store/store_summary.h"
 
 #include "base/error.h"
-#include "store/manifest.h"
+#include "store/reader_state.h"
 
 namespace strop {
 
@@ -13,7 +13,7 @@ Report describe_store(const store::Reader& reader) {
   }
   Report report = Report::record()
                       .add("path", "store", reader.folder().string())
-                      .add("version", "format version", store::kFormatVersion)
+                      .add("version", "format version", reader.state().manifest.version)
                       .add("finished", "finished", reader.finished())
                       .add("rows", "rows", reader.rows())
                       .add("dtype", "type", store::dtype_name(layout.dtype))

@@ -99,8 +99,9 @@ Writer::State::State(const std::filesystem::path& path, Layout wanted, Mode mode
   layout = checked_layout(std::move(wanted), folder.string());
   create_folder(folder);
   lock.emplace(folder);
-  committer.emplace(folder, open(any_shard_rows, mode));
-  format.emplace(layout);
+  Manifest manifest = open(any_shard_rows, mode);
+  format.emplace(layout, manifest.version);
+  committer.emplace(folder, std::move(manifest));
   offsets = format->offsets(layout.shard_rows);
   if (finished) lock.reset();
 }

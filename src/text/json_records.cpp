@@ -119,7 +119,9 @@ Document document_of(Json value, const std::string& field) {
 }  // namespace
 
 bool opens_as_json(std::string_view opening, const JsonSigns& signs) {
-  const std::string_view text = after_blanks(opening);
+  std::string_view text = after_blanks(opening);
+  // JSON with a comment above it is refused, and not read as prose.
+  while (text.starts_with("//")) text = after_blanks(text.substr(first_line(text).size()));
   if (opens_object(text)) {
     const std::optional<std::size_t> end = JsonValueEnd().find(text);
     const std::string_view beside = end ? after_blanks(first_line(text.substr(*end))) : "";

@@ -4,6 +4,7 @@
 #include <cctype>
 #include <charconv>
 #include <limits>
+#include <span>
 
 #include "base/error.h"
 #include "base/json.h"
@@ -14,6 +15,7 @@ namespace {
 using Cells = std::vector<std::string>;
 
 constexpr std::string_view kCellSeparators = "\t,;|";
+constexpr std::size_t kMostTitles = 10;
 
 std::string_view bare_cell(std::string_view cell) {
   if (is_blank(cell)) return {};
@@ -50,6 +52,29 @@ bool is_column_name(const std::string& cell) {
          std::ranges::count(cell, ' ') <= 2 && std::ranges::all_of(cell, fits);
 }
 
+// Whether the first of these rows names the columns of the others.
+bool is_header(std::span<const TableRow> rows, char separator) {
+  Cells names = rows[0].cells;
+  const std::size_t width = names.size();
+  const auto as_wide = [&](const TableRow& row) { return row.cells.size() == width; };
+  const bool regular = rows.size() > 2 && std::ranges::all_of(rows, as_wide);
+  const bool has_text = !columns_named(names, "text").empty();
+  names.resize(used_columns(names));
+  if (names.size() < 2) return false;
+  // pandas leaves its index without a name, but so does a line that is indented with a tab.
+  if (names[0].empty() && (separator != '\t' || names.size() > 2 || has_text)) names.erase(names.begin());
+  // A space after each comma is more often prose.
+  if (regular && has_text) {
+    for (std::string& name : names) name = std::string(bare_cell(name));
+  }
+  return (regular || has_text) && std::ranges::all_of(names, is_column_name);
+}
+
+// A comment, Excel's note of the separator, or a line that a spreadsheet has filled up with empty cells.
+bool is_title(const Cells& cells) {
+  return cells[0].starts_with('#') || cells[0].starts_with("sep=") || filled_cells(cells) < cells.size();
+}
+
 // In a TSV file, quotes are text if they enclose nothing, or if what they enclose is plainly several rows.
 TableDialect dialect_of(std::string_view opening, char separator) {
   TableDialect dialect{.separator = separator};
@@ -82,17 +107,13 @@ std::pair<TableDialect, Cells> widest_first_row(std::string_view opening, char u
 
 bool opens_as_table(std::string_view opening) {
   return std::ranges::any_of(kCellSeparators, [&](char separator) {
-    const std::optional<TableRow> header = first_row(opening, {.separator = separator}, true);
-    if (!header || header->cells.size() < 2) return false;
-    const Cells& names = header->cells;
-    // pandas leaves its index without a name, but so does a line that is indented with a tab.
-    const bool has_index = names[0].empty() && (separator != '\t' || names.size() > 2 || names[1] == "text");
-    if (!std::all_of(names.begin() + (has_index ? 1 : 0), names.end(), is_column_name)) return false;
-    if (!columns_named(names, "text").empty()) return true;
     std::vector<TableRow> rows = opening_rows(opening, dialect_of(opening, separator));
     std::erase_if(rows, [](const TableRow& row) { return filled_cells(row.cells) == 0; });
-    return rows.size() > 2 &&
-           std::ranges::all_of(rows, [&](const TableRow& row) { return row.cells.size() == names.size(); });
+    for (std::size_t i = 0; i < rows.size() && i <= kMostTitles; ++i) {
+      if (is_header(std::span(rows).subspan(i), separator)) return true;
+      if (!is_title(rows[i].cells)) break;
+    }
+    return false;
   });
 }
 

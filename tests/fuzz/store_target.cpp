@@ -20,15 +20,15 @@ std::string sealed(const std::string& manifest) {
 // Shards that agree with the manifest, with `filling` over and over for their values and labels.
 void write_shards(const Trial& trial, const std::string& filling) {
   store::Manifest manifest = store::Manifest::read(trial.folder);
-  const store::ShardFormat format(manifest.layout);
+  const store::ShardFormat format(manifest.layout, manifest.version);
   if (filling.empty() || format.total_bytes(manifest.rows) > kMostStoreBytes) return;
   for (std::size_t shard = 0; shard < manifest.checksums.size(); ++shard) {
     const std::size_t size = format.offsets(manifest.rows_in(shard)).back();
     std::string file = format.header(shard, manifest.rows_in(shard));
     while (file.size() < size) file += filling;
     file.resize(size);
+    manifest.checksums[shard] = format.seal(reinterpret_cast<std::byte*>(file.data()), manifest.rows_in(shard));
     trial.write(store::shard_name(shard), file);
-    manifest.checksums[shard] = XXH3_64bits(file.data(), file.size());
   }
   manifest.write(trial.folder);
 }

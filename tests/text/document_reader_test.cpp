@@ -52,6 +52,8 @@ TEST(DocumentReader, ProseWithBracketsQuotesOrCommasStaysProse) {
                             "true\nnull",
                             "PAR1 is a gene",
                             "Hello,world",
+                            "Sum this up:\nid,text\n1,a\n2,b",
+                            "Hello, text",
                             "Wait;\nStop;\nGo;"}) {
     EXPECT_EQ(texts_in("pipe", prose), Texts{prose});
   }
@@ -108,6 +110,10 @@ TEST(DocumentReader, TablesGiveOneColumn) {
     EXPECT_EQ(texts_in(name, "Reviews;\n\nid;body\n1;5\" disk\n", {.field = "body"}), Texts{"5\" disk"});
     EXPECT_EQ(texts_in(name, "1\ta\n2\tb\n", {.field = "2"}), (Texts{"a", "b"}));
     EXPECT_TRUE(fails_with([&] { texts_in(name, "id,body\n1,a\n2,b\n"); }, {"--field", "id, body"}));
+  }
+  for (const char* bytes : {"Reviews,\n,\nid,text\n1,a\n2,b\n", "# Exported today\nid,text\n1,a\n2,b",
+                            "sep=;\nid;text\n1;a\n2;b", "id,text,\n1,a,\n2,b,\n", "id, text\n1, a\n2, b\n"}) {
+    EXPECT_EQ(texts_in("pipe", bytes), (Texts{"a", "b"})) << bytes;
   }
   EXPECT_EQ(texts_in("in.csv", "id, text\n1, \"a, b\"\n2, c"), (Texts{"a, b", "c"}));
   EXPECT_EQ(texts_in("in.csv", "text\n\"a, b\"\nc; d\n"), (Texts{"a, b", "c; d"}));

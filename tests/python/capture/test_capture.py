@@ -13,12 +13,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import stores
 from captured import columns, contents, manifest, sentences, write_lines
 from recorded import MODELS, Recorded
+from recorded_translators import copy_with
 
 import strop
 
 TAP = "blocks.1.hook_resid_post"
+ENCODER_TAP = f"encoder.{TAP}"
 BOS = 0
 LINES = sentences(40)
 
@@ -157,6 +160,77 @@ def test_f16_overflow_names_the_tap_and_the_default_holds_it(capture, strop_cli,
     assert strop.Store(tmp_path / "default").read(TAP, [0])[0, 3] == pytest.approx(1e5, rel=0.01)
 
 
+def test_nan_and_keys_past_f16_name_the_tap_and_the_remedy(capture, tmp_path):
+    corpus = write_lines(tmp_path / "in.jsonl", ["[1, 2, 3]"])
+    for name, value in [("damaged", np.nan), ("large", 1e5)]:
+        recorded = Recorded.read("gpt2")
+        recorded.tensors["transformer.h.0.attn.c_attn.bias"][recorded.config["n_embd"]] = value
+        folder = recorded.write(tmp_path / f"{name}-model")
+        message = capture(corpus, "-w", "q8", model=folder, name=name, fails=1)
+        assert all(word in message for word in (TAP, "NaN", "--kv f32", "damaged"))
+    strop.Store(capture(corpus, "-w", "q8", "--kv", "f32", model=folder)).verify()
+
+
+def test_min_position_counts_within_a_window(capture, tmp_path):
+    store = strop.Store(capture(write_lines(tmp_path / "in.jsonl", [json.dumps([5] * 10), "[6, 7]"]), "--context", 4))
+    assert next(store.scan(TAP, min_position=1, with_rows=True))[1].tolist() == [1, 2, 3, 5, 6, 7, 9, 11]
+
+
+def test_bos_can_be_put_before_every_window(capture, corpus, tmp_path):
+    recorded = Recorded.read("gpt2")
+    recorded.config["bos_token_id"] = 9
+    folder, ids = recorded.write(tmp_path / "gpt2"), write_lines(tmp_path / "in.jsonl", ["[1, 2, 3, 4]", "[9, 5]"])
+    store = strop.capture(folder, ids, TAP, tmp_path / "ids", dtype="f32", context=4, prepend_bos=True)
+    windows, loaded = [[9, 1, 2, 3], [9, 4], [9, 5]], strop.load(folder)
+    assert store.labels(slice(None)).tokens.tolist() == [token for window in windows for token in window]
+    expected = np.concatenate([loaded.activations(window, TAP)[TAP] for window in windows])
+    assert np.array_equal(store.read(TAP, slice(None)), expected)
+    assert len(next(store.scan(TAP, skip_special=True))) == 5
+    # A tokenizer that adds its own gets no second one.
+    assert np.array_equal(columns(capture(corpus, "--prepend-bos"))[TAP], columns(capture(corpus, name="plain"))[TAP])
+
+
+@pytest.fixture
+def bart(tmp_path) -> Path:
+    """A checkpoint with vocab.json and merges.txt."""
+    folder = copy_with("bart", tmp_path / "bart")
+    pieces = ["<s>", "<pad>", "</s>", "<unk>", "<mask>", "th", "the", *"Ġabcdefghijklmnopqrstuvwxyz"]
+    (folder / "vocab.json").write_text(json.dumps({piece: number for number, piece in enumerate(pieces)}))
+    write_lines(folder / "merges.txt", ["t h", "th e"])
+    return folder
+
+
+def test_resuming_or_merging_with_other_merges_is_refused(capture, strop_cli, bart, tmp_path):
+    corpus = write_lines(tmp_path / "in.txt", ["the razor and the strop"] * 4)
+    first = capture(corpus, "--tap", ENCODER_TAP, "--shard", "0/2", model=bart)
+    write_lines(bart / "merges.txt", ["t h"])
+    assert "token_hash" in capture(corpus, "--tap", ENCODER_TAP, "--shard", "0/2", model=bart, fails=1)
+    second = capture(corpus, "--tap", ENCODER_TAP, "--shard", "1/2", model=bart, name="second")
+    assert "token_hash" in strop_cli("store", "merge", first, second, "-o", tmp_path / "merged").stderr
+
+
+def test_a_version_1_capture_resumes_with_the_same_tokens_only(capture, bart, tmp_path):
+    """The sample is the first shard of part 0/2."""
+    corpus = write_lines(tmp_path / "in.txt", ["the razor and the strop"] * 4)
+
+    def run(part, name, fails=0):
+        options = ["--tap", ENCODER_TAP, "--dtype", "f16", "--shard-rows", 12, "--shard", part]
+        return capture(corpus, *options, model=bart, name=name, fails=fails)
+
+    for name in ("same", "other"):
+        folder = shutil.copytree(stores.SAMPLES / "v1-capture", tmp_path / name)
+        stores.edit_manifest(folder, '"MODEL"', json.dumps(str(bart.resolve())))
+    merged = strop.Store.merge([run("0/2", "same"), run("1/2", "rest")], tmp_path / "merged")
+    assert manifest(tmp_path / "same")["version"] == 1
+    whole = strop.Store(run("0/1", "whole"))
+    np.testing.assert_array_equal(merged.labels(slice(None)), whole.labels(slice(None)))
+    np.testing.assert_allclose(
+        merged.read(ENCODER_TAP, slice(None)), whole.read(ENCODER_TAP, slice(None)), rtol=2e-3, atol=1e-3
+    )
+    write_lines(bart / "merges.txt", ["t h"])
+    assert "other tokens" in run("0/2", "other", fails=1)
+
+
 def test_the_size_is_stated_before_the_run(strop_cli, model, corpus, tmp_path):
     command = [
         "capture",
@@ -274,6 +348,7 @@ def long_capture(strop_executable, model, tmp_path_factory) -> LongCapture:
     return LongCapture(strop_executable, model, tmp_path_factory.mktemp("long"))
 
 
+@pytest.mark.filterwarnings("ignore:.*unfinished")
 def test_killed_at_random_moments_it_loses_and_rewrites_nothing(long_capture, tmp_path):
     store, generator, rows, written = tmp_path / "store", random.Random(0), [0], {}
     for _ in range(12):

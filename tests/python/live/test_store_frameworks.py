@@ -80,3 +80,17 @@ def test_zarr_export_ends_like_the_other_formats(tmp_path, strop_cli, fault):
     with open(writer, "wb") as closed, open("/dev/full", "wb") as full:
         assert export("b.zarr", stdout=closed) == (0, "")
         assert export("c.zarr", stdout=full) == (1, "strop: cannot write to standard output: No space left on device\n")
+
+
+def test_a_zarr_export_is_on_disk_before_it_has_its_name(tmp_path, monkeypatch):
+    store, output, flushed, fsync = stores.make(tmp_path / "store"), tmp_path / "out.zarr", set(), os.fsync
+
+    def record(descriptor):
+        if not output.exists():
+            flushed.add(os.fstat(descriptor).st_ino)
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", record)
+    store.export(output)
+    assert flushed >= {path.stat().st_ino for path in [output, *output.rglob("*")]}
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["out.zarr", "store"]

@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import re
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,6 +17,7 @@ import safetensors.numpy
 import stores
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from safetensors.numpy import load_file
 from stores import DTYPES, TAPS, contents, make, values
 
 import strop
@@ -72,11 +74,45 @@ def test_numpy_and_safetensors_read_the_shards(tmp_path, dtype):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_version_1_is_still_read_and_written(tmp_path, dtype):
-    sample = strop.Store(stores.SAMPLES / f"v1-{dtype}")
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_version_opens_whole(tmp_path, dtype, version):
+    sample, fresh = strop.Store(stores.SAMPLES / f"v{version}-{dtype}"), make(tmp_path, 6, dtype, shard_rows=4)
     sample.verify()
     np.testing.assert_allclose(sample.read("wide", range(6)), values(6, 203), rtol=0, atol=TOLERANCE[dtype])
-    assert contents(make(tmp_path, 6, dtype, shard_rows=4).path) == contents(sample.path)
+    np.testing.assert_array_equal(sample.labels(range(6)), fresh.labels(range(6)))
+    np.testing.assert_array_equal(next(sample.batches("wide", 6, seed=5)), next(fresh.batches("wide", 6, seed=5)))
+    assert (contents(fresh.path) == contents(sample.path)) == (version == 2)
+
+
+def test_an_unfinished_version_1_store_resumes_as_it_was_begun(tmp_path):
+    folder = shutil.copytree(stores.SAMPLES / "v1-unfinished", tmp_path / "store")
+    with stores.create(folder, None, shard_rows=4, resume=True) as writer:
+        assert writer.rows == 4
+        stores.append(writer, 6, slice(4, 6))
+    assert contents(folder) == contents(stores.SAMPLES / "v1-f16")
+    merged = strop.Store.merge([folder], tmp_path / "merged")
+    assert contents(merged.path) == contents(stores.SAMPLES / "v2-f16")
+
+
+@pytest.mark.parametrize("width", [32, 33, 1024])
+def test_checksums_are_as_documented(tmp_path, width):
+    round_trip(tmp_path, values(5, width), "f32")
+    shard = tmp_path / "shard-0000000.safetensors"
+    (start, header), tensors = stores.header_of(shard), load_file(shard)
+    whole = stores.xxh3(shard.read_bytes()[: start + header["strop.checksum.0"]["data_offsets"][0]])
+    assert json.loads((tmp_path / "manifest.json").read_text())["shard_checksums"] == [f"{whole:016x}"]
+    for column, name in enumerate([*strop.Store(tmp_path).taps, "strop.document", "strop.token", "strop.position"]):
+        expected = [
+            (stores.row_hash(tensors[name][row].tobytes()) + whole + 5 * column + row) % 2**32 for row in range(5)
+        ]
+        assert tensors[f"strop.checksum.{column}"].view(np.uint32).tolist() == expected
+
+
+def test_the_default_type_loses_nothing(tmp_path):
+    rows = np.array([[2e-8, 1e-30, 1e30, 1 / 3]], np.float32)
+    with strop.Store.create(tmp_path, {"x": 4}) as writer:
+        writer.append({"x": rows})
+    np.testing.assert_array_equal(strop.Store(tmp_path).read("x", [0]), rows)
 
 
 def test_f16_rounds_as_numpy_does_and_keeps_what_is_not_finite(tmp_path):
@@ -239,6 +275,7 @@ print(sum(len(batch) for batch in store.batches("wide", 150)), "torch" in sys.mo
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True) == "150 False\n"
 
 
+@pytest.mark.filterwarnings("ignore:.*unfinished")
 def test_a_pickle_refuses_a_store_that_has_grown(tmp_path):
     writer = stores.create(tmp_path)
     pickled = pickle.dumps(strop.Store(tmp_path))

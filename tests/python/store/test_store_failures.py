@@ -2,11 +2,14 @@
 
 import json
 import os
+import pickle
 import random
 import shutil
 import subprocess
 import sys
+import threading
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -53,7 +56,9 @@ def test_kills_lose_no_committed_row_and_change_no_byte(tmp_path):
             time.sleep(rng.random() * 0.004)
             process.kill()
             promised = max(map(int, ("".join(lines) + process.stdout.read()).split()), default=0)
-        store = strop.Store(tmp_path / "killed")
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            store = strop.Store(tmp_path / "killed")
         store.verify()
         assert len(store) >= max([promised, *lengths])
         np.testing.assert_array_equal(store.read("wide", slice(None)), whole.read("wide", slice(len(store))))
@@ -84,7 +89,10 @@ def test_resuming_touches_no_committed_shard_and_clears_leftovers(tmp_path):
     writer = stores.create(tmp_path)
     stores.append(writer, 48, slice(35))
     writer.abandon()
-    assert (writer.committed_rows, strop.Store(tmp_path).finished) == (32, False)
+    with pytest.warns(UserWarning, match="unfinished.* 32 rows"):
+        store = strop.Store(tmp_path)
+    assert (writer.committed_rows, store.finished) == (32, False)
+    assert "unfinished" in repr(store)
     before = {shard: shard.stat().st_mtime_ns for shard in tmp_path.glob("shard*")}
     for name in ("shard-0000002.safetensors", "shard-0000003.safetensors.partial", ".manifest.json.7-0.tmp", "notes"):
         (tmp_path / name).write_text("left")
@@ -188,7 +196,7 @@ def test_reading_a_bad_shard_is_an_error_and_skips_no_batch(tmp_path, damage, me
         (lambda text: text[:100], "not valid JSON"),
         (lambda text: "[]", "must be an object"),
         (lambda text: '{"name": "a web app"}', "not the manifest"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*Upgrade"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3.*Upgrade"),
         (lambda text: text.replace('"rows": 20', '"rows": 9000000000000'), "damaged or edited"),
     ],
 )
@@ -200,3 +208,96 @@ def test_a_damaged_manifest_is_explained(tmp_path, edit, message):
         with pytest.raises(strop.Error, match=f"manifest.json: .*{message}"):
             attempt(tmp_path)
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("dtype", stores.DTYPES)
+@pytest.mark.parametrize("resident", [False, True])
+def test_no_read_gives_a_damaged_row(tmp_path, dtype, resident):
+    sound = make(tmp_path, 96, dtype, shard_rows=48).read("wide", slice(None))
+    shard, rng = tmp_path / "shard-0000001.safetensors", random.Random(0)
+    start, header = stores.header_of(shard)
+    for tensor in ("wide", "strop.checksum.0", "strop.token"):
+        first, end = header[tensor]["data_offsets"]
+        bit = rng.randrange(8 * (start + first + (end - first) // 4), 8 * (start + end))
+        row = 48 + (bit // 8 - start - first) * 48 // (end - first)
+        others = [other for other in range(96) if other != row]
+        flip(shard, bit)
+        store = strop.Store(tmp_path, resident=resident)
+        # One row, all in order, some out of order, and enough to bypass the caches.
+        for rows in ([row], range(96), range(95, -1, -1), [*range(95, -1, -1)] * 220):
+            for wanted in (None, "stored"):
+                with pytest.raises(strop.Error, match=f"{shard.name}: .* row {row} of"):
+                    store.labels(rows) if tensor == "strop.token" else store.read("wide", rows, wanted)
+        with pytest.raises(strop.Error, match=shard.name):
+            list(store.batches("wide", 10, skip_special=tensor == "strop.token"))
+        np.testing.assert_array_equal(store.read("wide", others), sound[others])
+        flip(shard, bit)
+
+
+def rewrite(folder, version):
+    """Gives the first shard other sound rows of the same shape."""
+    shard = folder / "shard-0000000.safetensors"
+    if version == 1:
+        return flip(shard, 8 * 4100)
+    with stores.create(folder.with_name("other"), shard_rows=4) as writer:
+        stores.append(writer, 12, slice(6, 12))
+    shutil.copytree(folder.with_name("other"), folder, dirs_exist_ok=True)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("passes", [0, 1, 3])
+@pytest.mark.parametrize("change", [rewrite, lambda folder, _: os.truncate(folder / "shard-0000000.safetensors", 0)])
+def test_a_store_that_changes_under_its_reader_is_an_error(tmp_path, version, passes, change):
+    store, rows = (
+        strop.Store(shutil.copytree(stores.SAMPLES / f"v{version}-f32", tmp_path / "store")),
+        [5, 3, 2, 1, 0, 0],
+    )
+    for _ in range(passes):
+        store.read("wide", rows)
+    change(store.path, version)
+    with pytest.raises(strop.Error, match="shard-0000000.safetensors"):
+        store.read("wide", rows[1:])
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_store_that_is_only_copied_over_still_reads(tmp_path, version):
+    sample = stores.SAMPLES / f"v{version}-f32"
+    store = strop.Store(shutil.copytree(sample, tmp_path / "store"), resident=True)
+    before = store.read("wide", [3, 2, 1, 0])
+    shutil.copytree(sample, store.path, dirs_exist_ok=True, copy_function=shutil.copy)
+    np.testing.assert_array_equal(store.read("wide", [3, 2, 1, 0]), before)
+
+
+def test_a_shard_that_is_cut_short_during_a_read_raises_no_signal(tmp_path):
+    sound = make(tmp_path, 2000, shard_rows=2000).read("wide", slice(None))
+    shard, rows = tmp_path / "shard-0000000.safetensors", np.random.default_rng(0).integers(0, 2000, 8000)
+    original = shard.read_bytes()
+    for delay in np.linspace(0.001, 0.01, 10):
+        shard.write_bytes(original)
+        store, cut = strop.Store(tmp_path, resident=True), threading.Timer(delay, os.truncate, (shard, 8192))
+        cut.start()
+        with pytest.raises(strop.Error, match=shard.name):
+            while True:
+                assert np.array_equal(store.read("wide", rows)[::97], sound[rows[::97]])
+        cut.join()
+
+
+def test_a_worker_refuses_a_store_that_was_rewritten(tmp_path):
+    sent = pickle.dumps(make(tmp_path / "store", 6, shard_rows=4))
+    rewrite(tmp_path / "store", 2)
+    with pytest.raises(strop.Error, match="rewritten"):
+        pickle.loads(sent)
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("f32", np.nan), ("f16", -np.inf), ("bf16", np.inf)])
+def test_verify_finds_rows_that_are_not_finite_and_export_keeps_them(tmp_path, strop_cli, dtype, value):
+    rows = {name: values(40, width) for name, width in stores.TAPS.items()}
+    rows["wide"][21, 202] = value
+    with stores.create(tmp_path / "store", dtype) as writer:
+        writer.append(rows)
+    store = strop.Store(tmp_path / "store")
+    with pytest.raises(strop.Error, match="shard-0000001.*NaN or infinity.*row 21 of wide"):
+        store.verify()
+    assert strop_cli("store", "verify", store.path).returncode == 1
+    store.export(tmp_path / "wide.npy", taps="wide")
+    np.testing.assert_array_equal(np.load(tmp_path / "wide.npy")[21, 202], value)

@@ -23,7 +23,8 @@ def write_lines(path: Path, lines: list[str]) -> Path:
 def columns(store: Path) -> dict[str, np.ndarray]:
     """Each tap, and strop.token, strop.document and strop.position. The store must be f32 or f16."""
     shards = [load_file(path) for path in sorted(store.glob("shard-*.safetensors"))]
-    return {name: np.concatenate([shard[name] for shard in shards]) for name in shards[0] if "padding" not in name}
+    names = [name for name in shards[0] if not name.startswith(("strop.padding.", "strop.checksum."))]
+    return {name: np.concatenate([shard[name] for shard in shards]) for name in names}
 
 
 def contents(store: Path) -> dict[str, bytes]:

@@ -1,5 +1,8 @@
 """What the store's tests share. Run as a script, it records tests/data/stores, which is done once for each version."""
 
+import ctypes
+import ctypes.util
+import functools
 import json
 import sys
 from pathlib import Path
@@ -51,6 +54,38 @@ def header_of(shard: Path) -> tuple[int, dict]:
     data = shard.read_bytes()
     start = 8 + int.from_bytes(data[:8], "little")
     return start, json.loads(data[8:start])
+
+
+@functools.cache
+def _xxhash() -> ctypes.CDLL:
+    library = ctypes.CDLL(ctypes.util.find_library("xxhash"))
+    library.XXH3_64bits.restype = ctypes.c_uint64
+    return library
+
+
+def xxh3(data: bytes) -> int:
+    return _xxhash().XXH3_64bits(data, ctypes.c_size_t(len(data)))
+
+
+def row_hash(row: bytes) -> int:
+    """As docs/reference/formats.md describes it."""
+    if len(row) <= 128:
+        return xxh3(row)
+    words = np.frombuffer(row + bytes(-len(row) % 64), "<u8")
+    keyed = words ^ np.resize(np.array([xxh3(bytes([n])) for n in range(128)], "<u8"), len(words))
+    terms = (keyed & 0xFFFFFFFF) * (keyed >> 32)
+    products = np.zeros(4, "<u8")
+    for first in range(0, len(words), 128):
+        products = (products << 7 | products >> 57) + terms[first : first + 128].reshape(-1, 4).sum(axis=0)
+    return xxh3(words.reshape(-1, 4).sum(axis=0).tobytes() + products.tobytes())
+
+
+def edit_manifest(folder: Path, old: str, new: str) -> None:
+    """Also renews its checksum."""
+    body = (folder / "manifest.json").read_text().partition(' "checksum"')[0]
+    assert old in body
+    body = body.replace(old, new)
+    (folder / "manifest.json").write_text(f'{body} "checksum": "{xxh3(body.encode()):016x}"\n}}\n')
 
 
 def widen(bits: np.ndarray) -> np.ndarray:

@@ -22,7 +22,8 @@ class Digest {
   void add(const Range& values) {
     XXH3_64bits_update(state_.get(), std::data(values), std::span(values).size_bytes());
   }
-  std::string hex() const { return fmt::format("{:016x}", XXH3_64bits_digest(state_.get())); }
+  std::uint64_t value() const { return XXH3_64bits_digest(state_.get()); }
+  std::string hex() const { return fmt::format("{:016x}", value()); }
 
  private:
   std::unique_ptr<XXH3_state_t, XXH_errorcode (*)(XXH3_state_t*)> state_{XXH3_createState(), XXH3_freeState};
