@@ -14,6 +14,8 @@
 namespace strop {
 
 struct LoadOptions {
+  static constexpr int kMostParallel = 256;
+
   std::string weights = "exact";  ///< exact, a format such as q4, or a policy: see docs/reference/policies.md
   std::string kv;                 ///< f32, f16, q8, q4, ...; empty: f32 with exact weights, else f16
   std::string device = "auto";    ///< cpu or cuda; auto is the CPU
@@ -31,7 +33,8 @@ struct LoadOptions {
   std::string draft = "auto";
   std::string draft_weights = "exact";  ///< as `weights`, for a draft model
   int parallel = 0;                     ///< the most requests that share a pass; 0: as many as free memory allows
-  std::size_t cache_bytes = 0;  ///< for the KV caches of all requests and cached prefixes; 0: follows free memory
+  /// Megabytes for the KV caches of all requests and of cached prefixes; 0: half of the memory that is free.
+  double cache_mb = 0;
 };
 
 struct TokenScore {
@@ -57,6 +60,9 @@ struct GenerateOptions {
   std::vector<TokenId> stop_ids;  ///< end the text, as the checkpoint's own stop tokens do
   /// Requests with different scopes never share a cached prefix. A server gives each client's key its own.
   std::string cache_scope;
+  /// For one of many streams that are opened together and read in turn. Until its turn it lets other requests start
+  /// first, and it goes on to its end without waiting for its reader.
+  bool is_read_later = false;
 };
 
 enum class FinishReason {
@@ -84,7 +90,18 @@ struct Generation {
   int accepted_tokens = 0;             ///< those of them that are in `ids`
 };
 
-/// A generation in progress. It keeps its model alive, and other calls to that model may come in between.
+/// What a model's KV cache is doing.
+struct CacheUsage {
+  int running = 0;        ///< requests that hold part of it
+  int waiting = 0;        ///< requests that wait for a place or for memory
+  int prefixes = 0;       ///< sequences of ended requests that are kept for reuse
+  std::size_t bytes = 0;  ///< of all of these; a shared page counts once
+  std::size_t budget_bytes = 0;
+  std::size_t preemptions = 0;  ///< how often a request has had to give up its memory and wait
+};
+
+/// A generation in progress, for one thread at a time. It keeps its model alive. While other calls run that model, it
+/// shares their passes and gets a few tokens ahead of its reader. Destroying it cancels the rest.
 class Stream {
  public:
   struct State;
@@ -93,7 +110,7 @@ class Stream {
   Stream& operator=(Stream&&) noexcept;
   ~Stream();
 
-  /// Computes one token and returns the text that became final with it: whole characters, possibly none.
+  /// Takes one token and returns the text that became final with it: whole characters, possibly none.
   /// Returns nothing once the generation has ended.
   std::optional<std::string> next(const Poll& poll = {});
   /// Everything generated so far.
@@ -103,7 +120,8 @@ class Stream {
   std::unique_ptr<State> state_;
 };
 
-/// A loaded checkpoint. Copies share state; calls from several threads take turns.
+/// A loaded checkpoint. Copies share state. Generations of several threads share each pass over the weights, and each
+/// gets the result that it would get alone.
 class Model {
  public:
   /// `path_or_name` is a checkpoint folder or a hub name.
@@ -126,7 +144,14 @@ class Model {
               const Poll& poll = {}) const;
   Generation generate(std::span<const TokenId> prompt, const GenerateOptions& options = {},
                       const Poll& poll = {}) const;
+  /// What generate() gives for each prompt, computed side by side.
+  std::vector<Generation> generate_batch(std::span<const std::vector<TokenId>> prompts,
+                                         const GenerateOptions& options = {}, const Poll& poll = {}) const;
   Stream stream(std::span<const TokenId> prompt, const GenerateOptions& options = {}) const;
+
+  CacheUsage cache_usage() const;
+  /// Forgets the sequences that are kept for reuse.
+  void clear_cache(const Poll& poll = {}) const;
 
   /// For the library's own use.
   struct State;

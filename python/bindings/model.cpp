@@ -22,11 +22,13 @@ void bind_generation(nb::module_& module) {
       .def_rw("repetition_penalty", &GenerateOptions::repetition_penalty)
       .def_rw("seed", &GenerateOptions::seed)
       .def_rw("stop", &GenerateOptions::stop)
+      .def_rw("cache_scope", &GenerateOptions::cache_scope)
       .def_rw("beams", &GenerateOptions::beams);
 
   nb::class_<Generation>(module, "Generation")
       .def_ro("text", &Generation::text)
       .def_ro("ids", &Generation::ids)
+      .def_ro("cached_tokens", &Generation::cached_tokens)
       .def_ro("drafted_tokens", &Generation::drafted_tokens)
       .def_ro("accepted_tokens", &Generation::accepted_tokens)
       .def_prop_ro("finish_reason", [](const Generation& self) { return to_string(self.finish_reason); });
@@ -67,30 +69,43 @@ void bind_model(nb::module_& module) {
           },
           WithoutGil())
       .def(
+          "generate_batch",
+          [](const Model& self, const std::vector<Ids>& prompts, const GenerateOptions& options) {
+            std::vector<std::vector<TokenId>> copies;
+            for (const Ids& ids : prompts) copies.emplace_back(span_of(ids).begin(), span_of(ids).end());
+            return self.generate_batch(copies, options, signal_poll());
+          },
+          WithoutGil())
+      .def_prop_ro("parallel", &Model::parallel)
+      .def(
+          "clear_cache", [](const Model& self) { self.clear_cache(signal_poll()); }, WithoutGil())
+      .def(
           "stream",
           [](const Model& self, const Ids& ids, const GenerateOptions& options) {
             return self.stream(span_of(ids), options);
           },
           WithoutGil());
 
-  module.def("load_model",
-             [](const nb::bytes& path_or_name, const nb::bytes& weights, const std::string& kv,
-                const std::string& device, int threads, const nb::bytes& tuning, std::optional<int> ple_hot,
-                const nb::bytes& ple_text, const nb::bytes& draft, const nb::bytes& draft_weights, bool graphs) {
-               const std::string name = string_of(path_or_name);
-               const LoadOptions options{.weights = string_of(weights),
-                                         .kv = kv,
-                                         .device = device,
-                                         .threads = threads,
-                                         .tuning = string_of(tuning),
-                                         .ple_hot = ple_hot,
-                                         .ple_text = string_of(ple_text),
-                                         .graphs = graphs,
-                                         .draft = string_of(draft),
-                                         .draft_weights = string_of(draft_weights)};
-               const GilReleased released;
-               return Model(name, options, signal_poll());
-             });
+  module.def("load_model", [](const nb::bytes& path_or_name, const nb::bytes& weights, const std::string& kv,
+                              const std::string& device, int threads, const nb::bytes& tuning,
+                              std::optional<int> ple_hot, const nb::bytes& ple_text, const nb::bytes& draft,
+                              const nb::bytes& draft_weights, bool graphs, int parallel, double cache_mb) {
+    const std::string name = string_of(path_or_name);
+    const LoadOptions options{.weights = string_of(weights),
+                              .kv = kv,
+                              .device = device,
+                              .threads = threads,
+                              .tuning = string_of(tuning),
+                              .ple_hot = ple_hot,
+                              .ple_text = string_of(ple_text),
+                              .graphs = graphs,
+                              .draft = string_of(draft),
+                              .draft_weights = string_of(draft_weights),
+                              .parallel = parallel,
+                              .cache_mb = cache_mb};
+    const GilReleased released;
+    return Model(name, options, signal_poll());
+  });
 }
 
 }  // namespace strop::python

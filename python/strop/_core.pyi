@@ -31,12 +31,14 @@ class GenerateOptions:
     repetition_penalty: float | None
     seed: int | None
     stop: list[str]
+    cache_scope: str
     beams: int
 
 class Generation:
     text: str
     ids: list[int]
     finish_reason: str
+    cached_tokens: int
     drafted_tokens: int
     accepted_tokens: int
 
@@ -55,6 +57,10 @@ class Model:
     def tokenizer(self) -> Tokenizer: ...
     def logits(self, ids: NDArray[np.int32], out: NDArray[np.float32], /) -> None: ...
     def generate(self, ids: NDArray[np.int32], options: GenerateOptions, /) -> Generation: ...
+    def generate_batch(self, prompts: list[NDArray[np.int32]], options: GenerateOptions, /) -> list[Generation]: ...
+    @property
+    def parallel(self) -> int: ...
+    def clear_cache(self) -> None: ...
     def stream(self, ids: NDArray[np.int32], options: GenerateOptions, /) -> Stream: ...
 
 class ChatReply(Generation):
@@ -77,6 +83,8 @@ def load_model(
     draft: bytes,
     draft_weights: bytes,
     graphs: bool,
+    parallel: int,
+    cache_mb: float,
     /,
 ) -> Model: ...
 

@@ -22,6 +22,7 @@ class Generation:
     # How the output was reached is no part of it, so equality ignores these.
     drafted_tokens: int = field(default=0, compare=False)  # guesses that were verified
     accepted_tokens: int = field(default=0, compare=False)  # those of them that are in `ids`
+    cached_tokens: int = field(default=0, compare=False)  # of the prompt, which were not computed again
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,12 @@ class ChatReply(Generation):
 
 def _generation(native: _core.Generation) -> Generation:
     return Generation(
-        native.text, native.ids, native.finish_reason or None, native.drafted_tokens, native.accepted_tokens
+        native.text,
+        native.ids,
+        native.finish_reason or None,
+        native.drafted_tokens,
+        native.accepted_tokens,
+        native.cached_tokens,
     )
 
 
@@ -49,11 +55,15 @@ def _options(given: dict[str, Any], defaults: _core.GenerateOptions | None = Non
     for name, value in given.items():
         if name in ("max_tokens", "min_tokens", "top_k", "beams"):
             setattr(options, name, _arguments.integer(name, value))
+        elif name == "repetition_penalty" and value is None:
+            options.repetition_penalty = None
         elif name in ("temperature", "top_p", "min_p", "repetition_penalty"):
             setattr(options, name, _arguments.number(name, value))
         elif name == "seed":
             if value is not None:
                 options.seed = _arguments.integer(name, value, range(2**64))
+        elif name == "cache_scope":
+            options.cache_scope = _arguments.text(name, value)
         elif name == "stop":
             options.stop = [] if value is None else _stop_strings(value)
         else:
@@ -83,7 +93,7 @@ class Stream(Iterator[str]):
 
 
 class Model:
-    """A checkpoint that `load` has read. Calls from several threads take turns."""
+    """A checkpoint that `load` has read. Generations of several threads share each pass over the weights."""
 
     def __init__(self, native: _core.Model) -> None:
         self._native = native
@@ -167,13 +177,40 @@ class Model:
         Options, with their defaults:
             min_tokens=0            stop tokens are banned until this many are out
             temperature=0.0         0 is greedy
-            top_k=0, top_p=1.0, min_p=0.0, repetition_penalty=1.0
+            top_k=0, top_p=1.0, min_p=0.0
+            repetition_penalty=None None is the checkpoint's own, or 1
             seed=None               None draws a fresh one
             stop=None               a string or several; the text ends before the first
             beams=1                 more need an encoder-decoder model, and no temperature
+            cache_scope=""          calls with different scopes never reuse each other's prompts
         """
         native_options = _options({"max_tokens": max_tokens} | options)
         return _generation(self._native.generate(self._prompt(text_or_ids), native_options))
+
+    def generate_batch(
+        self, prompts: Iterable[str | _arguments.TokenIds], max_tokens: int = 64, **options: Any
+    ) -> list[Generation]:
+        """What `generate` gives for each prompt, computed side by side."""
+        if isinstance(prompts, str | bytes) or not isinstance(prompts, Iterable):
+            raise Error(f"prompts must be a list of texts or of token ids, found {type(prompts).__name__}")
+        native_options = _options({"max_tokens": max_tokens} | options)
+        listed = list(prompts)
+        ids = []
+        for number, prompt in enumerate(listed, 1):
+            try:
+                ids.append(self._prompt(prompt))
+            except Error as error:
+                raise Error(f"prompt {number} of {len(listed)}: {error}") from None
+        return [_generation(native) for native in self._native.generate_batch(ids, native_options)]
+
+    @property
+    def parallel(self) -> int:
+        """The most generations that run at once. Further ones wait."""
+        return self._native.parallel
+
+    def clear_cache(self) -> None:
+        """Forgets the prompts that are kept for reuse."""
+        self._native.clear_cache()
 
     def stream(self, text_or_ids: str | _arguments.TokenIds, max_tokens: int = 64, **options: Any) -> Stream:
         """Like `generate`, but yields the text as it is made."""
@@ -234,6 +271,8 @@ def load(
     draft: str | os.PathLike[str] | None = "auto",
     draft_weights: str | os.PathLike[str] = "exact",
     graphs: bool = True,
+    parallel: int | None = None,
+    cache_mb: float | None = None,
 ) -> Model:
     """Loads a checkpoint folder or a hub name, downloading what the Hugging Face cache lacks.
 
@@ -247,6 +286,9 @@ def load(
     the same vocabulary with `draft_weights`, or "none" or None. "auto" is lookup on the CPU.
 
     `device` is "cpu", "cuda", or "auto", which is the CPU. Without `graphs`, CUDA launches its kernels one by one.
+
+    At most `parallel` generations run at once, and their KV caches and the cached prompts take at most `cache_mb`
+    megabytes. By default both follow the memory that is free.
     """
     native = _core.load_model(
         _arguments.path(path_or_name),
@@ -260,5 +302,7 @@ def load(
         b"none" if draft is None else _name_or_path("draft", draft),
         _name_or_path("draft_weights", draft_weights),
         bool(graphs),
+        0 if parallel is None else _arguments.integer("parallel", parallel),
+        0 if cache_mb is None else _arguments.number("cache_mb", cache_mb),
     )
     return Model(native)

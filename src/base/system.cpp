@@ -1,6 +1,7 @@
 #include "base/system.h"
 
 #include <algorithm>
+#include <chrono>
 #include <fstream>
 #include <sstream>
 #include <thread>
@@ -59,5 +60,9 @@ const CacheSizes& cache_sizes() {
 }
 
 std::size_t peak_resident_bytes() { return platform::peak_resident_bytes(); }
+
+double now_seconds() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
 
 }  // namespace strop

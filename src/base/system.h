@@ -15,6 +15,9 @@ std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
 
 std::string cpu_name();
 
+/// Seconds on a monotonic clock.
+double now_seconds();
+
 /// Data cache bytes; typical values where the system does not tell.
 struct CacheSizes {
   std::size_t l1;

@@ -81,10 +81,14 @@ class alignas(kCacheLine) Signal {
 
 }  // namespace
 
+int count_forks() {
+  static const int registered = ::pthread_atfork(nullptr, nullptr, [] { ++forks; });
+  static_cast<void>(registered);
+  return forks;
+}
+
 struct ThreadPool::Team {
   explicit Team(int threads) : size(threads) {
-    static const int registered = ::pthread_atfork(nullptr, nullptr, [] { ++forks; });
-    static_cast<void>(registered);
     try {
       for (int thread = 1; thread < size; ++thread) workers.emplace_back([this, thread] { serve(thread); });
     } catch (const std::system_error& error) {
@@ -136,7 +140,7 @@ struct ThreadPool::Team {
   alignas(kCacheLine) void (*call)(const void*, int) = nullptr;
   const void* body = nullptr;
   const int size;
-  const int forks_at_start = forks;
+  const int forks_at_start = count_forks();
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
   std::vector<std::thread> workers;

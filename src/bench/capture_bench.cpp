@@ -9,7 +9,6 @@
 #include "base/scratch_folder.h"
 #include "capture/row_pipeline.h"
 #include "capture/tap_names.h"
-#include "formats/hub.h"
 #include "measure/machine.h"
 
 namespace strop {
@@ -40,7 +39,7 @@ WindowSource each_of(const std::vector<Window>& windows) {
 // Computes a program's outputs for all the windows into one block of memory each.
 class RetainedRows {
  public:
-  RetainedRows(TapProgram& program, std::size_t rows) : program_(program) {
+  RetainedRows(TapRunner& program, std::size_t rows) : program_(program) {
     for (const std::size_t width : program.widths()) blocks_.emplace_back(rows * width * sizeof(float));
   }
 
@@ -57,7 +56,7 @@ class RetainedRows {
   const float* values(std::size_t tap) const { return blocks_[program_.output_of()[tap]].as<float>(); }
 
  private:
-  TapProgram& program_;
+  TapRunner& program_;
   std::vector<Buffer> blocks_;
 };
 
@@ -96,8 +95,8 @@ Report describe_passes(const Timings& timings, double tokens) {
 BenchResult bench_capture(const std::string& path_or_name, const LoadOptions& options, const CaptureWorkload& workload,
                           const TimingPlan& plan, const Poll& poll) {
   store::Layout layout{.dtype = store::parse_dtype(workload.dtype)};
-  Decoder decoder(Checkpoint(resolve_model(path_or_name, ModelFiles::kAll, poll)), options, poll);
-  const ModelGraph& model = decoder.model();
+  Session session(open_model(path_or_name, options, poll), options, poll);
+  const ModelGraph& model = session.model();
   const std::vector<std::string> residuals{model.encoder ? "encoder.blocks.*.hook_resid_post"
                                                          : "blocks.*.hook_resid_post"};
   const std::vector<Tap> taps = resolve_taps(model, workload.taps.empty() ? residuals : workload.taps);
@@ -115,8 +114,8 @@ BenchResult bench_capture(const std::string& path_or_name, const LoadOptions& op
 
   // Values are numbered in the order in which they are computed.
   const int max_rows = rows_of_a_run(taps[0].stack, workload.tokens);
-  TapProgram last_only(decoder, std::array{std::ranges::max(taps, {}, &Tap::value)}, max_rows);
-  TapProgram every_tap(decoder, taps, max_rows);
+  TapRunner last_only(session, std::array{std::ranges::max(taps, {}, &Tap::value)}, max_rows);
+  TapRunner every_tap(session, taps, max_rows);
   RowPipeline discarding(last_only);
   RowPipeline storing(every_tap);
   RetainedRows retained(every_tap, rows);
@@ -152,7 +151,7 @@ BenchResult bench_capture(const std::string& path_or_name, const LoadOptions& op
               .add("bytes", "store", {bytes, Unit::kBytes})
               .add("rounds", "rounds", plan.rounds)
               .add("status", "status", failure ? "INCOMPLETE" : "complete")
-              .add("machine", "Machine", describe_machine(decoder.threads(), parse_device(options.device)))
+              .add("machine", "Machine", describe_machine(session.threads(), parse_device(options.device)))
               .add("passes", "Passes, median [min, max]", describe_passes(timings, static_cast<double>(rows)))
               .add("timings", timings.raw()),
           failure};

@@ -8,23 +8,22 @@
 #include "bench/profile_report.h"
 #include "cpu/active_tuning.h"
 #include "formats/hub.h"
-#include "generate/decoder.h"
 #include "measure/machine.h"
 #include "models/cache_layout.h"
 #include "models/footprint.h"
-#include "quantize/decoder_contenders.h"
+#include "quantize/pass_contenders.h"
 
 namespace strop {
 namespace {
 
 enum Slot : std::size_t { kPrefill, kDecode, kPeak, kBandwidth };
 
-Report profile_of(Decoder& decoder, const Contender& contender) {
+Report profile_of(Session& session, const Contender& contender) {
   Profile profile;
   contender.prepare();
-  decoder.set_profile(&profile);
+  session.set_profile(&profile);
   contender.call();
-  decoder.set_profile(nullptr);
+  session.set_profile(nullptr);
   return describe_profile(profile);
 }
 
@@ -65,13 +64,13 @@ BenchResult bench_decode(const std::string& path_or_name, const LoadOptions& opt
   }
   const std::filesystem::path folder = resolve_model(path_or_name, ModelFiles::kAll);
   const double start = now_seconds();
-  Decoder decoder(Checkpoint(folder), options);
+  Session session(open_model(folder, options), options);
   const double load_seconds = now_seconds() - start;
-  const ModelGraph& model = decoder.model();
+  const ModelGraph& model = session.model();
   const std::vector<TokenId> ids =
       random_sequence(model.dimensions, std::max<std::int64_t>(workload.prompt, std::int64_t{depth} + workload.tokens));
-  const Contender prefill = prefilling(decoder, std::span(ids).first(workload.prompt));
-  const Contender decode = decoding(decoder, std::span(ids).first(depth + workload.tokens), depth);
+  const Contender prefill = prefilling(session, std::span(ids).first(workload.prompt));
+  const Contender decode = decoding(session, std::span(ids).first(depth + workload.tokens), depth);
 
   // This pass is the warm-up. It also touches all that the model needs, before the bandwidth probe's buffer exists.
   for (const Contender* contender : {&prefill, &decode}) {
@@ -84,7 +83,7 @@ BenchResult bench_decode(const std::string& path_or_name, const LoadOptions& opt
                             .add("kv_bytes", "KV cache", {kv_bytes(model, static_cast<int>(ids.size())), Unit::kBytes});
 
   const Device device = parse_device(options.device);
-  Ceilings ceilings(decoder.threads(), device);
+  Ceilings ceilings(session.threads(), device);
   const bool integers = ceilings.has_int8_peak() && multiplies_integers(model);
   const Ceiling peak = integers ? ceilings.int8_peak() : ceilings.fp32_peak();
   const Ceiling bandwidth = ceilings.read_bandwidth();
@@ -98,7 +97,7 @@ BenchResult bench_decode(const std::string& path_or_name, const LoadOptions& opt
   const Phase decode_phase{kDecode, workload.tokens, depth, bytes, kBandwidth, Unit::kBytesPerSecond};
 
   const std::optional<std::string> tuning =
-      device_row(device).tuning.tunes_models ? cpu::tuning_in_use(options.tuning, decoder.threads()) : std::nullopt;
+      device_row(device).tuning.tunes_models ? cpu::tuning_in_use(options.tuning, session.threads()) : std::nullopt;
   const std::optional<std::string> failure = timings.failure();
   Report report = Report::record()
                       .add("model", "model", path_or_name)
@@ -109,13 +108,13 @@ BenchResult bench_decode(const std::string& path_or_name, const LoadOptions& opt
                       .add("load_seconds", "load", {load_seconds, Unit::kSeconds})
                       .add("rounds", "rounds", plan.rounds)
                       .add("status", "status", failure ? "INCOMPLETE" : "complete")
-                      .add("machine", "Machine", describe_machine(decoder.threads(), device))
+                      .add("machine", "Machine", describe_machine(session.threads(), device))
                       .add("prefill", "Prefill, median [min, max]", describe_phase(prefill_phase, peak, timings))
                       .add("decode", "Decode, median [min, max]", describe_phase(decode_phase, bandwidth, timings))
                       .add("memory", "Memory", memory);
   if (workload.profile && !failure) {
-    report.add("prefill_profile", "Prefill by op", profile_of(decoder, prefill));
-    report.add("decode_profile", "Decode by op", profile_of(decoder, decode));
+    report.add("prefill_profile", "Prefill by op", profile_of(session, prefill));
+    report.add("decode_profile", "Decode by op", profile_of(session, decode));
   }
   return {report.add("timings", timings.raw()), failure};
 }

@@ -130,12 +130,12 @@ BenchResult bench_draft(const std::string& path_or_name, const LoadOptions& opti
   }
   return {Report::record()
               .add("model", "model", path_or_name)
-              .add("weights", "weights", model.state().decoder.model().weights_name)
+              .add("weights", "weights", model.state().graph().weights_name)
               .add("draft", "draft", options.draft)
               .add("draft_weights", options.draft_weights)
               .add("rounds", "rounds", plan.rounds)
               .add("status", "status", failure ? "INCOMPLETE" : "complete")
-              .add("machine", "Machine", describe_machine(model.state().decoder.threads()))
+              .add("machine", "Machine", describe_machine(model.state().session.threads()))
               .add("prompts", "Decoding, median [min, max]", std::move(rows)),
           failure};
 }

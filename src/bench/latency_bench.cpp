@@ -23,9 +23,9 @@ double percentile_of_sorted(std::span<const double> sorted, double share) {
 
 Report profile_lines(const Model& model, std::span<const std::string> lines, const TranslateOptions& options) {
   Profile profile;
-  model.state().decoder.set_profile(&profile);
+  model.state().session.set_profile(&profile);
   for (const std::string& line : lines) translate(model, {&line, 1}, options);
-  model.state().decoder.set_profile(nullptr);
+  model.state().session.set_profile(nullptr);
   return describe_profile(profile);
 }
 
@@ -64,12 +64,12 @@ Report bench_latency(const std::string& path_or_name, const LoadOptions& options
 
   std::ranges::sort(times);
   const double total = std::accumulate(times.begin(), times.end(), 0.0);
-  const EncoderDecoder& runner = model.state().encoder_decoder();
+  const ModelGraph& graph = model.state().encoder_decoder();
   Report summary =
       Report::record()
           .add("model", "model", path_or_name)
-          .add("weights", "weights", runner.model().weights_name)
-          .add("beams", "beams", workload.options.beams != 0 ? workload.options.beams : runner.model().search.beams)
+          .add("weights", "weights", graph.weights_name)
+          .add("beams", "beams", workload.options.beams != 0 ? workload.options.beams : graph.search.beams)
           .add("draft", "draft", options.draft)
           .add("lines", "lines", lines.size())
           .add("warm", "warm-up lines", workload.warm)
@@ -83,9 +83,9 @@ Report bench_latency(const std::string& path_or_name, const LoadOptions& options
           .add("mean_ms", "mean, ms", total / static_cast<double>(times.size()))
           .add("total_seconds", "total", {total / 1e3, Unit::kSeconds})
           .add("load_seconds", "load", {load_seconds, Unit::kSeconds})
-          .add("build_seconds", "building programs", {runner.build_seconds(), Unit::kSeconds})
+          .add("build_seconds", "building programs", {model.state().session.build_seconds(), Unit::kSeconds})
           .add("peak_bytes", "peak resident", {peak_resident_bytes(), Unit::kBytes})
-          .add("machine", "Machine", describe_machine(model.state().decoder.threads(), parse_device(options.device)));
+          .add("machine", "Machine", describe_machine(model.state().session.threads(), parse_device(options.device)));
   if (workload.profile) summary.add("profile", "By op", profile_lines(model, lines, workload.options));
   return summary;
 }

@@ -6,14 +6,13 @@
 #include <set>
 
 #include "base/error.h"
-#include "formats/hub.h"
-#include "generate/decoder.h"
 #include "measure/machine.h"
 #include "models/cache_layout.h"
 #include "program/cache_size.h"
-#include "quantize/decoder_contenders.h"
 #include "quantize/model_probe.h"
+#include "quantize/pass_contenders.h"
 #include "quantize/text_windows.h"
+#include "runtime/forward.h"
 
 namespace strop {
 namespace {
@@ -28,28 +27,19 @@ struct LayerCut {
   std::vector<ValueId> inputs;
 };
 
-// A builder numbers values in the order of their ops, and a block's are named after its path. Work for all layers,
-// such as Gemma 4's per-layer inputs, may lie between the first block's input and this.
-ValueId first_value_of_block(const ModelGraph& model, ValueId input, ValueId output) {
-  const auto path = std::ranges::find_if(model.taps, [&](const Tap& tap) { return tap.alias && tap.value == output; });
-  ValueId first = input + 1;
-  while (first < output && !model.graph.values[first].name.starts_with(path->name + ".")) ++first;
-  return first;
-}
-
 LayerCut cut_layer(const ModelGraph& model, int layer) {
   LayerCut cut{layer, block_value(model, layer, "hook_resid_pre"), block_value(model, layer, "hook_resid_post")};
-  const ValueId first = first_value_of_block(model, cut.input, cut.output);
+  std::set<ValueId> known{cut.input};
   std::set<ValueId> earlier;
   const auto take_inputs = [&](const Op& op) {
     for (const ValueId value : inputs_of(op)) {
-      if (value < first && value != cut.input) earlier.insert(value);
+      if (!known.contains(value)) earlier.insert(value);
     }
   };
   for (const Node& node : model.graph.nodes) {
-    const std::vector<ValueId> outputs = outputs_of(node.op);
-    if (outputs.empty() || outputs[0] < first || outputs[0] > cut.output) continue;
+    if (node.layer != layer) continue;
     take_inputs(node.op);
+    for (const ValueId value : outputs_of(node.op)) known.insert(value);
     if (const auto* attention = std::get_if<Attention>(&node.op)) cut.cache = attention->cache;
   }
   for (const Node& node : model.graph.nodes) {
@@ -75,33 +65,24 @@ std::vector<LayerCut> choose_layers(const ModelGraph& model, std::optional<int> 
   return cuts;
 }
 
-// A model on a back end that holds only the matrices of some layers. Layer -1 has those outside the blocks.
-struct PartialModel {
-  PartialModel(ModelGraph whole, int first_layer, int last_layer, const LoadOptions& options)
-      : model(std::move(whole)) {
-    for (std::size_t id = 0; id < model.roles.size(); ++id) {
-      const int layer = model.roles[id].layer;
-      if (layer < first_layer || layer > last_layer) model.graph.matrices[id].columns = 0;
-    }
-    backend = load_backend(model, options, {});
+// A graph that holds only the matrices of some layers. Layer -1 has those outside the blocks.
+ModelGraph with_layers(ModelGraph model, int first_layer, int last_layer) {
+  for (std::size_t id = 0; id < model.roles.size(); ++id) {
+    const int layer = model.roles[id].layer;
+    if (layer < first_layer || layer > last_layer) model.graph.matrices[id].columns = 0;
   }
+  return model;
+}
 
-  ModelGraph model;
-  std::unique_ptr<Backend> backend;
-};
-
-class LayerRunner {
+class TimedLayer {
  public:
-  LayerRunner(const ModelGraph& model, const LayerCut& cut, const std::vector<std::vector<float>>& inputs,
-              std::span<const TokenId> tokens, const LoadOptions& options)
-      : part_(model, cut.layer, cut.layer, options), tokens_(tokens), output_(inputs[0].size()) {
-    part_.backend->settle({});
-    const auto prepare = [&](int rows) {
-      return part_.backend->prepare(
-          compile(part_.model.graph, {rows, {cut.output}, Rows::kAll, true, Fill::kNone, cut.inputs}));
-    };
-    prefill_ = prepare(Backend::kMaxRows);
-    step_ = prepare(1);
+  TimedLayer(const OpenedModel& opened, const LayerCut& cut, const std::vector<std::vector<float>>& inputs,
+             std::span<const TokenId> tokens, const LoadOptions& options)
+      : session_(with_layers(opened.graph, cut.layer, cut.layer), opened.checkpoint.folder(), options,
+                 Session::Packing::kAtOnce),
+        cut_(cut),
+        tokens_(tokens),
+        output_(inputs[0].size()) {
     for (const std::vector<float>& rows : inputs) {
       first_rows_.push_back(rows.data());
       last_rows_.push_back(rows.data() + rows.size() - rows.size() / tokens.size());
@@ -109,26 +90,30 @@ class LayerRunner {
     prefill();
   }
 
-  void prefill() { run(*prefill_, 0, first_rows_); }
+  void prefill() { run(0, first_rows_); }
   /// Repeats the last token.
-  void step() { run(*step_, tokens_.size() - 1, last_rows_); }
+  void step() { run(tokens_.size() - 1, last_rows_); }
   const std::vector<float>& output() const { return output_; }
-  int threads() const { return part_.backend->threads(); }
+  int threads() const { return session_.threads(); }
 
  private:
-  void run(Executable& program, std::size_t position, const std::vector<const float*>& inputs) {
+  void run(std::size_t position, const std::vector<const float*>& inputs) {
     float* output = &output_[output_.size() / tokens_.size() * position];
-    program.run({.tokens = tokens_.subspan(position),
-                 .position = static_cast<int>(position),
-                 .outputs = {&output, 1},
-                 .inputs = inputs});
+    sequence_.truncate(static_cast<int>(position));
+    const Feed feed{&sequence_, tokens_.subspan(position), static_cast<int>(tokens_.size() - position)};
+    session_.run({.feeds = {&feed, 1},
+                  .outputs = {&cut_.output, 1},
+                  .results = {&output, 1},
+                  .fill = Fill::kNone,
+                  .inputs = cut_.inputs,
+                  .supplied = inputs});
   }
 
-  PartialModel part_;
+  Session session_;
+  Sequence sequence_;
+  const LayerCut& cut_;
   std::span<const TokenId> tokens_;
   std::vector<float> output_;
-  std::unique_ptr<Executable> prefill_;
-  std::unique_ptr<Executable> step_;
   std::vector<const float*> first_rows_;
   std::vector<const float*> last_rows_;
 };
@@ -205,13 +190,12 @@ std::vector<TokenId> layer_tokens(const Checkpoint& checkpoint, const Dimensions
 
 BenchResult bench_layers(const std::string& path_or_name, const LoadOptions& options, const LayerWorkload& workload,
                          const TimingPlan& plan) {
-  const Checkpoint checkpoint(resolve_model(path_or_name, ModelFiles::kAll));
-  const ModelGraph original = describe_original(checkpoint);
-  const Checkpoint other(workload.quantized ? resolve_model(*workload.quantized, ModelFiles::kAll)
-                                            : checkpoint.folder());
-  const ModelGraph model = describe_model(other, options);
-  require_same_shape(original, model, other);
-  const std::vector<TokenId> tokens = layer_tokens(checkpoint, original.dimensions, workload);
+  const OpenedModel unquantized = open_original(path_or_name);
+  const OpenedModel other = open_model(workload.quantized.value_or(unquantized.checkpoint.folder()), options);
+  const ModelGraph& original = unquantized.graph;
+  const ModelGraph& model = other.graph;
+  require_same_shape(original, model, other.checkpoint);
+  const std::vector<TokenId> tokens = layer_tokens(unquantized.checkpoint, original.dimensions, workload);
 
   Report report = Report::record()
                       .add("model", "model", path_or_name)
@@ -222,13 +206,13 @@ BenchResult bench_layers(const std::string& path_or_name, const LoadOptions& opt
   std::optional<std::string> failure;
   int threads = 0;
   for (const LayerCut& cut : choose_layers(original, workload.layer)) {
-    // Left unsettled, this reads the earlier layers where they lie in the files.
     const auto inputs = [&] {
-      const PartialModel before(original, -1, cut.layer - 1, options);
-      return compute_values(before.model, *before.backend, tokens, cut.inputs);
+      Session before(with_layers(original, -1, cut.layer - 1), unquantized.checkpoint.folder(), options,
+                     Session::Packing::kNever);
+      return compute_values(before, Stack::kOnly, {tokens}, cut.inputs);
     }();
-    LayerRunner exact(original, cut, inputs, tokens, options);
-    LayerRunner held(model, cut, inputs, tokens, options);
+    TimedLayer exact(unquantized, cut, inputs, tokens, options);
+    TimedLayer held(other, cut, inputs, tokens, options);
     const auto error = [&](std::span<const float> base) {
       const double value = mean_row_error(held.output(), exact.output(), original.dimensions.width, base);
       if (!std::isfinite(value)) failure = fmt::format("the output of layer {} holds NaN or infinity", cut.layer);

@@ -8,8 +8,8 @@
 
 #include "base/error.h"
 #include "base/system.h"
-#include "formats/hub.h"
 #include "models/token_inputs.h"
+#include "runtime/open_model.h"
 #include "weights/row_cache.h"
 
 namespace strop {
@@ -139,8 +139,9 @@ Report bench_ple(const std::string& path_or_name, const LoadOptions& options, co
   }
   if (workload.lookups < 1 || workload.batch < 1) fail("the benchmark needs at least one lookup, and one in a batch");
   if (workload.text.empty() && !options.ple_text.empty()) fail("--ple-text needs --text, the text to look up");
-  const std::filesystem::path folder = resolve_model(path_or_name, ModelFiles::kAll);
-  const ModelGraph model = describe_model(Checkpoint(folder), options);
+  const OpenedModel opened = open_model(path_or_name, options);
+  const std::filesystem::path& folder = opened.checkpoint.folder();
+  const ModelGraph& model = opened.graph;
   if (!model.ple_table) {
     fail("{}: this {} model has no per-layer embeddings. Use one that has, such as Gemma 4 E2B or E4B", folder.string(),
          model.architecture);

@@ -9,16 +9,6 @@ namespace {
 // Each takes at least a page of every layer's KV cache.
 constexpr std::size_t kMostSequences = 32;
 
-// A sequence's caches never shrink, so the longest windows always get the same few. A window that began in an earlier
-// batch filled that batch, and is thus sequence 0 already.
-void assign_sequences(std::vector<Segment>& segments) {
-  std::vector<Segment*> order;
-  order.reserve(segments.size());
-  for (Segment& segment : segments) order.push_back(&segment);
-  std::ranges::sort(order, std::greater{}, [](const Segment* segment) { return segment->position + segment->rows; });
-  for (std::size_t rank = 0; rank < order.size(); ++rank) order[rank]->sequence = static_cast<int>(rank);
-}
-
 }  // namespace
 
 Batcher::Batcher(WindowSource source, int max_rows)
@@ -39,7 +29,6 @@ bool Batcher::next(WindowBatch& batch) {
     taken_ = 0;
     more_ = source_(window_);
   }
-  assign_sequences(batch.segments);
   return !batch.segments.empty();
 }
 

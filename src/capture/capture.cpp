@@ -12,7 +12,6 @@
 #include "capture/window_cutter.h"
 #include "capture/window_spool.h"
 #include "cpu/kernels.h"
-#include "formats/hub.h"
 #include "store/layout.h"
 #include "store/manifest.h"
 #include "text/document_reader.h"
@@ -49,7 +48,7 @@ class CaptureJob {
         progress_(progress),
         poll_(poll),
         layout_{.dtype = store::parse_dtype(options.dtype), .shard_rows = static_cast<std::size_t>(options.shard_rows)},
-        checkpoint_(resolve_model(path_or_name, ModelFiles::kAll, poll)) {
+        opened_(open_model(path_or_name, load, poll)) {
     if (options.parts > 1) layout_.part = {options.part, options.parts};
   }
 
@@ -101,7 +100,7 @@ class CaptureJob {
   }
 
   void plan() {
-    const ModelGraph model = describe_model(checkpoint_, load_);
+    const ModelGraph& model = opened_.graph;
     taps_ = resolve_taps(model, options_.taps);
     for (const Tap& tap : taps_) {
       if (tap.stack == Stack::kDecoder) {
@@ -113,8 +112,8 @@ class CaptureJob {
       layout_.taps.push_back({tap.name, static_cast<std::size_t>(model.graph.values[tap.value].width)});
       status_.taps.push_back(tap.name);
     }
-    const WindowCutter cutter(checkpoint_, model, options_);
-    if (!options_.dry_run && is_fresh()) require_memory_for(checkpoint_, load_);
+    const WindowCutter cutter(opened_.checkpoint, model, options_);
+    if (!options_.dry_run && is_fresh()) require_memory_for(opened_, load_);
     context_ = cutter.context();
     layout_.special_tokens = cutter.special_ids();
     if (options_.skip_special) filter_.skipped_tokens = cutter.special_ids();
@@ -124,7 +123,7 @@ class CaptureJob {
     if (!options_.to.empty()) layout_.settings["to"] = options_.to;
     if (cutter.adds_bos()) layout_.settings["prepend_bos"] = "true";
     read_corpus(cutter);
-    if (!options_.dry_run) layout_.settings.merge(model_settings(name_, checkpoint_, model, poll_));
+    if (!options_.dry_run) layout_.settings.merge(model_settings(name_, opened_.checkpoint, model, poll_));
     status_.counting = false;
     status_.bytes = store::estimate_bytes(layout_, status_.rows);
   }
@@ -204,8 +203,8 @@ class CaptureJob {
   void compute(std::optional<RowPipeline>& pipeline, store::Writer& writer) {
     LoadOptions packed = load_;
     packed.quick_start = false;
-    Decoder decoder(checkpoint_, packed, poll_);
-    TapProgram program(decoder, taps_, rows_of_a_run(taps_[0].stack, context_));
+    Session session(opened_, packed, poll_);
+    TapRunner program(session, taps_, rows_of_a_run(taps_[0].stack, context_));
     const auto start = std::chrono::steady_clock::now();
     const auto seconds = [&] {
       return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -229,7 +228,7 @@ class CaptureJob {
   const CaptureProgress& progress_;
   const Poll& poll_;
   store::Layout layout_;
-  Checkpoint checkpoint_;
+  OpenedModel opened_;
   std::vector<Tap> taps_;
   int context_ = 0;
   RowFilter filter_;

@@ -8,7 +8,7 @@ namespace strop {
 
 bool RowFilter::keeps(TokenId token) const { return !std::ranges::binary_search(skipped_tokens, token); }
 
-RowPipeline::RowPipeline(TapProgram& program) : program_(program) {
+RowPipeline::RowPipeline(TapRunner& program) : program_(program) {
   std::vector<std::size_t> offsets{0};
   for (const std::size_t width : program.widths())
     offsets.push_back(offsets.back() + round_up(width * program.max_rows(), kCacheLine / sizeof(float)));

@@ -7,7 +7,7 @@
 
 #include "base/buffer.h"
 #include "capture/batch.h"
-#include "capture/tap_program.h"
+#include "capture/tap_runner.h"
 #include "strop/store.h"
 
 namespace strop {
@@ -24,7 +24,7 @@ struct RowFilter {
 /// the next is computed.
 class RowPipeline {
  public:
-  explicit RowPipeline(TapProgram& program);
+  explicit RowPipeline(TapRunner& program);
 
   /// The rows that `take` gets stay as they are until its next call has returned. They live as long as the pipeline.
   void run(const WindowSource& windows, RowFilter filter, const std::function<void(store::Rows)>& take,
@@ -39,7 +39,7 @@ class RowPipeline {
 
   store::Rows kept_rows(Side& side, RowFilter& filter) const;
 
-  TapProgram& program_;
+  TapRunner& program_;
   std::array<Side, 2> sides_;
 };
 

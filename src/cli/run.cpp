@@ -14,6 +14,7 @@
 #include "cli/shared_options.h"
 #include "cli/signals.h"
 #include "cli/terminal.h"
+#include "generate/in_order.h"
 #include "generate/model_state.h"
 #include "generate/sampler.h"
 #include "program/device_row.h"
@@ -111,7 +112,7 @@ void report(const Arguments& arguments, const Model& model, const ChatReply& res
   write_note(fmt::format(
       "{}, {} weights | load {:.2f} s | prompt {} tokens{}, {:.2f} s | output {} tokens{}"
       "{} | finish: {}{}",
-      runner, model.state().decoder.model().weights_name, statistics.load_seconds, statistics.prompt_tokens,
+      runner, model.state().graph().weights_name, statistics.load_seconds, statistics.prompt_tokens,
       result.cached_tokens > 0 ? fmt::format(" ({} cached)", result.cached_tokens) : "", statistics.first_token_seconds,
       result.ids.size(), rate ? fmt::format(", {:.1f} tokens/s", *rate) : "", drafts, to_string(result.finish_reason),
       seed ? " | seed " + *seed : ""));
@@ -183,6 +184,46 @@ void settle_options(Arguments& arguments, const GenerateOptions& defaults) {
   if (!generate.seed) generate.seed = fresh_seed();
 }
 
+struct Answer {
+  ChatStream stream;
+  std::size_t prompt_tokens;
+};
+
+// Several prompts are computed side by side, and written in order.
+void answer_all(const Arguments& arguments, const Model& model, const std::optional<Chat>& chat,
+                std::span<const std::string> prompts, double load_seconds, bool json) {
+  GenerateOptions options = arguments.generate;
+  options.is_read_later = prompts.size() > 1;
+  InOrder<Answer> answers(prompts.size(), [&](std::size_t i) {
+    // A template would refuse such a text only for its size.
+    if (chat) refuse_oversized_prompt(model, prompts[i]);
+    const std::vector<TokenId> ids = arguments.ids ? parse_ids(prompts[i])
+                                     : chat        ? chat->prompt(Conversation(arguments.system).with(prompts[i]))
+                                                   : encode_prompt(model, prompts[i]);
+    return Answer{chat ? chat->stream(ids, options) : ChatStream(model.stream(ids, options)), ids.size()};
+  });
+  const double start = now_seconds();
+  std::size_t tokens = 0;
+  for (std::size_t i = 0; i < prompts.size(); ++i) {
+    try {
+      Answer answer = answers.take();
+      Statistics statistics{.load_seconds = load_seconds, .prompt_tokens = answer.prompt_tokens};
+      drain(answer.stream, arguments.ids, json, statistics);
+      // An answer that was computed beside others has no rate of its own.
+      if (options.is_read_later && model.parallel() > 1) statistics.step_seconds.clear();
+      report(arguments, model, answer.stream.result(), statistics, json);
+      tokens += answer.stream.generated().ids.size();
+    } catch (const Error& error) {
+      if (prompts.size() == 1) throw;
+      fail("prompt {} of {}: {}", i + 1, prompts.size(), error.what());
+    }
+  }
+  if (prompts.size() <= 1) return;
+  const double seconds = now_seconds() - start;
+  write_note(fmt::format("{} prompts | output {} tokens in {:.2f} s, {:.1f} tokens/s", prompts.size(), tokens, seconds,
+                         static_cast<double>(tokens) / seconds));
+}
+
 void execute(Arguments& arguments, bool json) {
   if (arguments.system && (arguments.raw || arguments.ids))
     throw UsageError("--system needs the chat template, which --raw and --ids turn off");
@@ -203,23 +244,7 @@ void execute(Arguments& arguments, bool json) {
     return converse(arguments, model, *chat, load_seconds, json);
   }
   if (piped) prompts = {piped->before(*input.argument())};
-  for (std::size_t i = 0; i < prompts.size(); ++i) {
-    try {
-      // A template would refuse such a text only for its size.
-      if (chat) refuse_oversized_prompt(model, prompts[i]);
-      const std::vector<TokenId> ids = arguments.ids ? parse_ids(prompts[i])
-                                       : chat        ? chat->prompt(Conversation(arguments.system).with(prompts[i]))
-                                                     : encode_prompt(model, prompts[i]);
-      ChatStream stream =
-          chat ? chat->stream(ids, arguments.generate) : ChatStream(model.stream(ids, arguments.generate));
-      Statistics statistics{.load_seconds = load_seconds, .prompt_tokens = ids.size()};
-      drain(stream, arguments.ids, json, statistics);
-      report(arguments, model, stream.result(), statistics, json);
-    } catch (const Error& error) {
-      if (prompts.size() == 1) throw;
-      fail("prompt {} of {}: {}", i + 1, prompts.size(), error.what());
-    }
-  }
+  answer_all(arguments, model, chat, prompts, load_seconds, json);
   if (piped) piped->refuse_late_text();
 }
 
@@ -235,6 +260,7 @@ void add_run(Command& parent) {
                      [arguments](bool json) { execute(*arguments, json); });
   add_model_arguments(command, arguments->model);
   add_draft_options(command, arguments->model.options);
+  add_batching_options(command, arguments->model.options);
   arguments->input.declare(command, "PROMPT",
                            "The message to answer, or the text to continue; piped text goes before it");
   command

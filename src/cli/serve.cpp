@@ -63,14 +63,13 @@ void add_serve(Command& parent) {
                                    [arguments](bool json) { run_server(*arguments, json); });
   add_model_arguments(command, arguments->model);
   add_draft_options(command, arguments->model.options);
+  add_batching_options(command, arguments->model.options);
   command.option("--host", server.host, "The address to listen on")
       .option("--port", server.port, 0, 65535, "0: any that is free")
       .option("--api-key", server.api_key, "What clients must send (default: STROP_API_KEY, else none)")
       .option("--cors", server.origins, "Let web pages of this origin call, or all with '*'; may be repeated")
       .option("--allow-host", server.allowed_hosts,
               "Answer requests whose Host header has this name, such as a proxy's, or any with '*'; may be repeated")
-      .option("--parallel", arguments->model.options.parallel, 0, 256,
-              "Most requests that the model runs at once; 0: as many as free memory allows")
       .option("--max-body", server.max_body_bytes, 1, 1 << 28, "Most bytes in a request's body")
       .option("--max-queue", server.max_queue, 0, 256, "Most requests that wait for the model")
       .option("--idle-timeout", server.idle_seconds, "Seconds that a silent or slow client is waited for");

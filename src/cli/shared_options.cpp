@@ -41,6 +41,14 @@ void add_draft_options(Command& command, LoadOptions& options) {
       .option("--draft-weights", options.draft_weights, "As --weights, for a draft model");
 }
 
+void add_batching_options(Command& command, LoadOptions& options) {
+  command
+      .option("--parallel", options.parallel, 0, LoadOptions::kMostParallel,
+              "Most requests that run at once; 0 follows free memory")
+      .option("--cache-mb", options.cache_mb,
+              "Memory for the KV caches of all requests and of cached prompts; 0 is half of what is free");
+}
+
 void add_threads_option(Command& command, int& threads) {
   command.option("-t,--threads", threads, 0, ThreadPool::kMaxThreads, "0: one for each available core");
 }

@@ -18,6 +18,7 @@ void add_backend_options(Command& command, LoadOptions& options);
 void add_device_option(Command& command, std::string& device);
 /// For the commands that generate.
 void add_draft_options(Command& command, LoadOptions& options);
+void add_batching_options(Command& command, LoadOptions& options);
 void add_threads_option(Command& command, int& threads);
 void add_timing_options(Command& command, TimingPlan& plan);
 

@@ -19,7 +19,7 @@ class CacheWriteStep final : public Step {
   void begin(const Frame& frame) override {
     for (const Segment& segment : frame.segments) {
       KvCache& cache = device_.caches[segment.sequence][op_.cache];
-      cache.reserve(device_.pages, segment.position + segment.rows);
+      cache.prepare_writes(device_.pages, segment.position, segment.position + segment.rows);
       device_.reserve_scratch(cache.write_scratch_bytes());
     }
   }
@@ -59,7 +59,8 @@ class AttentionStep final : public Step {
     int first = 0;
     for (const Segment& segment : frame.segments) {
       const int end = first + segment.rows;
-      for (int row = std::max(first, first_row(frame)); row < end; row += tile_rows_) {
+      if (first == count_rows(frame)) break;
+      for (int row = first; row < end; row += tile_rows_) {
         const QueryTile tile{&segment, {row, std::min(row + tile_rows_, end)}};
         const Keys keys = keys_of(frame, tile);
         widest = std::max(widest, keys.end - keys.start);
@@ -104,7 +105,7 @@ class AttentionStep final : public Step {
     if (layout_.kind == CacheKind::kMemory) return {0, segment.memory_length};
     if (layout_.kind == CacheKind::kCausal)
       return {position + 1 - visible_positions(layout_, position + 1), position + 1};
-    const int length = segment.position + segment.rows;
+    const int length = segment.length();
     if (op_.reach == kAbsent) return {0, length};
     return {std::max(0, position - op_.reach), std::min(length, position + op_.reach + 1)};
   }

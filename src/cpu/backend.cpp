@@ -47,9 +47,16 @@ class CpuBackend final : public Backend {
     device_.reserve_sequence(std::max(from, to));
     for (std::size_t id = 0; id < device_.graph.caches.size(); ++id) {
       if (device_.graph.caches[id].kind != CacheKind::kCausal) continue;
-      device_.caches[to][id].copy_from(device_.pages, device_.caches[from][id], length);
+      device_.caches[to][id].share(device_.caches[from][id], length);
     }
   }
+
+  void truncate_sequence(int sequence, int length) override {
+    if (sequence >= std::ssize(device_.caches)) return;
+    for (KvCache& cache : device_.caches[sequence]) cache.truncate(length);
+  }
+
+  std::size_t cache_bytes() const override { return device_.pages.bytes_in_use(); }
 
  private:
   using Sources = std::map<std::size_t, MatrixSource>;

@@ -15,7 +15,8 @@ bool share_memory(const Program& program, ValueId a, ValueId b) {
 
 // Whether one of two row-wise nodes may touch what another thread writes in the other.
 bool row_nodes_conflict(const Program& program, const Node& a, const Node& b) {
-  if (program.max_rows == 1 || (a.rows == Rows::kLast && b.rows == Rows::kLast)) return false;
+  const bool only_last = a.rows == Rows::kLast && b.rows == Rows::kLast;
+  if ((only_last ? program.max_last_rows : program.max_rows) == 1) return false;
   const auto writes_into = [&](const Node& writer, const std::vector<ValueId>& values) {
     for (const ValueId written : outputs_of(writer.op)) {
       for (const ValueId value : values) {

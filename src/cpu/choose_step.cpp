@@ -34,13 +34,7 @@ class ChooseStep final : public Step {
       return;
     }
     double shift = rule.log_softmax ? log_sum_exp(logits, scratch) : 0;
-    for (const TokenId id : rule.penalized) {
-      constexpr double kLargest = std::numeric_limits<float>::max();
-      const double score = logits[id] - shift;
-      const double penalized = score < 0 ? score * rule.penalty : score / rule.penalty;
-      logits[id] = static_cast<float>(std::clamp(penalized + shift, -kLargest, kLargest));
-    }
-    for (const TokenId id : rule.banned) logits[id] = kNoScore;
+    penalize_and_ban(rule, {logits, static_cast<std::size_t>(size_)}, shift);
     keep_best(logits, rule.count, pairs);
     if (pairs[0] == kNoScore) return;
     if (rule.renormalize) shift = log_sum_exp(logits, scratch);

@@ -4,7 +4,6 @@
 #include <cstring>
 #include <limits>
 
-#include "base/free_memory.h"
 #include "cpu/kv_tile.h"
 #include "weights/kv_codes.h"
 
@@ -47,22 +46,6 @@ void for_each_run(int first, int end, int step, const Body& body) {
 
 }  // namespace
 
-std::byte* PagePool::take(std::size_t bytes) {
-  if (slabs_.empty() || used_ + bytes > slabs_.back().size()) {
-    // The first slab is mostly left untouched, and loading a model allows for it.
-    if (!slabs_.empty())
-      require_free_memory(std::max(bytes, kSlabBytes), "the KV cache", "Use a shorter text, or the KV format q8 or q4");
-    slabs_.emplace_back(std::max(bytes, kSlabBytes));
-    used_ = 0;
-  }
-  std::byte* page = slabs_.back().data() + used_;
-  used_ += bytes;
-  taken_ += bytes;
-  // Kernels read whole panels, unwritten lanes included; zeros keep slow subnormals out of them.
-  std::memset(page, 0, bytes);
-  return page;
-}
-
 KvCache::KvCache(const CacheLayout& layout)
     : layout_(layout), most_pages_(pages_for(layout, std::numeric_limits<int>::max())) {
   const CacheParts parts = parts_of(layout);
@@ -73,25 +56,40 @@ KvCache::KvCache(const CacheLayout& layout)
   head_bytes_ = kPagePositions * parts.head_bytes();
 }
 
-void KvCache::reserve(PagePool& pool, int end) {
-  while (std::ssize(pages_) < pages_for(layout_, end)) pages_.push_back(pool.take(head_bytes_ * layout_.heads));
+// The first `count` of a page.
+void KvCache::copy_positions(const std::byte* from, std::byte* to, int count) const {
+  for (int head = 0; head < layout_.heads; ++head) {
+    for (const Region& region : {values_, keys_[0], keys_[1]}) {
+      const std::size_t offset = head * head_bytes_ + region.offset;
+      std::memcpy(to + offset, from + offset, round_up(count, kPanelWidth) * region.bytes);
+    }
+  }
 }
 
-void KvCache::copy_from(PagePool& pool, const KvCache& other, int end) {
-  reserve(pool, end);
-  const int used = ceil_div(end, kPagePositions) > most_pages_ ? most_pages_ * kPagePositions : end;
-  for_each_run(0, used, kPagePositions, [&](int first, int count) {
-    for (int head = 0; head < layout_.heads; ++head) {
-      for (const Region& region : {values_, keys_[0], keys_[1]})
-        std::memcpy(find(region, head, first), other.find(region, head, first),
-                    round_up(count, kPanelWidth) * region.bytes);
-    }
-  });
+void KvCache::prepare_writes(PagePool& pool, int first, int end) {
+  const std::size_t page_bytes = head_bytes_ * layout_.heads;
+  while (std::ssize(pages_) < pages_for(layout_, end)) pages_.push_back(pool.take(page_bytes));
+  for (int index = first / kPagePositions; index * kPagePositions < end; ++index) {
+    PagePool::Page& page = pages_[index % most_pages_];
+    if (page.use_count() == 1) continue;
+    PagePool::Page own = pool.take(page_bytes);
+    // In a page that is used again, the window still reaches what lies behind the new positions.
+    const bool is_reused = index >= most_pages_;
+    copy_positions(page.get(), own.get(), is_reused ? kPagePositions : std::max(first - index * kPagePositions, 0));
+    page = std::move(own);
+  }
 }
+
+void KvCache::share(const KvCache& other, int end) {
+  pages_ = other.pages_;
+  truncate(end);
+}
+
+void KvCache::truncate(int end) { pages_.resize(std::min<std::size_t>(pages_.size(), pages_for(layout_, end))); }
 
 // For keys, `position` starts a panel.
 std::byte* KvCache::find(const Region& region, int head, int position) const {
-  return pages_[position / kPagePositions % most_pages_] + head * head_bytes_ + region.offset +
+  return pages_[position / kPagePositions % most_pages_].get() + head * head_bytes_ + region.offset +
          position % kPagePositions * region.bytes;
 }
 

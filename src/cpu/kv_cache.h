@@ -2,27 +2,11 @@
 
 #include <vector>
 
-#include "base/buffer.h"
 #include "cpu/kernels.h"
+#include "cpu/page_pool.h"
 #include "program/cache_size.h"
 
 namespace strop::cpu {
-
-/// Cuts the pages of all of a model's caches from a few large buffers, so that they lie in huge pages.
-/// Only what has been handed out becomes resident.
-class PagePool {
- public:
-  static constexpr std::size_t kSlabBytes = 64U << 20;
-
-  /// Zeroed, and valid as long as the pool. `bytes` is a multiple of a cache line. Throws Error if memory is short.
-  std::byte* take(std::size_t bytes);
-  std::size_t bytes_taken() const { return taken_; }
-
- private:
-  std::vector<Buffer> slabs_;
-  std::size_t used_ = 0;  ///< of the last slab
-  std::size_t taken_ = 0;
-};
 
 /// Rows of floats.
 struct FloatRows {
@@ -40,10 +24,12 @@ class KvCache {
  public:
   explicit KvCache(const CacheLayout& layout);
 
-  /// Makes room for the positions below `end`.
-  void reserve(PagePool& pool, int end);
-  /// Takes over the positions that a cache of the same layout holds below `end`.
-  void copy_from(PagePool& pool, const KvCache& other, int end);
+  /// Makes room for the positions from `first` to `end`, in pages that no other cache shares.
+  void prepare_writes(PagePool& pool, int first, int end);
+  /// Shares the pages in which a cache of the same layout holds the positions below `end`.
+  void share(const KvCache& other, int end);
+  /// Lets go of the pages that no position below `end` needs.
+  void truncate(int end);
   /// Takes all heads of one position. `scratch` holds write_scratch_bytes().
   void write(const Kernels& kernels, int position, const float* keys, const float* values, std::byte* scratch);
   std::size_t write_scratch_bytes() const { return 2 * sizeof(float) * round_up(layout_.head_size, kPanelWidth); }
@@ -62,6 +48,7 @@ class KvCache {
     std::size_t offset;
   };
 
+  void copy_positions(const std::byte* from, std::byte* to, int count) const;
   std::byte* find(const Region& region, int head, int position) const;
   std::size_t distance_to_next(const Region& region, int head, int position, int end) const;
   void write_key(const Kernels& kernels, const Region& region, int head, int position, const float* key,
@@ -73,7 +60,7 @@ class KvCache {
   std::array<Region, 2> keys_;
   std::size_t head_bytes_;  ///< of one head in one page
   int most_pages_;
-  std::vector<std::byte*> pages_;
+  std::vector<PagePool::Page> pages_;
 };
 
 }  // namespace strop::cpu

@@ -25,7 +25,7 @@ class LinearStep final : public Step {
         queue_(device.pool.size()) {}
 
   void begin(const Frame& frame) override {
-    const int rows = frame.rows - first_row(frame);
+    const int rows = count_rows(frame);
     if (rows != planned_rows_) plan(rows);
     queue_.reset(tasks_);
   }
@@ -34,7 +34,7 @@ class LinearStep final : public Step {
     std::byte* scratch = device_.scratch[thread].data();
     const bool shared = planned_rows_ > kPrivateRows;
     std::byte* input = shared ? device_.staging.data() : scratch + input_offset_;
-    encode(frame, shared ? share_of_rows(frame, thread) : RowRange{first_row(frame), frame.rows}, scratch, input);
+    encode(frame, shared ? share_of_rows(frame, thread) : RowRange{0, planned_rows_}, scratch, input);
     if (shared) device_.pool.barrier();
     queue_.drain(thread, [&](int task) {
       std::size_t index = 0;
@@ -79,7 +79,7 @@ class LinearStep final : public Step {
         normalize(*op_.norm, values, depth_, normed);
         values = normed;
       }
-      encoder_.encode(values, depth_, out + (row - first_row(frame)) * input_stride_);
+      encoder_.encode(values, depth_, out + row * input_stride_);
     }
   }
 
@@ -105,14 +105,13 @@ class LinearStep final : public Step {
     const auto bias = [&](Affine weights) {
       return weights.bias == kAbsent ? nullptr : device_.vector(weights.bias) + task.column;
     };
-    const int frame_row = first_row(frame) + task.row;
     device_.kernels.combine({.input = multiply(projection.main, scratch),
                              .bias = bias(projection.main),
                              .activation = projection.activation,
                              .factor = multiply(projection.factor, scratch + part.sums_bytes),
                              .factor_bias = bias(projection.factor),
-                             .addend = frame.operand(projection.addend, frame_row, task.column),
-                             .output = frame.row(projection.output, frame_row) + task.column,
+                             .addend = frame.operand(projection.addend, task.row, task.column),
+                             .output = frame.row(projection.output, task.row) + task.column,
                              .output_stride = frame.slots[projection.output].width,
                              .rows = task.rows,
                              .columns = task.columns});

@@ -6,6 +6,7 @@
 #include "cpu/barriers.h"
 #include "program/cost.h"
 #include "program/profile.h"
+#include "program/row_order.h"
 
 namespace strop::cpu {
 namespace {
@@ -18,11 +19,11 @@ constexpr double kOperationsBetweenPolls = 2e10;
 class Replay final : public Executable {
  public:
   Replay(Device& device, Program program)
-      : device_(device), program_(std::move(program)), arena_(program_.arena_size * sizeof(float)) {
+      : device_(device), program_(std::move(program)), order_(device.graph, program_) {
     for (std::size_t id = 0; id < program_.placements.size(); ++id) {
       const Placement& place = program_.placements[id];
       const std::size_t width = device.graph.values[id].width;
-      frame_.slots.push_back({arena_.as<float>() + place.offset, width, place.rows == Rows::kLast});
+      frame_.slots.push_back({nullptr, width});
       if (place.output != kAbsent) outputs_.push_back(static_cast<ValueId>(id));
       if (place.input != kAbsent) inputs_.push_back(static_cast<ValueId>(id));
     }
@@ -33,7 +34,7 @@ class Replay final : public Executable {
         region_ends_.push_back(steps_.size());
         operations = 0;
       }
-      operations += cost_of(device.graph, node, 0, program_.max_rows).operations;
+      operations += cost_of(device.graph, node, 0, program_.max_rows, 0, program_.max_last_rows).operations;
       steps_.push_back(make_step(device, node));
       own_rows.push_back(steps_.back()->keeps_to_own_rows());
     }
@@ -42,7 +43,7 @@ class Replay final : public Executable {
   }
 
   void run(const RunArguments& arguments) override {
-    begin(arguments);
+    begin(order_.arrange(arguments));
     std::size_t first = 0;
     for (const std::size_t end : region_ends_) {
       poll(arguments);
@@ -56,18 +57,18 @@ class Replay final : public Executable {
     for (const ValueId id : outputs_) {
       const Placement& place = program_.placements[id];
       if (place.size == 0) continue;
-      std::copy_n(frame_.row(id, frame_.rows - 1), frame_.slots[id].width, arguments.outputs[place.output]);
+      std::copy_n(frame_.row(id, 0), frame_.last_rows * frame_.slots[id].width, arguments.outputs[place.output]);
     }
   }
 
   ValueId find_non_finite(const RunArguments& arguments) override {
-    begin(arguments);
+    begin(order_.arrange(arguments));
     for (std::size_t i = 0; i < steps_.size(); ++i) {
       poll(arguments);
       run_steps(i, i + 1);
       for (const ValueId value : outputs_of(program_.nodes[i].op)) {
         const Slot& slot = frame_.slots[value];
-        if (!device_.kernels.all_finite(slot.data, slot.width * (slot.last_row_only ? 1 : frame_.rows))) return value;
+        if (!device_.kernels.all_finite(slot.data, slot.width * order_.count(program_.nodes[i].rows))) return value;
       }
     }
     return kAbsent;
@@ -78,12 +79,21 @@ class Replay final : public Executable {
     if (arguments.poll != nullptr && *arguments.poll) (*arguments.poll)();
   }
 
+  void place_values() {
+    device_.arena.reserve(program_.arena_size * sizeof(float));
+    if (arena_ == device_.arena.as<float>()) return;
+    arena_ = device_.arena.as<float>();
+    for (std::size_t id = 0; id < frame_.slots.size(); ++id)
+      frame_.slots[id].data = arena_ + program_.placements[id].offset;
+  }
+
   void begin(const RunArguments& arguments) {
+    place_values();
     frame_.tokens = arguments.tokens.data();
     frame_.rules = arguments.rules.data();
-    frame_.rows = static_cast<int>(arguments.tokens.size());
-    frame_.segments.assign(arguments.segments.begin(), arguments.segments.end());
-    if (frame_.segments.empty()) frame_.segments.push_back({frame_.rows, arguments.position});
+    frame_.rows = order_.count(Rows::kAll);
+    frame_.last_rows = order_.count(Rows::kLast);
+    frame_.segments = arguments.segments;
     frame_.places.clear();
     for (const Segment& segment : frame_.segments) {
       device_.reserve_sequence(std::max(segment.sequence, segment.memory));
@@ -125,7 +135,8 @@ class Replay final : public Executable {
 
   Device& device_;
   Program program_;
-  Buffer arena_;
+  RowOrder order_;
+  float* arena_ = nullptr;  ///< where the slots point
   Frame frame_;
   std::vector<ValueId> inputs_;
   std::vector<ValueId> outputs_;

@@ -38,6 +38,7 @@ struct Device {
   std::vector<Matrix> matrices;  ///< by MatrixId
   PagePool pages;
   std::vector<std::vector<KvCache>> caches;  ///< by sequence, then by CacheId
+  Buffer arena;                              ///< the values of whichever program runs
   std::vector<Buffer> scratch;               ///< by thread
   Buffer staging;                            ///< a matmul's encoded input, when the threads share the encoding
 };
@@ -46,7 +47,6 @@ struct Device {
 struct Slot {
   float* data = nullptr;
   std::size_t width = 0;
-  bool last_row_only = false;
 };
 
 /// One run of a program.
@@ -54,7 +54,8 @@ struct Frame {
   const TokenId* tokens = nullptr;
   const ChoiceRule* rules = nullptr;
   int rows = 0;
-  std::vector<Segment> segments;
+  int last_rows = 0;  ///< see RowOrder: they come first
+  std::span<const Segment> segments;
   struct Place {
     int sequence;
     int position;
@@ -62,10 +63,7 @@ struct Frame {
   std::vector<Place> places;  ///< by row
   std::vector<Slot> slots;    ///< by ValueId
 
-  float* row(ValueId value, int index) const {
-    const Slot& slot = slots[value];
-    return slot.last_row_only ? slot.data : slot.data + index * slot.width;
-  }
+  float* row(ValueId value, int index) const { return slots[value].data + index * slots[value].width; }
   /// The rows of a value from `index` on, or no operand if the value is absent.
   Operand operand(ValueId value, int index, int column = 0) const {
     return value == kAbsent ? Operand{} : Operand{row(value, index) + column, slots[value].width};
@@ -93,13 +91,12 @@ class Step {
     int last;
   };
 
-  int first_row(const Frame& frame) const { return rows_ == Rows::kLast ? frame.rows - 1 : 0; }
+  int count_rows(const Frame& frame) const { return rows_ == Rows::kLast ? frame.last_rows : frame.rows; }
   /// A single row goes to thread 0.
   RowRange share_of_rows(const Frame& frame, int thread) const {
-    const int first = first_row(frame);
-    const int count = frame.rows - first;
+    const int count = count_rows(frame);
     const int threads = device_.pool.size();
-    return {first + ceil_div(count * thread, threads), first + ceil_div(count * (thread + 1), threads)};
+    return {ceil_div(count * thread, threads), ceil_div(count * (thread + 1), threads)};
   }
   void normalize(const NormParameters& norm, const float* input, std::size_t width, float* output) const {
     const Normalization group{norm.centered, norm.epsilon, device_.vector(norm.gain), device_.vector(norm.bias),

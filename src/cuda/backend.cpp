@@ -1,5 +1,6 @@
 #include "cuda/backend.h"
 
+#include "cuda/driver.h"
 #include "cuda/replay.h"
 
 namespace strop::cuda {
@@ -15,6 +16,11 @@ class CudaBackend final : public Backend {
   void settle(const Poll& /*poll*/) override {}
   std::unique_ptr<Executable> prepare(Program program) override { return make_replay(model_, std::move(program)); }
   void copy_sequence(int from, int to, int length) override { model_.caches.copy_sequence(from, to, length); }
+  void truncate_sequence(int sequence, int length) override {
+    if (length == 0) model_.caches.release(sequence);
+  }
+  std::size_t cache_bytes() const override { return model_.caches.bytes_in_use(); }
+  std::optional<std::size_t> free_bytes() const override { return driver::free_device_bytes(); }
   // Steps after a stop token still cost their launches, and a stream of text pauses for a whole chain.
   int chain_steps() const override { return 8; }
 

@@ -35,7 +35,8 @@ struct RowState {
 
 /// Of a run. A RowState follows it for each row of the run's bucket.
 struct Frame {
-  int rows;  ///< falls to 0 when a chain's last row ends, which turns the remaining steps' kernels off
+  int rows;       ///< falls to 0 when a chain's last row ends, which turns the remaining steps' kernels off
+  int last_rows;  ///< see RowOrder: they come first
   int rows_in_chain;
   // As in Chain.
   int min_tokens;
@@ -50,11 +51,11 @@ struct Frame {
 struct RowSpan {
   Frame* frame;
   RowState* states;
-  int most;        ///< the bucket, or 1
-  bool last_only;  ///< the one row is the run's last
+  int most;        ///< the bucket
+  bool last_only;  ///< the op has Rows::kLast
 };
 
-/// A value's rows. One that has only the last row, or the same for all, has stride 0.
+/// A value's rows. One that is the same for all has stride 0.
 struct View {
   float* data = nullptr;
   std::size_t stride = 0;

@@ -7,15 +7,14 @@ namespace strop::cuda {
 
 static_assert(std::is_same_v<TokenId, int> && sizeof(Frame) % alignof(RowState) == 0);
 
-bool FrameBuffer::write(const RunArguments& arguments, std::span<const Segment> segments, int bucket,
-                        KvCaches& caches) {
-  lay_out(arguments, segments, bucket, caches);
+bool FrameBuffer::write(const RunArguments& arguments, int last_rows, int bucket, KvCaches& caches) {
+  lay_out(arguments, last_rows, bucket, caches);
   if (used_ <= device_.size()) return false;
   constexpr std::size_t kLeastBytes = 16U << 10;
   const std::size_t bytes = std::max(2 * used_, kLeastBytes);
   host_ = PinnedMemory(bytes, "a run's arguments");
   device_ = DeviceMemory(bytes, "a run's arguments");
-  lay_out(arguments, segments, bucket, caches);
+  lay_out(arguments, last_rows, bucket, caches);
   return true;
 }
 
@@ -49,10 +48,9 @@ void FrameBuffer::lay_out_chain(const Chain& chain, Frame& frame) {
   frame.banned_ends = append(ends);
 }
 
-void FrameBuffer::lay_out(const RunArguments& arguments, std::span<const Segment> segments, int bucket,
-                          KvCaches& caches) {
+void FrameBuffer::lay_out(const RunArguments& arguments, int last_rows, int bucket, KvCaches& caches) {
   used_ = sizeof(Frame) + bucket * sizeof(RowState);
-  Frame frame{.rows = static_cast<int>(arguments.tokens.size())};
+  Frame frame{.rows = static_cast<int>(arguments.tokens.size()), .last_rows = last_rows};
   const Chain* chain = arguments.chain;
   const std::size_t steps = chain != nullptr ? chain->steps : 0;
   if (chain != nullptr) lay_out_chain(*chain, frame);
@@ -62,10 +60,14 @@ void FrameBuffer::lay_out(const RunArguments& arguments, std::span<const Segment
 
   int row = 0;
   const auto add = [&](const RowState& state) { put(sizeof(Frame) + row++ * sizeof state, &state, sizeof state); };
-  for (const Segment& segment : segments) {
+  for (const Segment& segment : arguments.segments) {
     for (int i = 0; i < segment.rows; ++i) {
-      RowState state{arguments.tokens[row], segment.position + i,           segment.position + segment.rows,
-                     segment.memory_length, caches.table(segment.sequence), caches.table(segment.memory)};
+      RowState state{.token = arguments.tokens[row],
+                     .position = segment.position + i,
+                     .length = segment.length(),
+                     .memory_length = segment.memory_length,
+                     .caches = caches.table(segment.sequence),
+                     .memory = caches.table(segment.memory)};
       std::size_t most_bans = 0;
       if (chain != nullptr) {
         const auto [history, source] = chain->rows[row];
@@ -77,12 +79,12 @@ void FrameBuffer::lay_out(const RunArguments& arguments, std::span<const Segment
         most_bans = (chain->no_repeat_ngram != 0 ? history.size() + steps : 0) + source.size() + chain->banned.size() +
                     chain->stops.size();
       }
-      if (!arguments.rules.empty()) {
+      if (row < std::ssize(arguments.rules)) {
         const ChoiceRule& rule = arguments.rules[row];
         state.candidates = rule.count;
         state.log_softmax = rule.log_softmax;
         state.renormalize = rule.renormalize;
-        state.penalty = rule.penalty;
+        state.penalty = static_cast<float>(rule.penalty);
         state.penalized = append(rule.penalized, steps);
         state.banned = append(rule.banned, most_bans);
       }

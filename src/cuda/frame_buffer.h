@@ -11,8 +11,9 @@ namespace strop::cuda {
 /// A run's Frame, its RowStates and their lists, which reach the device in one copy.
 class FrameBuffer {
  public:
-  /// Writes the host's copy; no upload may be pending. True if the device's copy has moved, so that graphs are void.
-  bool write(const RunArguments& arguments, std::span<const Segment> segments, int bucket, KvCaches& caches);
+  /// For an arranged run. Writes the host's copy; no upload may be pending. True if the device's copy has moved, so
+  /// that graphs are void.
+  bool write(const RunArguments& arguments, int last_rows, int bucket, KvCaches& caches);
   void upload(Stream& stream) const { stream.upload(device_.data(), host_.data(), used_); }
   /// Waits for the stream.
   void read_chosen(Stream& stream, std::span<TokenId> chosen) const;
@@ -22,7 +23,7 @@ class FrameBuffer {
   RowState* states() const { return reinterpret_cast<RowState*>(device_.data() + sizeof(Frame)); }
 
  private:
-  void lay_out(const RunArguments& arguments, std::span<const Segment> segments, int bucket, KvCaches& caches);
+  void lay_out(const RunArguments& arguments, int last_rows, int bucket, KvCaches& caches);
   void lay_out_chain(const Chain& chain, Frame& frame);
   void put(std::size_t offset, const void* data, std::size_t bytes);
   TokenList append(std::span<const TokenId> ids, std::size_t spare = 0);

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "program/backend.h"
 #include "program/cache_size.h"
 #include "weights/kv_codes.h"
 
@@ -66,6 +67,7 @@ KvCaches::Sequence& KvCaches::find(int sequence) {
 
 void KvCaches::reserve(int sequence, CacheId id, int length) {
   Sequence& owner = find(sequence);
+  owner.is_used = true;
   DeviceMemory& cache = owner.caches[id];
   const KvShape& shape = shapes_[id];
   if (std::min(length, shape.ring) * shape.position_bytes <= cache.size()) return;
@@ -74,7 +76,12 @@ void KvCaches::reserve(int sequence, CacheId id, int length) {
   const std::size_t wanted = std::max(length, kPagePositions);
   const std::size_t positions =
       std::min({std::bit_ceil(wanted), round_up(wanted, kLargestStep), std::size_t(shape.ring)});
-  DeviceMemory grown(positions * shape.position_bytes, "one layer's KV cache");
+  DeviceMemory grown;
+  try {
+    grown = DeviceMemory(positions * shape.position_bytes, "one layer's KV cache");
+  } catch (const Error& error) {
+    throw CacheFull(error.what());
+  }
   std::byte* address = grown.data();
   if (cache.size() != 0) stream_.copy(address, cache.data(), cache.size());
   stream_.fill(address + cache.size(), 0, grown.size() - cache.size());
@@ -91,6 +98,23 @@ void KvCaches::copy_sequence(int from, int to, int length) {
     stream_.copy(sequences_[to].caches[id].data(), sequences_[from].caches[id].data(),
                  std::min(length, shapes_[id].ring) * shapes_[id].position_bytes);
   }
+}
+
+void KvCaches::release(int sequence) {
+  if (sequence >= std::ssize(sequences_)) return;
+  Sequence& owner = sequences_[sequence];
+  owner.is_used = false;
+  for (std::size_t id = 0; id < shapes_.size(); ++id) {
+    if (owner.caches[id].size() > std::size_t{kPagePositions} * shapes_[id].position_bytes) owner.caches[id] = {};
+  }
+}
+
+std::size_t KvCaches::bytes_in_use() const {
+  std::size_t bytes = 0;
+  for (const Sequence& sequence : sequences_) {
+    for (const DeviceMemory& cache : sequence.caches) bytes += sequence.is_used ? cache.size() : 0;
+  }
+  return bytes;
 }
 
 }  // namespace strop::cuda

@@ -19,11 +19,15 @@ class KvCaches {
   void reserve(int sequence, CacheId id, int length);
   /// As Backend::copy_sequence.
   void copy_sequence(int from, int to, int length);
+  /// Ends a sequence. Its smallest caches are kept for the next, since freeing memory waits for the device.
+  void release(int sequence);
+  std::size_t bytes_in_use() const;
 
  private:
   struct Sequence {
     DeviceMemory table;
     std::vector<DeviceMemory> caches;
+    bool is_used = false;
   };
 
   Sequence& find(int sequence);

@@ -30,19 +30,17 @@ void NodeLauncher::place_values(const Program& program) {
     const Placement& place = program.placements[id];
     const bool callers = place.size == 0 && place.rows != Rows::kNone;
     offsets.push_back(callers ? size : place.offset);
-    if (callers) size += aligned_floats(place.rows == Rows::kAll ? program.max_rows : 1, width(id));
+    if (callers) size += aligned_floats(place.rows == Rows::kAll ? program.max_rows : program.max_last_rows, width(id));
   }
   arena_ = zeroed_floats(stream_, size, "a program's values");
-  for (ValueId id = 0; id < std::ssize(offsets); ++id) {
-    const std::size_t stride = program.placements[id].rows == Rows::kAll ? width(id) : 0;
-    views_.push_back({arena_.as<float>() + offsets[id], stride});
-  }
+  for (ValueId id = 0; id < std::ssize(offsets); ++id)
+    views_.push_back({arena_.as<float>() + offsets[id], static_cast<std::size_t>(width(id))});
 }
 
 void NodeLauncher::reserve_scratch(const Program& program) {
   std::size_t size = 0;
   for (const Node& node : program.nodes) {
-    const int rows = node.rows == Rows::kAll ? program.max_rows : 1;
+    const int rows = node.rows == Rows::kAll ? program.max_rows : program.max_last_rows;
     if (const auto* linear = std::get_if<Linear>(&node.op)) {
       for (const Projection& projection : linear->projections) {
         const int gated = projection.factor.matrix != kAbsent ? width(projection.output) : 0;
@@ -64,7 +62,7 @@ void NodeLauncher::prepare(RunShape shape) {
 
 void NodeLauncher::launch(const Node& node, RunShape shape) {
   const bool last_only = node.rows == Rows::kLast;
-  const Launch at{{frame_.frame(), frame_.states(), last_only ? 1 : shape.bucket, last_only}, shape};
+  const Launch at{{frame_.frame(), frame_.states(), last_only ? shape.last_bucket : shape.bucket, last_only}, shape};
   std::visit([&](const auto& op) { launch(op, at); }, node.op);
 }
 
@@ -126,7 +124,7 @@ void NodeLauncher::launch(const Linear& op, const Launch& at) {
   const int depth = width(op.input);
   const bool large = large_ != nullptr && at.rows.most > kFewRows;
   const auto scratch = [&](std::size_t offset, std::size_t columns) {
-    return View{scratch_.as<float>() + offset, at.rows.last_only ? 0 : columns};
+    return View{scratch_.as<float>() + offset, columns};
   };
   MatvecArguments few{at.rows, view(op.input), op.norm ? group_of(*op.norm) : NormGroup{}};
   if (op.norm && (large || few.norm.width != depth)) {

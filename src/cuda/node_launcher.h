@@ -10,8 +10,9 @@ namespace strop::cuda {
 
 /// All that decides which kernels a run launches, and with which grids.
 struct RunShape {
-  int bucket;      ///< at least the run's rows
-  bool many_keys;  ///< a query may see more than AttentionArguments::kSplitKeys
+  int bucket;       ///< at least the run's rows
+  int last_bucket;  ///< likewise, of the rows that its segments ask for
+  bool many_keys;   ///< a query may see more than AttentionArguments::kSplitKeys
   bool chained;
 
   auto operator<=>(const RunShape&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14

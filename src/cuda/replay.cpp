@@ -7,6 +7,7 @@
 
 #include "cuda/node_launcher.h"
 #include "program/profile.h"
+#include "program/row_order.h"
 
 namespace strop::cuda {
 namespace {
@@ -14,7 +15,11 @@ namespace {
 class GraphReplay final : public Executable {
  public:
   GraphReplay(ResidentModel& model, Program program)
-      : model_(model), stream_(model.stream), program_(std::move(program)), launcher_(model, program_, frame_) {
+      : model_(model),
+        stream_(model.stream),
+        program_(std::move(program)),
+        order_(model.graph, program_),
+        launcher_(model, program_, frame_) {
     for (ValueId id = 0; id < std::ssize(program_.placements); ++id) {
       if (program_.placements[id].input != kAbsent) inputs_.push_back(id);
     }
@@ -26,7 +31,7 @@ class GraphReplay final : public Executable {
   }
 
   void run(const RunArguments& arguments) override {
-    const RunShape shape = begin(arguments);
+    const RunShape shape = begin(order_.arrange(arguments));
     if (const Chain* chain = arguments.chain) {
       for (int step = 0; step < chain->steps; ++step) {
         for (Stage& stage : stages_) enqueue(stage, shape, arguments.profile);
@@ -44,19 +49,19 @@ class GraphReplay final : public Executable {
         stage.copied.synchronize();
       }
       for (const Output& output : stage.outputs) {
-        std::copy_n(pinned_.as<float>() + output.offset, floats_of(output, rows_),
+        std::copy_n(pinned_.as<float>() + output.offset, floats_of(output),
                     arguments.outputs[program_.placements[output.value].output]);
       }
     }
   }
 
   ValueId find_non_finite(const RunArguments& arguments) override {
-    const RunShape shape = begin(arguments);
+    const RunShape shape = begin(order_.arrange(arguments));
     std::vector<float> values;
     for (const Node& node : program_.nodes) {
       launcher_.launch(node, shape);
       for (const ValueId value : outputs_of(node.op)) {
-        values.resize(width(value) * (node.rows == Rows::kAll ? rows_ : 1));
+        values.resize(width(value) * order_.count(node.rows));
         stream_.download(values.data(), launcher_.view(value).data, sizeof(float) * values.size());
         stream_.synchronize();
         if (!std::ranges::all_of(values, [](float x) { return std::isfinite(x); })) return value;
@@ -69,7 +74,6 @@ class GraphReplay final : public Executable {
  private:
   struct Output {
     ValueId value;
-    bool all_rows;
     std::size_t offset;  ///< in the pinned floats
   };
 
@@ -83,9 +87,7 @@ class GraphReplay final : public Executable {
   };
 
   std::size_t width(ValueId value) const { return model_.graph.values[value].width; }
-  std::size_t floats_of(const Output& output, int rows) const {
-    return width(output.value) * (output.all_rows ? rows : 1);
-  }
+  std::size_t floats_of(const Output& output) const { return width(output.value) * order_.count(Rows::kLast); }
 
   void cut_stages() {
     const std::span<const Node> nodes = program_.nodes;
@@ -99,9 +101,8 @@ class GraphReplay final : public Executable {
     for (ValueId id = 0; id < std::ssize(program_.placements); ++id) {
       const Placement& place = program_.placements[id];
       if (place.output == kAbsent) continue;
-      const Output output{id, place.size == 0 && place.rows == Rows::kAll, floats};
-      by_end[last_writer[id] + 1].push_back(output);
-      floats += floats_of(output, program_.max_rows);
+      by_end[last_writer[id] + 1].push_back({id, floats});
+      floats += width(id) * (program_.gives_last_rows ? program_.max_last_rows : program_.max_rows);
     }
     pinned_ = PinnedMemory(sizeof(float) * floats, "a program's outputs");
     std::size_t first = 0;
@@ -114,9 +115,7 @@ class GraphReplay final : public Executable {
   // Does all that may allocate, and then queues the run's arguments.
   RunShape begin(const RunArguments& arguments) {
     if (arguments.poll != nullptr && *arguments.poll) (*arguments.poll)();
-    rows_ = static_cast<int>(arguments.tokens.size());
-    segments_.assign(arguments.segments.begin(), arguments.segments.end());
-    if (segments_.empty()) segments_.push_back({rows_, arguments.position});
+    segments_ = arguments.segments;
     const int later_steps = arguments.chain != nullptr ? arguments.chain->steps - 1 : 0;
     int most_keys = 0;
     for (const Segment& segment : segments_) {
@@ -128,10 +127,15 @@ class GraphReplay final : public Executable {
           model_.caches.reserve(segment.memory, id, segment.memory_length);
       }
     }
-    const RunShape shape{std::min(static_cast<int>(std::bit_ceil<unsigned>(rows_)), program_.max_rows),
-                         most_keys > AttentionArguments::kSplitKeys, arguments.chain != nullptr};
+    const auto bucket = [&](Rows rows, int most) {
+      return std::min(static_cast<int>(std::bit_ceil<unsigned>(order_.count(rows))), most);
+    };
+    const RunShape shape{.bucket = bucket(Rows::kAll, program_.max_rows),
+                         .last_bucket = bucket(Rows::kLast, program_.max_last_rows),
+                         .many_keys = most_keys > AttentionArguments::kSplitKeys,
+                         .chained = arguments.chain != nullptr};
     launcher_.prepare(shape);
-    if (frame_.write(arguments, segments_, shape.bucket, model_.caches)) {
+    if (frame_.write(arguments, order_.count(Rows::kLast), shape.bucket, model_.caches)) {
       for (Stage& stage : stages_) stage.graphs.clear();
     }
     for (Stage& stage : stages_) {
@@ -141,7 +145,7 @@ class GraphReplay final : public Executable {
     frame_.upload(stream_);
     for (const ValueId id : inputs_) {
       stream_.upload(launcher_.view(id).data, arguments.inputs[program_.placements[id].input],
-                     sizeof(float) * rows_ * width(id));
+                     sizeof(float) * arguments.tokens.size() * width(id));
     }
     return shape;
   }
@@ -177,10 +181,8 @@ class GraphReplay final : public Executable {
       stream.wait(stage.computed);
     }
     for (const Output& output : stage.outputs) {
-      const View view = launcher_.view(output.value);
-      stream.download(pinned_.as<float>() + output.offset,
-                      view.data + (output.all_rows ? 0 : (rows_ - 1) * view.stride),
-                      sizeof(float) * floats_of(output, rows_));
+      stream.download(pinned_.as<float>() + output.offset, launcher_.view(output.value).data,
+                      sizeof(float) * floats_of(output));
     }
     if (beside) stream.record(stage.copied);
   }
@@ -188,6 +190,7 @@ class GraphReplay final : public Executable {
   ResidentModel& model_;
   Stream& stream_;
   Program program_;
+  RowOrder order_;
   FrameBuffer frame_;
   NodeLauncher launcher_;
   std::vector<ValueId> inputs_;
@@ -195,9 +198,7 @@ class GraphReplay final : public Executable {
   std::vector<CacheId> attended_;
   PinnedMemory pinned_;
   std::vector<Stage> stages_;
-  // Of the current run.
-  int rows_ = 0;
-  std::vector<Segment> segments_;
+  std::span<const Segment> segments_;  ///< of the current run
 };
 
 }  // namespace

@@ -15,12 +15,12 @@ constexpr unsigned threads_for(int items, unsigned most) {
 __device__ __forceinline__ int thread_index() { return static_cast<int>(threadIdx.x); }
 __device__ __forceinline__ int thread_count() { return static_cast<int>(blockDim.x); }
 
-/// The run's row for a launch's index; negative if it has none.
-__device__ __forceinline__ int row_at(const RowSpan& rows, int index) {
-  const int count = rows.frame->rows;
-  if (rows.last_only) return index == 0 ? count - 1 : -1;
-  return index < count ? index : -1;
+__device__ __forceinline__ int count_rows(const RowSpan& rows) {
+  return rows.last_only ? rows.frame->last_rows : rows.frame->rows;
 }
+
+/// The run's row for a launch's index; negative if it has none.
+__device__ __forceinline__ int row_at(const RowSpan& rows, int index) { return index < count_rows(rows) ? index : -1; }
 
 __device__ __forceinline__ float* row_of(View view, int row) { return view.data + row * view.stride; }
 

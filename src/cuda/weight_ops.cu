@@ -180,7 +180,7 @@ __global__ void __launch_bounds__(kMatvecWarps* kWarp, Rows == 1 ? 2 : 1) matvec
   if (first_row < 0) return;
   prefetch_from(projection.main, panel, 0);
 
-  const int rows = min(Rows, a.rows.frame->rows - first_row);
+  const int rows = min(Rows, count_rows(a.rows) - first_row);
   const float* inputs[Rows];
   STROP_UNROLL
   for (int r = 0; r < Rows; ++r) inputs[r] = row_of(a.input, first_row + min(r, rows - 1));

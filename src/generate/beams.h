@@ -3,9 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "generate/constraints.h"
-#include "program/backend.h"
-#include "strop/model.h"
+#include "generate/request.h"
 
 namespace strop {
 
@@ -15,24 +13,19 @@ struct SearchResult {
   std::vector<std::vector<TokenId>> runners_up;  ///< the other hypotheses that reached a stop token, best first
 };
 
-/// The search for one source's output, step for step as transformers' beam search. One beam is a greedy search.
-class Beams {
+/// The search for one source's output, step for step as transformers' beam search. Each beam is a lane, and one beam
+/// is a greedy search.
+class Beams final : public Request {
  public:
-  struct Beam {
-    std::vector<TokenId> tokens;  ///< from the start token; the caches hold all but the last
-    float score;
-    int sequence;  ///< whose caches those are
-  };
+  /// Throws Error for a source or a forced token that the model cannot take.
+  Beams(const ModelGraph& model, std::shared_ptr<const SearchSettings> shared_settings, const SearchRequest& request);
 
-  /// Uses `settings.beams` of the back end's sequences, from `first_sequence` on.
-  Beams(const SearchSettings& settings, const SearchRequest& request, TokenId start, int first_sequence);
+  void advance(float* choices) override;
+  ChoiceRule rule(const Mask& mask) const override;
+  bool is_greedy() const override { return settings->beams == 1; }
+  void advance_by(TokenId id) override;
 
-  /// Empty once the search has ended.
-  std::span<const Beam> running() const { return running_; }
-  /// How many candidates each beam has to offer.
-  int candidates() const;
-  /// Takes the output of a Choose op for the running beams.
-  void advance(const float* choices, Backend& backend);
+  /// Once it has ended.
   SearchResult result() const;
 
  private:
@@ -46,19 +39,20 @@ class Beams {
     SearchResult result;
   };
 
+  int candidates() const;
   std::vector<Continuation> best_continuations(const float* choices) const;
-  bool is_stop(TokenId id) const;
+  std::vector<TokenId> output_of(std::size_t lane) const;
   float penalized(float score, int length) const;
   void finish(const Continuation& last);
   bool may_improve(float best_running) const;
-  void branch(std::span<const Continuation> kept, Backend& backend);
+  void branch(std::span<const Continuation> kept);
 
-  const SearchSettings& settings_;
-  const SearchRequest& request_;
-  int first_sequence_;
+  bool is_bound_by_context_;
   int steps_ = 0;
-  std::vector<Beam> running_;
   std::vector<Finished> finished_;  ///< best first
 };
+
+/// The decoder's first input. Throws Error if the checkpoint names none.
+TokenId start_token(const ModelGraph& model);
 
 }  // namespace strop

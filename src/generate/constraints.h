@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -9,30 +10,57 @@
 
 namespace strop {
 
-/// One source, and what its search has for itself.
+/// What a request has for itself, beside the settings that it may share with others.
 struct SearchRequest {
-  std::vector<TokenId> source;
-  int max_tokens;  ///< steps, the stop token's included
+  std::vector<TokenId> source;  ///< empty for a decoder-only model
+  int max_tokens;               ///< steps, the stop token's included
   std::optional<TokenId> forced_bos;
 };
 
-// In these, `sequence` is the decoder's input so far, from its start token.
-
-/// The only token that may follow, if there is such a one.
-std::optional<TokenId> forced_token(const SearchSettings& settings, const SearchRequest& request,
-                                    std::span<const TokenId> sequence);
-
-/// Replaces `banned` with the tokens that may not follow.
-void list_banned(const SearchSettings& settings, const SearchRequest& request, std::span<const TokenId> sequence,
-                 std::vector<TokenId>& banned);
-
-struct RuleLists {
-  std::vector<TokenId> penalized;
+/// What the constraints say about the next token.
+struct Mask {
+  std::vector<TokenId> penalized;  ///< distinct
+  double penalty = 1;
   std::vector<TokenId> banned;
+  std::optional<TokenId> forced;  ///< overrules the rest
+
+  /// For the one best token. It refers to this mask.
+  ChoiceRule rule() const { return {.penalized = penalized, .penalty = penalty, .banned = banned}; }
 };
 
-/// The rule for the one best token that may follow. It refers to `lists`.
-ChoiceRule choice_rule(const SearchSettings& settings, const SearchRequest& request, std::span<const TokenId> sequence,
-                       int vocab_size, RuleLists& lists);
+/// One rule about what may follow, with whatever it has to remember.
+class Constraint {
+ public:
+  virtual ~Constraint() = default;
+  /// Adds its say. `tokens` are the prompt and all that it has accepted.
+  virtual void mask(std::span<const TokenId> tokens, Mask& mask) const = 0;
+  virtual void accept(TokenId /*id*/) {}
+  /// For another beam, or for a draft that may be dropped.
+  virtual std::unique_ptr<Constraint> clone() const = 0;
+};
+
+/// A text in progress: its tokens, and the constraints on the next. A copy goes its own way.
+class ConstrainedTokens {
+ public:
+  /// `settings` and `request` must outlive it and its copies.
+  ConstrainedTokens(std::vector<TokenId> prompt, const SearchSettings& settings, const SearchRequest& request,
+                    int vocab_size);
+  ConstrainedTokens(const ConstrainedTokens& other);
+  ConstrainedTokens(ConstrainedTokens&&) noexcept = default;
+  ConstrainedTokens& operator=(ConstrainedTokens&&) noexcept = default;
+
+  std::span<const TokenId> tokens() const { return tokens_; }
+  int size() const { return static_cast<int>(tokens_.size()); }
+  const Mask& mask() const { return mask_; }
+  void append(TokenId id);
+
+ private:
+  void update_mask();
+
+  std::vector<TokenId> tokens_;
+  std::vector<std::unique_ptr<Constraint>> constraints_;
+  int vocab_size_;
+  Mask mask_;
+};
 
 }  // namespace strop

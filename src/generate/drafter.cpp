@@ -35,11 +35,14 @@ Drafting load_drafting(const Model::State& target, const LoadOptions& options, c
   return drafting;
 }
 
-Drafter::Drafter(Drafting& drafting, const Dimensions& target, std::span<const TokenId> source)
-    : drafting_(drafting), target_(target), source_(source), lookup_(source), credit_(kOpeningCredit) {}
+Drafter::Drafter(Drafting& drafting, const Dimensions& target, std::span<const TokenId> source,
+                 const std::string& cache_scope)
+    : drafting_(drafting), target_(target), lookup_(source), credit_(kOpeningCredit) {
+  if (drafting.model) guesser_.emplace(*drafting.model, source, cache_scope);
+}
 
-std::vector<TokenId> Drafter::ask_model(const DraftModel& model, std::span<const TokenId> sequence, int most,
-                                        const Poll& poll) {
+std::vector<TokenId> Drafter::ask_model(std::span<const TokenId> sequence, int most, const Poll& poll) {
+  const DraftModel& model = *drafting_.model;
   const double token_cost = kRowCost + model.step_cost();
   paused_ = paused_ || credit_ < token_cost;
   if (paused_) {
@@ -54,7 +57,7 @@ std::vector<TokenId> Drafter::ask_model(const DraftModel& model, std::span<const
     chance *= model_chance_;
     if (chance <= token_cost) break;
   }
-  std::vector<TokenId> tokens = model.guess(source_, sequence, count, poll);
+  std::vector<TokenId> tokens = guesser_->guess(sequence, count, poll);
   credit_ -= count * token_cost;
   unread_ = 0;
   return tokens;
@@ -63,14 +66,14 @@ std::vector<TokenId> Drafter::ask_model(const DraftModel& model, std::span<const
 std::span<const TokenId> Drafter::propose(std::span<const TokenId> sequence, int tokens_left, const Poll& poll) {
   // The pass yields a token more than it is given, and each guess takes a position.
   const int room = target_.context_length - static_cast<int>(sequence.size());
-  const int most = std::min({Decoder::kMostDraftTokens, tokens_left - 1, room});
+  const int most = std::min({kMostTokens, tokens_left - 1, room});
   awaited_ = {};
   proposal_ = lookup_.guess(sequence, most, kRowCost);
   // A source may have a larger vocabulary.
   proposal_.erase(std::ranges::find_if(proposal_, [&](TokenId id) { return id >= target_.vocab_size; }),
                   proposal_.end());
   from_model_ = proposal_.empty() && most > 0 && drafting_.model;
-  if (from_model_) proposal_ = ask_model(*drafting_.model, sequence, most, poll);
+  if (from_model_) proposal_ = ask_model(sequence, most, poll);
   return proposal_;
 }
 
@@ -78,12 +81,6 @@ void Drafter::verified(bool usable) {
   if (usable) awaited_ = proposal_;
   counts_.drafted += std::ssize(proposal_);
   drafting_.totals.drafted += std::ssize(proposal_);
-}
-
-void Drafter::look_ahead(Decoder& decoder, std::span<const TokenId> sequence, int tokens_left, const Poll& poll) {
-  if (!decoder.needs_one_step(sequence)) return;
-  const std::span<const TokenId> draft = propose(sequence, tokens_left, poll);
-  if (!draft.empty()) verified(decoder.run_ahead(sequence.back(), draft, poll));
 }
 
 void Drafter::observe(std::span<const TokenId> sequence) {

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "generate/decoder.h"
 #include "generate/draft_model.h"
 #include "generate/ngram_lookup.h"
+#include "models/model_graph.h"
 
 namespace strop {
 
@@ -28,27 +28,27 @@ Drafting load_drafting(const Model::State& target, const LoadOptions& options, c
 /// Decides what to draft for one sequence. It reads no clock, so the same request takes the same passes every time.
 class Drafter {
  public:
+  static constexpr int kMostTokens = 11;
+
   /// `target` is the decoder's, and `source` an encoder-decoder's. The arguments must outlive this object.
-  Drafter(Drafting& drafting, const Dimensions& target, std::span<const TokenId> source);
+  Drafter(Drafting& drafting, const Dimensions& target, std::span<const TokenId> source,
+          const std::string& cache_scope = {});
 
   /// The tokens that are worth verifying after `sequence`, often none. `tokens_left` may still be generated.
   std::span<const TokenId> propose(std::span<const TokenId> sequence, int tokens_left, const Poll& poll);
   /// Says that a pass has computed the last proposal. If it is not `usable`, none of its tokens is accepted.
   void verified(bool usable);
-  /// Both of these, for a sequence whose logits the decoder is about to be asked for.
-  void look_ahead(Decoder& decoder, std::span<const TokenId> sequence, int tokens_left, const Poll& poll);
   /// Call it whenever `sequence` has grown by one token.
   void observe(std::span<const TokenId> sequence);
 
   const DraftCounts& counts() const { return counts_; }
 
  private:
-  std::vector<TokenId> ask_model(const DraftModel& model, std::span<const TokenId> sequence, int most,
-                                 const Poll& poll);
+  std::vector<TokenId> ask_model(std::span<const TokenId> sequence, int most, const Poll& poll);
 
   Drafting& drafting_;
   const Dimensions& target_;
-  std::span<const TokenId> source_;
+  std::optional<Guesser> guesser_;
   NgramLookup lookup_;
   std::vector<TokenId> proposal_;
   std::span<const TokenId> awaited_;  ///< the verified end of the proposal, which the sequence has yet to confirm

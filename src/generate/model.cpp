@@ -1,10 +1,8 @@
 #include "strop/model.h"
 
-#include <chrono>
-
 #include "base/error.h"
-#include "formats/hub.h"
 #include "generate/model_state.h"
+#include "runtime/forward.h"
 #include "tokenizer/text_sample.h"
 
 namespace strop {
@@ -17,26 +15,25 @@ std::optional<Tokenizer> tokenizer_in(const std::filesystem::path& folder) {
   return Tokenizer(folder.string());
 }
 
-Model::State::State(const Checkpoint& checkpoint, const LoadOptions& options, const Poll& poll)
-    : folder(checkpoint.folder()),
-      stop_ids(checkpoint.stop_ids()),
-      bos_id(checkpoint.bos_id()),
-      parallel(std::max(options.parallel, 1)),
-      tokenizer(has_encoder(checkpoint.config()) ? std::nullopt : tokenizer_in(folder)),
-      codec(has_encoder(checkpoint.config()) ? load_codec(folder, checkpoint.config()) : nullptr),
-      decoder(checkpoint, options, poll) {
-  if (const std::optional<EncoderGraph>& encoder = decoder.model().encoder) seq2seq.emplace(decoder, *encoder);
+Model::State::State(const OpenedModel& opened, const LoadOptions& options, const Poll& poll)
+    : folder(opened.checkpoint.folder()),
+      stop_ids(opened.checkpoint.stop_ids()),
+      bos_id(opened.checkpoint.bos_id()),
+      tokenizer(opened.graph.encoder ? std::nullopt : tokenizer_in(folder)),
+      codec(opened.graph.encoder ? load_codec(folder, opened.checkpoint.config()) : nullptr),
+      session(opened, options, poll),
+      scheduler(session, options.parallel) {
   drafting = load_drafting(*this, options, poll);
 }
 
-EncoderDecoder& Model::State::encoder_decoder() {
-  if (!seq2seq) {
+const ModelGraph& Model::State::encoder_decoder() const {
+  if (!graph().encoder) {
     fail(
         "{}: this needs an encoder-decoder model such as T5, and {} is decoder-only. Give it a prompt with `strop run` "
         "or generate",
-        folder.string(), decoder.model().architecture);
+        folder.string(), graph().architecture);
   }
-  return *seq2seq;
+  return graph();
 }
 
 const TextCodec& Model::State::text_codec() const {
@@ -49,7 +46,7 @@ const TextCodec& Model::State::text_codec() const {
 void refuse_oversized_prompt(const Model& model, std::string_view text) {
   constexpr std::size_t kQuickBytes = 1U << 20;  // a shorter text is refused later, with its exact count
   if (text.size() <= kQuickBytes) return;
-  const ModelGraph& graph = model.state().decoder.model();
+  const ModelGraph& graph = model.state().graph();
   const std::size_t context = (graph.encoder ? graph.encoder->dimensions : graph.dimensions).context_length;
   // A template or a codec may change the count a little.
   if (first_tokens(model.tokenizer(), text, 2 * context).size() <= 2 * context) return;
@@ -62,23 +59,15 @@ std::vector<TokenId> encode_prompt(const Model& model, std::string_view text) {
                                     : model.tokenizer().encode(text);
 }
 
-std::unique_lock<std::timed_mutex> Model::State::take_turn(const Poll& poll) {
-  std::unique_lock lock(mutex, std::defer_lock);
-  // g++ 12's ThreadSanitizer does not see a lock that is taken against the steady clock.
-  while (!lock.try_lock_until(std::chrono::system_clock::now() + std::chrono::milliseconds(50))) {
-    if (poll) poll();
-  }
-  return lock;
-}
-
 Model::Model(const std::string& path_or_name, const LoadOptions& options, const Poll& poll)
-    : state_(std::make_shared<State>(Checkpoint(resolve_model(path_or_name, ModelFiles::kAll, poll), poll), options,
-                                     poll)) {}
+    : state_(new State(open_model(path_or_name, options, poll), options, poll), [](const State* state) {
+        if (!state->scheduler.is_orphaned()) delete state;
+      }) {}
 
-int Model::vocab_size() const { return state_->decoder.model().dimensions.vocab_size; }
-int Model::context_length() const { return state_->decoder.model().dimensions.context_length; }
-bool Model::is_encoder_decoder() const { return state_->seq2seq.has_value(); }
-int Model::parallel() const { return state_->parallel; }
+int Model::vocab_size() const { return state_->graph().dimensions.vocab_size; }
+int Model::context_length() const { return state_->graph().dimensions.context_length; }
+bool Model::is_encoder_decoder() const { return state_->graph().encoder.has_value(); }
+int Model::parallel() const { return state_->scheduler.parallel(); }
 bool Model::has_tokenizer() const { return state_->codec || state_->tokenizer; }
 
 const Tokenizer& Model::tokenizer() const {
@@ -93,16 +82,21 @@ const Tokenizer& Model::tokenizer() const {
 
 void Model::logits(std::span<const TokenId> ids, std::span<float> out, const Poll& poll) const {
   if (is_encoder_decoder()) fail("the logits of an encoder-decoder model need decoder_ids besides the source's ids");
-  const auto turn = state_->take_turn(poll);
-  state_->decoder.all_logits(ids, out, poll);
+  state_->scheduler.run_alone(
+      ids.size(), [&] { all_logits(state_->session, {ids}, out, poll); }, poll);
 }
 
 void Model::logits(std::span<const TokenId> ids, std::span<const TokenId> decoder_ids, std::span<float> out,
                    const Poll& poll) const {
   if (!is_encoder_decoder())
     fail("decoder_ids are for encoder-decoder models, and this one is decoder-only. Leave them out");
-  const auto turn = state_->take_turn(poll);
-  state_->encoder_decoder().all_logits(ids, decoder_ids, out, poll);
+  check_source(state_->graph(), ids);
+  const ModelInput input{.tokens = decoder_ids, .source = ids};
+  state_->scheduler.run_alone(
+      std::max(ids.size(), decoder_ids.size()), [&] { all_logits(state_->session, input, out, poll); }, poll);
 }
+
+CacheUsage Model::cache_usage() const { return state_->scheduler.usage(); }
+void Model::clear_cache(const Poll& poll) const { state_->scheduler.clear_prefixes(poll); }
 
 }  // namespace strop

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <mutex>
 #include <optional>
 
 #include "generate/drafter.h"
-#include "generate/encoder_decoder.h"
+#include "generate/scheduler.h"
 #include "strop/model.h"
 #include "tokenizer/text_codec.h"
 
@@ -20,27 +19,24 @@ void refuse_oversized_prompt(const Model& model, std::string_view text);
 std::vector<TokenId> encode_prompt(const Model& model, std::string_view text);
 
 struct Model::State {
-  State(const Checkpoint& checkpoint, const LoadOptions& options, const Poll& poll);
+  State(const OpenedModel& opened, const LoadOptions& options, const Poll& poll);
 
-  /// Waits for the decoder to come free, polling meanwhile.
-  std::unique_lock<std::timed_mutex> take_turn(const Poll& poll);
-  /// Throws Error for a decoder-only model.
-  EncoderDecoder& encoder_decoder();
+  const ModelGraph& graph() const { return session.model(); }
+  /// The same graph. Throws Error for a decoder-only model.
+  const ModelGraph& encoder_decoder() const;
   /// Throws Error if the folder has no tokenizer.
   const TextCodec& text_codec() const;
 
   const std::filesystem::path folder;
   const std::vector<TokenId> stop_ids;
   const Json bos_id;
-  const int parallel;
   /// Loaded before the weights, so that the memory its parsing needed is free again by then.
   /// An encoder-decoder model has a codec instead.
   const std::optional<Tokenizer> tokenizer;
   const std::unique_ptr<const TextCodec> codec;
-  Decoder decoder;
-  std::optional<EncoderDecoder> seq2seq;
+  Session session;  ///< to be run only through the scheduler
   Drafting drafting;
-  std::timed_mutex mutex;
+  Scheduler scheduler;
 };
 
 }  // namespace strop

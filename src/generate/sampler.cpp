@@ -15,7 +15,6 @@ namespace {
 using Candidate = Sampler::Candidate;
 
 constexpr float kRemoved = -std::numeric_limits<float>::infinity();
-constexpr double kLargestLogit = std::numeric_limits<float>::max();
 // exp() of anything lower is too small to be drawn, and soon too small for a normal float.
 constexpr double kLowestExponent = -60;
 
@@ -76,13 +75,18 @@ void check_options(const GenerateOptions& options) {
   }
 }
 
+bool takes_the_best(const GenerateOptions& options) {
+  return options.temperature == 0 && options.presence_penalty == 0 && options.frequency_penalty == 0 &&
+         options.logit_bias.empty() && !options.logprobs;
+}
+
 std::uint64_t fresh_seed() {
   // 32 bits are short enough to type, and survive readers that hold JSON numbers as doubles.
   return std::random_device()();
 }
 
 Sampler::Sampler(const GenerateOptions& options, int vocab_size)
-    : options_(options), random_(options.seed ? *options.seed : fresh_seed()), is_seen_(vocab_size) {
+    : options_(options), random_(options.seed ? *options.seed : fresh_seed()) {
   check_options(options);
   for (const TokenScore& bias : options.logit_bias) {
     if (bias.id >= 0 && bias.id < vocab_size) continue;
@@ -91,33 +95,17 @@ Sampler::Sampler(const GenerateOptions& options, int vocab_size)
 }
 
 void Sampler::accept(TokenId id) {
-  remember(id);
   if (options_.presence_penalty != 0 || options_.frequency_penalty != 0) ++times_generated_[id];
 }
 
-void Sampler::remember(TokenId id) {
-  if (options_.repetition_penalty.value_or(1) == 1 || is_seen_.at(id)) return;
-  is_seen_[id] = true;
-  seen_.push_back(id);
-}
-
-void Sampler::penalize_and_ban(std::span<float> logits, std::span<const TokenId> banned) const {
-  const double penalty = options_.repetition_penalty.value_or(1);
-  for (const TokenId id : seen_) {
-    const double penalized = logits[id] < 0 ? logits[id] * penalty : logits[id] / penalty;
-    logits[id] = static_cast<float>(std::clamp(penalized, -kLargestLogit, kLargestLogit));
-  }
+void Sampler::adjust(std::span<float> logits, const ChoiceRule& rule) const {
+  penalize_and_ban(rule, logits);
   for (const TokenScore& bias : options_.logit_bias) logits[bias.id] += bias.score;
   for (const auto& [id, times] : times_generated_) {
     logits[id] -= static_cast<float>(options_.presence_penalty + options_.frequency_penalty * times);
   }
-  std::size_t removed = 0;
-  for (const TokenId id : banned) {
-    if (static_cast<std::size_t>(id) >= logits.size() || logits[id] == kRemoved) continue;
-    logits[id] = kRemoved;
-    ++removed;
-  }
-  if (removed == logits.size()) fail("all {} tokens are stop tokens, so min_tokens must be 0", logits.size());
+  if (rule.banned.size() >= logits.size() && std::ranges::count(logits, kRemoved) == std::ssize(logits))
+    fail("all {} tokens are stop tokens or banned, so none can follow. Set min_tokens to 0", logits.size());
 }
 
 // Tokens that tie with the k-th stay.
@@ -154,10 +142,10 @@ void Sampler::keep_top_p() {
   std::erase_if(kept_, [&](const Candidate& candidate) { return kHeavier(last, candidate); });
 }
 
-std::span<const Candidate> Sampler::candidates(std::span<float> logits, std::span<const TokenId> banned) {
+std::span<const Candidate> Sampler::candidates(std::span<float> logits, const ChoiceRule& rule) {
   const cpu::Kernels& kernels = cpu::kernels();
   const int count = static_cast<int>(logits.size());
-  penalize_and_ban(logits, banned);
+  adjust(logits, rule);
   keep_top_k(logits);
   // In doubles and relative to the top, so that no temperature overflows.
   const double top = kernels.maximum(logits.data(), count);
@@ -183,13 +171,13 @@ std::span<const Candidate> Sampler::candidates(std::span<float> logits, std::spa
   return kept_;
 }
 
-TokenId Sampler::pick(std::span<float> logits, std::span<const TokenId> banned) {
+TokenId Sampler::pick(std::span<float> logits, const ChoiceRule& rule) {
   if (keeps_logprobs()) unchanged_logits_.assign(logits.begin(), logits.end());
   if (options_.temperature == 0) {
-    penalize_and_ban(logits, banned);
+    adjust(logits, rule);
     return cpu::kernels().argmax(logits.data(), static_cast<int>(logits.size()));
   }
-  const std::span<const Candidate> kept = candidates(logits, banned);
+  const std::span<const Candidate> kept = candidates(logits, rule);
   const double uniform = static_cast<double>(random_() >> 11) * 0x1p-53;
   double left = uniform * total_weight(kept);
   for (const Candidate& candidate : kept) {

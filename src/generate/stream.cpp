@@ -1,166 +1,73 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "generate/greedy_chain.h"
+#include "generate/beams.h"
+#include "generate/continuation.h"
+#include "generate/in_order.h"
 #include "generate/model_state.h"
-#include "generate/sampler.h"
-#include "generate/source_generation.h"
-#include "generate/stop_filter.h"
-#include "tokenizer/codec_stream.h"
-#include "tokenizer/stream_decoder.h"
 
 namespace strop {
 namespace {
 
-std::vector<TokenId> opening_sequence(const Model::State& model, std::span<const TokenId> prompt) {
-  if (model.seq2seq) return {model.seq2seq->start_token()};
-  if (!prompt.empty()) return {prompt.begin(), prompt.end()};
-  if (model.bos_id.is_null()) {
-    fail("the prompt is empty, and {} names no bos_token_id to start from. Give a prompt", model.folder.string());
+void check_beams(const Model::State& model, const GenerateOptions& options) {
+  if (!model.graph().encoder) {
+    fail("beams must be 1 for a decoder-only model, found {}: only encoder-decoder models have beam search",
+         options.beams);
   }
-  return {model.bos_id.integer(0, model.decoder.model().dimensions.vocab_size - 1)};
-}
-
-GenerateOptions with_checkpoint_settings(const Model::State& model, GenerateOptions options) {
-  options.stop_ids.insert(options.stop_ids.end(), model.stop_ids.begin(), model.stop_ids.end());
-  if (!options.repetition_penalty) options.repetition_penalty = model.decoder.model().search.repetition_penalty;
-  return options;
+  if (!takes_the_best(options))
+    fail("beam search takes no temperature, logit bias, presence or frequency penalty, or logprobs. Set beams to 1");
 }
 
 }  // namespace
 
 struct Stream::State {
-  State(std::shared_ptr<Model::State> shared_model, std::span<const TokenId> prompt, const GenerateOptions& given)
-      : model(std::move(shared_model)),
-        options(with_checkpoint_settings(*model, given)),
-        sampler(options, dimensions().vocab_size),
-        stops(options.stop),
-        sequence(opening_sequence(*model, prompt)) {
-    model->decoder.check(sequence);
-    for (const TokenId id : sequence) sampler.remember(id);
-    if (std::optional<EncoderDecoder>& seq2seq = model->seq2seq) {
-      source.emplace(*seq2seq, prompt, options);
-    } else if (options.beams != 1) {
-      fail("beams must be 1 for a decoder-only model, found {}: only encoder-decoder models have beam search",
-           options.beams);
-    }
-    if (model->decoder.backend().chain_steps() != 0 && ChainedTokens::can_follow(options)) {
-      chained = source ? ChainedTokens(source->settings(), source->request())
-                       : ChainedTokens(options, options.stop_ids, static_cast<int>(sequence.size()),
-                                       dimensions().context_length);
-    }
-    if (model->codec) {
-      target_text.emplace(*model->codec);
-    } else if (const std::optional<Tokenizer>& tokenizer = model->tokenizer) {
-      text.emplace(*tokenizer, sequence);
-    } else if (!options.stop.empty()) {
-      fail("{}: stop strings need a tokenizer.json, and there is none", model->folder.string());
-    }
-    if (model->drafting.enabled && options.beams == 1)
-      drafter.emplace(model->drafting, dimensions(),
-                      source ? std::span(source->request().source) : std::span<const TokenId>());
+  State(std::shared_ptr<Model::State> shared_model, std::span<const TokenId> prompt, const GenerateOptions& options)
+      : model(std::move(shared_model)) {
+    check_options(options);
     if (options.max_tokens == 0) result.finish_reason = FinishReason::kLength;
-  }
-
-  const Dimensions& dimensions() const { return model->decoder.model().dimensions; }
-  bool ended() const { return result.finish_reason != FinishReason::kNone; }
-
-  // The caller has the model's turn. If `poll` throws, nothing has changed and the step can be taken again.
-  std::string step(const Poll& poll) {
-    if (poll) poll();
-    look_ahead(poll);
-    const std::optional<TokenId> id = !source              ? continue_prompt(poll)
-                                      : options.beams == 1 ? continue_target(*source, poll)
-                                                           : replay_search(source->searched(poll));
-    std::string piece = id ? accept(*id) : "";
-    if (ended()) {
-      piece += stops.push(text ? text->finish() : target_text ? target_text->finish() : "");
-      piece += stops.finish();
+    if (options.beams == 1) {
+      auto request = Continuation::make(*model, prompt, options);
+      request->is_bulk = request->runs_to_its_end = options.is_read_later;
+      if (!has_ended()) continuation.emplace(model->scheduler, std::move(request));
+      return;
     }
-    if (stops.stopped()) result.finish_reason = FinishReason::kStop;
-    result.text += piece;
-    return piece;
+    check_beams(*model, options);
+    const SearchRequest own{{prompt.begin(), prompt.end()}, options.max_tokens, model->graph().search.forced_bos};
+    auto request = std::make_shared<Beams>(model->graph(), settings_for(*model, options, 1), own);
+    request->is_bulk = options.is_read_later;
+    searched.emplace(*model, request->lanes.front().text.tokens(), options.stop);
+    if (!has_ended()) beams.emplace(model->scheduler, std::move(request));
   }
 
-  // The first token comes with the prompt, and the second may wait for the weights to be packed.
-  void look_ahead(const Poll& poll) {
-    const int generated = static_cast<int>(result.ids.size());
-    if (!drafter || generated < 2) return;
-    drafter->look_ahead(model->decoder, sequence, options.max_tokens - generated, poll);
-    result.drafted_tokens = static_cast<int>(drafter->counts().drafted);
+  bool has_ended() const { return result.finish_reason != FinishReason::kNone; }
+
+  Transcript::Step await_step(const Ticket<Continuation>& request, const Poll& poll) {
+    std::optional<Transcript::Step> step;
+    const auto read = [&] {
+      request->is_bulk = false;
+      result.cached_tokens = request->cached_tokens.value_or(0);
+      if (request->transcript.unread() != 0) step = request->transcript.read();
+      return step || request->has_ended;
+    };
+    model->scheduler.run_until(read, poll);
+    if (!step) std::rethrow_exception(request->failure);
+    return std::move(*step);
   }
 
-  // The first token comes with the prompt.
-  std::optional<TokenId> chained_token(const Poll& poll) {
-    if (!chained || result.ids.empty()) return std::nullopt;
-    if (std::optional<EncoderDecoder>& seq2seq = model->seq2seq) seq2seq->attend_to(source->request().source, poll);
-    return chained->next(model->decoder, sequence, poll);
-  }
-
-  TokenId pick_after_prompt(const Poll& poll) {
-    const std::span<const TokenId> banned(options.stop_ids.data(),
-                                          std::ssize(result.ids) < options.min_tokens ? options.stop_ids.size() : 0);
-    const std::span<float> logits = model->decoder.next_logits(sequence, poll);
-    if (result.ids.empty()) result.cached_tokens = static_cast<int>(model->decoder.reused());
-    return sampler.pick(logits, banned);
-  }
-
-  // These three give the next token, or else set the finish reason.
-  std::optional<TokenId> continue_prompt(const Poll& poll) {
-    const std::optional<TokenId> known = chained_token(poll);
-    const TokenId id = known ? *known : pick_after_prompt(poll);
-    if (std::ranges::find(options.stop_ids, id) == options.stop_ids.end()) return id;
-    result.finish_reason = FinishReason::kStop;
-    return std::nullopt;
-  }
-
-  std::optional<TokenId> continue_target(SourceGeneration& from, const Poll& poll) {
-    const std::optional<TokenId> known = chained_token(poll);
-    const TokenId picked = known ? *known : sampler.pick(from.next_logits(sequence, poll), from.banned(sequence));
-    const TokenId id = from.forced(sequence).value_or(picked);
-    const SearchSettings& settings = from.settings();
-    if (std::ranges::find(settings.stops, id) == settings.stops.end()) return id;
-    result.finish_reason = FinishReason::kStop;
-    if (settings.forced_eos && std::ssize(sequence) == dimensions().context_length)
-      result.finish_reason = FinishReason::kContext;
-    if (settings.forced_eos && std::ssize(sequence) == options.max_tokens) result.finish_reason = FinishReason::kLength;
-    return std::nullopt;
-  }
-
-  std::optional<TokenId> replay_search(const SearchResult& found) {
-    if (result.ids.size() < found.ids.size()) return found.ids[result.ids.size()];
-    result.finish_reason = found.finish_reason;
-    return std::nullopt;
-  }
-
-  std::string accept(TokenId id) {
-    sampler.accept(id);
-    if (sampler.keeps_logprobs()) result.logprobs.push_back(sampler.logprobs(id));
-    sequence.push_back(id);
-    result.ids.push_back(id);
-    if (drafter) {
-      drafter->observe(sequence);
-      result.accepted_tokens = static_cast<int>(drafter->counts().accepted);
+  // No token of a beam search is final before its end.
+  Transcript::Step replay_search(const Ticket<Beams>& request, Transcript& transcript, const Poll& poll) const {
+    if (transcript.unread() == 0) {
+      const SearchResult found = request.finish(poll).result();
+      const bool has_stopped = std::ranges::any_of(found.ids, [&](TokenId id) { return transcript.add({.id = id}); });
+      if (!has_stopped) transcript.add({.finish_reason = found.finish_reason});
     }
-    if (std::ssize(result.ids) == options.max_tokens) {
-      result.finish_reason = FinishReason::kLength;
-    } else if (std::ssize(sequence) > dimensions().context_length) {
-      result.finish_reason = FinishReason::kContext;
-    }
-    return stops.push(text ? text->push(id) : target_text ? target_text->push(id) : "");
+    return transcript.read();
   }
 
   std::shared_ptr<Model::State> model;
-  GenerateOptions options;
-  Sampler sampler;
-  StopFilter stops;
-  std::vector<TokenId> sequence;  ///< the decoder's input
-  std::optional<ChainedTokens> chained;
-  std::optional<StreamDecoder> text;
-  // For an encoder-decoder model.
-  std::optional<SourceGeneration> source;
-  std::optional<CodecStream> target_text;
-  std::optional<Drafter> drafter;
+  std::optional<Ticket<Continuation>> continuation;
+  std::optional<Ticket<Beams>> beams;
+  std::optional<Transcript> searched;
   Generation result;
 };
 
@@ -170,9 +77,19 @@ Stream& Stream::operator=(Stream&&) noexcept = default;
 Stream::~Stream() = default;
 
 std::optional<std::string> Stream::next(const Poll& poll) {
-  const auto turn = state_->model->take_turn(poll);
-  if (state_->ended()) return std::nullopt;
-  return state_->step(poll);
+  State& state = *state_;
+  if (state.has_ended()) return std::nullopt;
+  if (poll) poll();
+  Transcript::Step step = state.beams ? state.replay_search(*state.beams, *state.searched, poll)
+                                      : state.await_step(*state.continuation, poll);
+  Generation& result = state.result;
+  if (step.id) result.ids.push_back(*step.id);
+  if (step.logprobs) result.logprobs.push_back(std::move(*step.logprobs));
+  result.text += step.text;
+  result.finish_reason = step.finish_reason;
+  result.drafted_tokens = step.drafted_tokens;
+  result.accepted_tokens = step.accepted_tokens;
+  return std::move(step.text);
 }
 
 const Generation& Stream::result() const { return state_->result; }
@@ -182,11 +99,36 @@ Stream Model::stream(std::span<const TokenId> prompt, const GenerateOptions& opt
 }
 
 Generation Model::generate(std::span<const TokenId> prompt, const GenerateOptions& options, const Poll& poll) const {
-  Stream::State generation(state_, prompt, options);
-  // One turn for the whole generation, or two threads would evict each other's KV cache at every token.
-  const auto turn = state_->take_turn(poll);
-  while (!generation.ended()) generation.step(poll);
-  return std::move(generation.result);
+  Stream generation = stream(prompt, options);
+  while (generation.next(poll)) {
+  }
+  return generation.result();
+}
+
+std::vector<Generation> Model::generate_batch(std::span<const std::vector<TokenId>> prompts,
+                                              const GenerateOptions& options, const Poll& poll) const {
+  check_options(options);
+  // A stream of no tokens checks its prompt and computes nothing, so a bad one is found before any work is lost.
+  GenerateOptions checking = options;
+  checking.max_tokens = checking.min_tokens = 0;
+  for (std::size_t index = 0; index < prompts.size(); ++index) {
+    try {
+      stream(prompts[index], checking);
+    } catch (const Error& error) {
+      fail("prompt {} of {}: {}", index + 1, prompts.size(), error.what());
+    }
+  }
+  GenerateOptions batched = options;
+  batched.is_read_later = true;
+  InOrder<Stream> streams(prompts.size(), [&](std::size_t index) { return stream(prompts[index], batched); });
+  std::vector<Generation> results;
+  while (results.size() < prompts.size()) {
+    Stream generation = streams.take();
+    while (generation.next(poll)) {
+    }
+    results.push_back(generation.result());
+  }
+  return results;
 }
 
 const char* to_string(FinishReason reason) {

@@ -94,10 +94,6 @@ std::optional<Spread> spread_if_complete(std::vector<double> values) {
 
 }  // namespace
 
-double now_seconds() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
-
 Spread spread_of(std::vector<double> values) {
   std::ranges::sort(values);
   return {(values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2, values.front(), values.back()};

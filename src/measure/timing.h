@@ -8,10 +8,9 @@
 
 #include "base/report.h"
 
-namespace strop {
+#include "base/system.h"
 
-/// Seconds on a monotonic clock.
-double now_seconds();
+namespace strop {
 
 struct Contender {
   std::string name;

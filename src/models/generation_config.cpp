@@ -86,6 +86,19 @@ void refuse_other_searches(const Json& config) {
   }
 }
 
+// Lengths and beams are the caller's to choose for such a model.
+void read_decoder_only(const Json& config, int vocab_size, SearchSettings& search) {
+  try {
+    read_special_ids(config, vocab_size, search);
+    if (config["min_new_tokens"].is_null()) search.min_length = config["min_length"].integer_or(0, -1, kMaxDimension);
+    search.min_tokens = config["min_new_tokens"].integer_or(0, 0, kMaxDimension);
+    read_bans(config, vocab_size, search);
+    refuse_other_searches(config);
+  } catch (const Error& error) {
+    search.refusal = error.what();
+  }
+}
+
 }  // namespace
 
 void read_generation_config(const Checkpoint& checkpoint, ModelGraph& model) {
@@ -93,6 +106,7 @@ void read_generation_config(const Checkpoint& checkpoint, ModelGraph& model) {
   const int vocab_size = model.dimensions.vocab_size;
   const bool has_own_file = !checkpoint.generation_config().is_null();
   const Json& config = has_own_file ? checkpoint.generation_config() : checkpoint.config();
+  if (!model.encoder) return read_decoder_only(config, vocab_size, search);
   read_special_ids(checkpoint.config(), vocab_size, search);
   if (has_own_file) {
     search.forced_bos = search.forced_eos = std::nullopt;

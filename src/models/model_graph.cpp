@@ -6,7 +6,6 @@
 #include "formats/packed_names.h"
 #include "models/architectures.h"
 #include "models/generation_config.h"
-#include "program/builder.h"
 
 namespace strop {
 namespace {
@@ -46,10 +45,7 @@ ModelGraph describe_model(const Checkpoint& checkpoint, const Policy& policy) {
       require_language_model(checkpoint.config()["architectures"]);
       ModelGraph model{.architecture = type.string(), .files = checkpoint.watch()};
       architecture.describe(checkpoint, policy, model);
-      if (model.encoder) {
-        read_generation_config(checkpoint, model);
-        model.choices = Builder(model.graph).choose("choices", model.logits);
-      }
+      read_generation_config(checkpoint, model);
       std::vector<MatrixRole> roles = model.roles;
       if (model.ple_table) roles.push_back(model.ple_table->role);
       policy.require_overrides_match(roles);

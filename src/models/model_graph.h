@@ -45,13 +45,13 @@ struct ModelGraph {
   Graph graph;
   ValueId logits = kAbsent;
   std::vector<Tap> taps;
-  /// By MatrixId. A Decoder drops them once its back end has what it needs.
+  /// By MatrixId. A Session drops them once its back end has what it needs.
   std::vector<MatrixSource> sources;
   /// Weights may be read where they lie in their files, so `files.require_unchanged()` follows every pass.
   FileWatch files;
   std::optional<EncoderGraph> encoder;
-  ValueId choices = kAbsent;      ///< the Choose op after the logits; only with an encoder
-  SearchSettings search;          ///< only with an encoder
+  ValueId choices = kAbsent;  ///< the Choose op after the logits, which a Session adds
+  SearchSettings search;
   std::vector<MatrixRole> roles;  ///< by MatrixId
   /// Gemma 4's per-layer embeddings. They are no matrix of the graph: each token's row is supplied as `ple_rows`.
   std::optional<RowTable> ple_table;

@@ -1,12 +1,14 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "program/choice_rule.h"
 #include "program/program.h"
+#include "strop/error.h"
 #include "strop/poll.h"
 #include "strop/tokenizer.h"
 
@@ -32,6 +34,11 @@ struct Segment {
   int sequence = 0;
   int memory = 0;         ///< the sequence whose memory caches cross-attention reads
   int memory_length = 0;  ///< and how many positions they hold
+  int last_rows = 1;      ///< that a program with Rows::kLast gives; may be 0
+  int later_rows = 0;     ///< of its sequence that the run has in another segment. Only RowOrder sets this
+
+  /// Of its sequence after the run.
+  int length() const { return position + rows + later_rows; }
 };
 
 struct RunArguments {
@@ -43,7 +50,7 @@ struct RunArguments {
   const Poll* poll = nullptr;
   std::span<const Segment> segments;     ///< cover the rows in order; with none, all rows continue sequence 0
   std::span<const float* const> inputs;  ///< host memory with the request's inputs
-  std::span<const ChoiceRule> rules;     ///< one for each row, if the program has a Choose op
+  std::span<const ChoiceRule> rules;     ///< one for each row that a Choose op takes
   /// For a program that ends in a Choose op, on a back end that has chain_steps(). It takes the place of `outputs`.
   /// Inputs allow only one step.
   const Chain* chain = nullptr;
@@ -58,10 +65,16 @@ class Executable {
   virtual ValueId find_non_finite(const RunArguments& arguments) = 0;
 };
 
+/// The memory for a KV cache could not be had.
+class CacheFull : public Error {
+ public:
+  using Error::Error;
+};
+
 /// A device that holds one graph's weights and KV caches. It runs one program at a time.
 class Backend {
  public:
-  /// No segment that writes a windowed cache has more rows. Such a cache also lets a sequence step back this far.
+  /// No run adds more rows to a windowed cache. Such a cache also lets a sequence step back this far.
   static constexpr int kMaxRows = 256;
 
   virtual ~Backend() = default;
@@ -71,8 +84,15 @@ class Backend {
   /// it.
   virtual void settle(const Poll& poll) = 0;
   virtual std::unique_ptr<Executable> prepare(Program program) = 0;
-  /// Gives sequence `to` the causal caches of `from`, which has `length` positions.
+  /// Gives sequence `to` the causal caches of `from`, which has `length` positions. A back end with pages shares them
+  /// until one of the two writes there.
   virtual void copy_sequence(int from, int to, int length) = 0;
+  /// Says that no position from `length` on will be read, so that their memory may serve other sequences.
+  virtual void truncate_sequence(int sequence, int length) = 0;
+  /// What the sequences' caches take now. A shared page counts once.
+  virtual std::size_t cache_bytes() const = 0;
+  /// The device's memory that is still free. Nothing if it uses the host's.
+  virtual std::optional<std::size_t> free_bytes() const { return std::nullopt; }
   /// How many steps are best asked of one Chain; 0 if the back end takes none.
   virtual int chain_steps() const { return 0; }
 };

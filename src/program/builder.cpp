@@ -27,10 +27,14 @@ VectorId Builder::vector(std::vector<float> values) { return push(graph_.vectors
 CacheId Builder::cache(const CacheLayout& layout) { return push(graph_.caches, layout); }
 ValueId Builder::new_value(const std::string& name, int width) { return push(graph_.values, {name, width}); }
 
+void Builder::add_node(Op op, std::string label) {
+  graph_.nodes.push_back({.op = std::move(op), .label = std::move(label), .layer = layer_});
+}
+
 template <class TypedOp>
 ValueId Builder::append(TypedOp op, const char* label, const std::string& name, int width) {
   op.output = new_value(name, width);
-  graph_.nodes.push_back({op, label});
+  add_node(op, label);
   return op.output;
 }
 
@@ -48,7 +52,7 @@ ValueId Builder::norm(const std::string& name, ValueId input, const NormParamete
 
 ValueId Builder::linear(const std::string& name, ValueId input, Affine weights) {
   const ValueId output = new_value(name, graph_.matrices[weights.matrix].columns);
-  graph_.nodes.push_back({Linear{input, {}, {{.main = weights, .output = output}}}, without_layer(name)});
+  add_node(Linear{input, {}, {{.main = weights, .output = output}}}, without_layer(name));
   return output;
 }
 
@@ -86,7 +90,7 @@ ValueId Builder::rotate(const std::string& name, ValueId input, ValueId angles) 
 }
 
 void Builder::write_cache(CacheId cache, ValueId keys, ValueId values) {
-  graph_.nodes.push_back({CacheWrite{keys, values, cache}, "cache write"});
+  add_node(CacheWrite{keys, values, cache}, "cache write");
 }
 
 ValueId Builder::attend(const std::string& name, ValueId queries, CacheId cache, float scale, int reach,

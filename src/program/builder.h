@@ -12,6 +12,18 @@ class Builder {
  public:
   explicit Builder(Graph& graph) : graph_(graph) {}
 
+  /// The ops that are appended while it lives are part of one block.
+  class [[nodiscard]] Layer {
+   public:
+    Layer(Builder& builder, int layer) : builder_(builder) { builder_.layer_ = layer; }
+    Layer(const Layer&) = delete;
+    Layer& operator=(const Layer&) = delete;
+    ~Layer() { builder_.layer_ = kAbsent; }
+
+   private:
+    Builder& builder_;
+  };
+
   MatrixId matrix(const MatrixLayout& layout);
   VectorId vector(std::vector<float> values);
   /// For a norm that has no gain.
@@ -43,7 +55,10 @@ class Builder {
   template <class TypedOp>
   ValueId append(TypedOp op, const char* label, const std::string& name, int width);
 
+  void add_node(Op op, std::string label);
+
   Graph& graph_;
+  int layer_ = kAbsent;
 };
 
 }  // namespace strop

@@ -11,11 +11,14 @@ namespace strop {
 struct ChoiceRule {
   bool log_softmax = false;
   std::span<const TokenId> penalized;  ///< distinct
-  float penalty = 1;                   ///< divides a positive score and multiplies a negative one
+  double penalty = 1;                  ///< divides a positive score and multiplies a negative one
   std::span<const TokenId> banned;
   bool renormalize = false;  ///< a second log-softmax
   int count = 1;             ///< of candidates
 };
+
+/// Applies the penalty and the bans on the host. The penalty is for scores that lie `shift` below the logits.
+void penalize_and_ban(const ChoiceRule& rule, std::span<float> logits, double shift = 0);
 
 /// Greedy steps that a back end takes by itself. Each row is a segment, and the token that it chooses is its next
 /// input. The first step follows the run's rules. A later one has the same penalty, on all of the row's tokens so far,
@@ -36,6 +39,9 @@ struct Chain {
   std::span<const std::vector<TokenId>> banned;  ///< the last token of each is banned after the others
   /// Receives [rows][steps] tokens, and kNoToken from where a row has ended or has no finite score.
   std::span<TokenId> chosen;
+
+  /// After the run: a row's tokens, up to where it ended.
+  std::span<const TokenId> chosen_by(std::size_t row) const;
 };
 
 }  // namespace strop

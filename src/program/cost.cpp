@@ -6,9 +6,9 @@
 
 namespace strop {
 
-Cost cost_of(const Graph& graph, const Node& node, int position, int rows, int memory_length) {
+Cost cost_of(const Graph& graph, const Node& node, int position, int rows, int memory_length, int last_rows) {
   const int end = position + rows;
-  const int first = node.rows == Rows::kLast ? end - 1 : position;
+  const int first = node.rows == Rows::kLast ? end - last_rows : position;
   Cost cost;
   if (const auto* linear = std::get_if<Linear>(&node.op)) {
     for (const Projection& projection : linear->projections) {

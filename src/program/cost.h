@@ -16,7 +16,7 @@ struct Cost {
 };
 
 /// The work of one op in a run of `rows` tokens, the first at `position`.
-Cost cost_of(const Graph& graph, const Node& node, int position, int rows, int memory_length = 0);
+Cost cost_of(const Graph& graph, const Node& node, int position, int rows, int memory_length = 0, int last_rows = 1);
 
 /// How many positions a query sees when the sequence has `length` of them.
 inline int visible_positions(const CacheLayout& cache, int length) {

@@ -39,8 +39,8 @@ void plan_memory(const Graph& graph, const ProgramRequest& request, Program& pro
     for (const ValueId output : outputs_of(node.op)) {
       Placement& place = program.placements[output];
       place.rows = node.rows;
-      const std::size_t rows = node.rows == Rows::kAll ? program.max_rows : 1;
-      if (place.output != kAbsent && (rows == 1 || request.output_rows == Rows::kAll)) continue;
+      const std::size_t rows = node.rows == Rows::kAll ? program.max_rows : program.max_last_rows;
+      if (place.output != kAbsent && node.rows == request.output_rows) continue;
       place.size = round_up(rows * graph.values[output].width, kCacheLine / sizeof(float));
       place.offset = first_gap(occupied, place.size);
       occupied[place.offset] = place.size;

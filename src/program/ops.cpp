@@ -44,4 +44,10 @@ std::vector<ValueId> outputs_of(const Op& op) {
   return std::visit([](const auto& typed) { return outputs(typed); }, op);
 }
 
+MatrixId matrix_of(const Op& op) {
+  if (const auto* linear = std::get_if<Linear>(&op)) return linear->projections.front().main.matrix;
+  const auto* embed = std::get_if<Embed>(&op);
+  return embed != nullptr ? embed->table : kAbsent;
+}
+
 }  // namespace strop

@@ -128,16 +128,19 @@ struct Choose {
 using Op =
     std::variant<Embed, Norm, Pointwise, Scale, Slice, Linear, RotaryAngles, Rotate, CacheWrite, Attention, Choose>;
 
-/// Which of a run's rows are computed.
+/// Which of a run's rows are computed. kLast means the last rows of each segment, as many as it asks for.
 enum class Rows { kNone, kLast, kAll };
 
 struct Node {
   Op op;
   std::string label;  ///< what a profile files it under: the same in every layer
   Rows rows = Rows::kAll;
+  int layer = kAbsent;  ///< the block that it is part of, counted within its stack
 };
 
 std::vector<ValueId> inputs_of(const Op& op);
 std::vector<ValueId> outputs_of(const Op& op);
+/// The matrix that an op of an unfused graph reads, or kAbsent.
+MatrixId matrix_of(const Op& op);
 
 }  // namespace strop

@@ -17,9 +17,7 @@ bool fills(Fill fill, CacheKind kind) {
 // its last row, or nothing at all in the chunks before its last.
 std::vector<Node> needed_nodes(const Graph& graph, const ProgramRequest& request) {
   std::vector<Rows> needed(graph.values.size(), Rows::kNone);
-  // With a single row, "last" would only keep ops apart that could fuse.
-  for (const ValueId output : request.outputs)
-    needed[output] = request.max_rows == 1 ? Rows::kAll : request.output_rows;
+  for (const ValueId output : request.outputs) needed[output] = request.output_rows;
   std::vector<bool> supplied(graph.values.size());
   for (const ValueId input : request.inputs) supplied[input] = true;
   std::vector<bool> awaits_write(graph.caches.size());
@@ -40,7 +38,7 @@ std::vector<Node> needed_nodes(const Graph& graph, const ProgramRequest& request
       awaits_write[attention->cache] = graph.caches[attention->cache].kind != CacheKind::kMemory;
     }
     for (const ValueId input : inputs_of(node->op)) needed[input] = std::max(needed[input], rows);
-    nodes.push_back({node->op, node->label, rows});
+    nodes.push_back({node->op, node->label, rows, node->layer});
   }
   for (std::size_t id = 0; id < needed.size(); ++id) {
     if (needed[id] != Rows::kNone && !supplied[id]) throw std::logic_error(graph.values[id].name + " is not supplied");
@@ -49,10 +47,22 @@ std::vector<Node> needed_nodes(const Graph& graph, const ProgramRequest& request
   return nodes;
 }
 
+void substitute(Node& node, Substitution matrices) {
+  if (matrices.original == kAbsent || matrix_of(node.op) != matrices.original) return;
+  auto* linear = std::get_if<Linear>(&node.op);
+  (linear != nullptr ? linear->projections.front().main.matrix : std::get<Embed>(node.op).table) = matrices.substitute;
+}
+
 }  // namespace
 
-Program compile(const Graph& graph, const ProgramRequest& request) {
-  Program program{.nodes = needed_nodes(graph, request), .max_rows = request.max_rows};
+Program compile(const Graph& graph, ProgramRequest request) {
+  // With a single row, "last" would only keep ops apart that could fuse.
+  if (request.max_rows == 1) request.output_rows = Rows::kAll;
+  Program program{.nodes = needed_nodes(graph, request),
+                  .max_rows = request.max_rows,
+                  .max_last_rows = request.max_last_rows,
+                  .gives_last_rows = request.output_rows == Rows::kLast && !request.outputs.empty()};
+  for (Node& node : program.nodes) substitute(node, request.substitution);
   if (request.fuse) fuse(graph, request.outputs, program.nodes);
   plan_memory(graph, request, program);
   return program;

@@ -13,7 +13,7 @@ struct Placement {
   int output = kAbsent;    ///< the caller's buffer that receives it, if any
   std::size_t offset = 0;  ///< in floats
   /// 0 for an output that is computed in the caller's buffer. One with more rows than the caller asked for stays
-  /// in the arena, and its last row is copied out.
+  /// in the arena, and those rows are copied out.
   std::size_t size = 0;
   int input = kAbsent;  ///< the caller's buffer that supplies it, if any
 };
@@ -24,6 +24,8 @@ struct Program {
   std::vector<Placement> placements;  ///< by ValueId
   std::size_t arena_size = 0;         ///< in floats
   int max_rows = 0;
+  int max_last_rows = 1;
+  bool gives_last_rows = false;  ///< its outputs have only the rows that the segments ask for
 };
 
 /// The caches that a program writes even though none of its outputs needs them.
@@ -31,6 +33,14 @@ enum class Fill {
   kCausal,  ///< so that the sequence can go on
   kMemory,  ///< an encoder's work
   kNone,
+};
+
+/// A matrix of the graph that is read in place of another of the same shape.
+struct Substitution {
+  MatrixId original = kAbsent;
+  MatrixId substitute = kAbsent;
+
+  bool operator==(const Substitution&) const = default;
 };
 
 struct ProgramRequest {
@@ -41,8 +51,12 @@ struct ProgramRequest {
   Fill fill = Fill::kCausal;
   /// Values that the caller supplies, a row for each token, in place of any op that writes them. None is an output.
   std::vector<ValueId> inputs;
+  int max_last_rows = 1;  ///< that a run's segments ask for together, with Rows::kLast
+  Substitution substitution;
+
+  bool operator==(const ProgramRequest&) const = default;
 };
 
-Program compile(const Graph& graph, const ProgramRequest& request);
+Program compile(const Graph& graph, ProgramRequest request);
 
 }  // namespace strop

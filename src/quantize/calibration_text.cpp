@@ -4,12 +4,11 @@
 
 #include "base/error.h"
 #include "base/free_memory.h"
-#include "cpu/backend.h"
 #include "generate/model_state.h"
 #include "generate/sampler.h"
 #include "models/footprint.h"
 #include "models/token_inputs.h"
-#include "weights/policy.h"
+#include "runtime/forward.h"
 
 namespace strop::shrink {
 namespace {
@@ -29,27 +28,31 @@ std::vector<TokenId> opening_tokens(const Checkpoint& checkpoint, const std::opt
   return ids.size() > 1 && ids.front() == bos ? std::vector{bos} : std::vector<TokenId>{};
 }
 
-// Extends sequences that all have the same length to `length`.
-void sample_together(Executable& step, TokenInputs& inputs, Sampler& sampler, std::span<std::vector<TokenId>> sequences,
-                     int length, int vocab_size, std::span<const TokenId> banned, Phase& phase) {
-  std::vector<float> logits(sequences.size() * vocab_size);
-  float* output = logits.data();
-  for (int position = 0; position + 1 < length; ++position) {
-    std::vector<TokenId> tokens;
-    std::vector<Segment> segments;
-    for (const auto& sequence : sequences) {
-      segments.push_back({1, position, static_cast<int>(tokens.size())});
-      tokens.push_back(sequence[position]);
-    }
-    step.run({tokens, 0, {&output, 1}, nullptr, &phase.poll(), segments, inputs.fetch(tokens)});
-    if (!cpu::kernels().all_finite(logits.data(), logits.size())) {
-      fail("the model's logits hold NaN or infinity, so it cannot write text. Use --calibrate FILE or --no-calibrate");
-    }
-    for (std::size_t row = 0; row < sequences.size(); ++row) {
-      if (std::ssize(sequences[row]) > position + 1) continue;
-      sequences[row].push_back(sampler.pick(std::span(logits).subspan(row * vocab_size, vocab_size), banned));
-    }
-    phase.advance(static_cast<double>(sequences.size()));
+// Windows that are written side by side draw from one sampler, in turn.
+class SampledWindow final : public Request {
+ public:
+  SampledWindow(std::shared_ptr<const SearchSettings> bans, const std::vector<TokenId>& opening, int length,
+                int vocab_size, Sampler& sampler)
+      : Request(Input::kLogits, std::move(bans), {.max_tokens = length - static_cast<int>(opening.size())}, opening,
+                vocab_size),
+        vocab_size_(vocab_size),
+        sampler_(sampler) {}
+
+  void advance(float* logits) override {
+    append(sampler_.pick({logits, vocab_size_}, lanes.front().text.mask().rule()));
+    has_ended = generated() == own.max_tokens;
+  }
+
+ private:
+  std::size_t vocab_size_;
+  Sampler& sampler_;
+};
+
+void await_windows(Scheduler& scheduler, std::span<const Ticket<SampledWindow>> requests, Phase& phase) {
+  const Ticket<SampledWindow>& first = requests.front();
+  for (int done = 1; done <= first->own.max_tokens; ++done) {
+    scheduler.run_until([&] { return first->generated() >= done || first->has_ended; }, phase.poll());
+    phase.advance(static_cast<double>(requests.size()));
   }
 }
 
@@ -87,7 +90,15 @@ Windows windows_of_file(const Checkpoint& checkpoint, const Dimensions& model, c
 
 Windows generate_windows(const Checkpoint& checkpoint, int tokens, int threads, const Progress& progress) {
   Phase phase(progress, "Generating calibration text", tokens);
-  const ModelGraph model = describe_model(checkpoint, Policy("q4", "f16"));
+  // No window may wait for memory, or the order of the draws would depend on the machine.
+  const LoadOptions options{.weights = "q4",
+                            .kv = "f16",
+                            .threads = threads,
+                            .tuning = "none",
+                            .parallel = kSampledAtOnce,
+                            .cache_mb = std::numeric_limits<double>::infinity()};
+  const OpenedModel opened = open_model(checkpoint.folder(), options);
+  const ModelGraph& model = opened.graph;
   const int vocab_size = model.dimensions.vocab_size;
   const int length = window_length(model.dimensions, tokens);
   const std::vector<TokenId> opening = opening_tokens(checkpoint, tokenizer_in(checkpoint.folder()), vocab_size);
@@ -97,22 +108,35 @@ Windows generate_windows(const Checkpoint& checkpoint, int tokens, int threads, 
     window.push_back(static_cast<TokenId>(random() % vocab_size));
     window.resize(std::min<std::size_t>(window.size(), length));
   }
-  std::vector<TokenId> banned = checkpoint.stop_ids();
-  std::erase_if(banned, [&](TokenId id) { return id >= vocab_size || id == windows.front().back(); });
+  if (std::ssize(windows.front()) == length) return windows;
+  const auto bans = std::make_shared<SearchSettings>();
+  for (const TokenId id : checkpoint.stop_ids()) {
+    if (id != windows.front().back()) bans->banned.push_back({id});
+  }
 
   const std::size_t sequences = std::min<std::size_t>(kSampledAtOnce, windows.size());
   require_free_memory(footprint(model).packed_bytes + sequences * kv_bytes(model, length),
                       "generating calibration text",
                       "Give a text with --calibrate FILE, which needs only one layer in memory");
-  const auto backend = cpu::make_backend(model.graph, model.sources, cpu::kernels(), threads, phase.poll());
-  TokenInputs inputs(model);
-  const auto step = backend->prepare(compile(
-      model.graph,
-      {.max_rows = kSampledAtOnce, .outputs = {model.logits}, .output_rows = Rows::kAll, .inputs = inputs.values()}));
+  Session session(opened, options, phase.poll());
+  Scheduler scheduler(session, options.parallel);
   Sampler sampler({.temperature = 1, .top_p = 0.95, .seed = 0}, vocab_size);
   for (std::span rest(windows); !rest.empty();) {
     const auto batch = rest.first(std::min<std::size_t>(kSampledAtOnce, rest.size()));
-    sample_together(*step, inputs, sampler, batch, length, vocab_size, banned, phase);
+    std::vector<Ticket<SampledWindow>> requests;
+    for (const auto& window : batch)
+      requests.emplace_back(scheduler, std::make_shared<SampledWindow>(bans, window, length, vocab_size, sampler));
+    await_windows(scheduler, requests, phase);
+    for (std::size_t index = 0; index < batch.size(); ++index) {
+      try {
+        const std::span<const TokenId> text = requests[index].finish(phase.poll()).lanes.front().text.tokens();
+        batch[index].assign(text.begin(), text.end());
+      } catch (const NonFiniteLogits&) {
+        fail(
+            "the model's logits hold NaN or infinity, so it cannot write text. Use --calibrate FILE or --no-calibrate");
+      }
+    }
+    scheduler.clear_prefixes(phase.poll());
     rest = rest.subspan(batch.size());
   }
   return windows;

@@ -4,7 +4,6 @@
 #include <set>
 
 #include "capture/tap_names.h"
-#include "formats/hub.h"
 #include "generate/model_state.h"
 #include "models/cache_layout.h"
 #include "models/footprint.h"
@@ -181,8 +180,9 @@ Report describe_taps(const ModelGraph& model) {
 }  // namespace
 
 Report inspect_model(const std::string& path_or_name, const LoadOptions& options) {
-  const Checkpoint checkpoint(resolve_model(path_or_name, ModelFiles::kAll));
-  const ModelGraph model = describe_model(checkpoint, options);
+  const OpenedModel opened = open_model(path_or_name, options);
+  const Checkpoint& checkpoint = opened.checkpoint;
+  const ModelGraph& model = opened.graph;
   require_ple_options_apply(model, options);
   const std::optional<Tokenizer> tokenizer = tokenizer_in(checkpoint.folder());
   std::set<std::string> types;

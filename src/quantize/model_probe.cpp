@@ -4,13 +4,14 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "models/token_inputs.h"
 
 namespace strop {
 
-ModelGraph describe_original(const Checkpoint& checkpoint) {
+OpenedModel open_original(const std::string& path_or_name) {
+  OpenedModel opened = open_model(path_or_name, {});
+  const Checkpoint& checkpoint = opened.checkpoint;
   const std::string folder = checkpoint.folder().string();
-  if (has_encoder(checkpoint.config())) {
+  if (opened.graph.encoder) {
     fail(
         "{}: this model has an encoder, and only decoder-only models can be measured this way. Compare its "
         "translations under each -w instead",
@@ -18,7 +19,7 @@ ModelGraph describe_original(const Checkpoint& checkpoint) {
   }
   if (checkpoint.is_quantized())
     fail("{}: this model is quantised already. Give its original as MODEL, and this folder with --quantized", folder);
-  return describe_model(checkpoint, LoadOptions{});
+  return opened;
 }
 
 void require_same_shape(const ModelGraph& original, const ModelGraph& model, const Checkpoint& checkpoint) {
@@ -39,21 +40,6 @@ ValueId block_value(const ModelGraph& model, int layer, std::string_view hook) {
   const auto tap = std::ranges::find(model.taps, name, &Tap::name);
   if (tap == model.taps.end()) fail("the {} architecture does not name its {}", model.architecture, name);
   return tap->value;
-}
-
-std::vector<std::vector<float>> compute_values(const ModelGraph& model, Backend& backend,
-                                               std::span<const TokenId> tokens, std::span<const ValueId> values) {
-  std::vector<std::vector<float>> results;
-  std::vector<float*> outputs;
-  for (const ValueId value : values) {
-    outputs.push_back(results.emplace_back(tokens.size() * model.graph.values[value].width).data());
-  }
-  TokenInputs inputs(model);
-  const ProgramRequest request{
-      static_cast<int>(tokens.size()), {values.begin(), values.end()}, Rows::kAll, true, Fill::kNone, inputs.values()};
-  backend.prepare(compile(model.graph, request))
-      ->run({.tokens = tokens, .outputs = outputs, .inputs = inputs.fetch(tokens)});
-  return results;
 }
 
 double mean_row_error(std::span<const float> actual, std::span<const float> expected, std::size_t width,

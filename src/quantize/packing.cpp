@@ -15,12 +15,12 @@ class MatrixPacker {
   MatrixPacker(const ModelGraph& model, std::span<const PackingJob> jobs, const File& file, int threads, Phase& phase)
       : model_(model), pending_(jobs.begin(), jobs.end()), file_(file), pool_(threads), phase_(phase) {}
 
-  void pack_calibrated(LayerRunner::Text text) {
-    LayerRunner runner(model_, text, {}, pool_.size(), phase_.poll());
-    Activations state = runner.start();
-    for (int stage = 0; stage < runner.stages(); ++stage) {
+  void pack_calibrated(Stages::Text text) {
+    Stages stages(model_, text, {}, pool_.size(), phase_.poll());
+    Activations state = stages.start();
+    for (int stage = 0; stage < stages.count(); ++stage) {
       std::map<ValueId, std::vector<PackingJob>> by_input;
-      for (const LayerRunner::Use& use : runner.uses(stage)) {
+      for (const Stages::Use& use : stages.uses(stage)) {
         if (use.input == kAbsent) continue;
         const auto taken = std::stable_partition(pending_.begin(), pending_.end(),
                                                  [&](const PackingJob& job) { return job.matrix != use.matrix; });
@@ -29,8 +29,8 @@ class MatrixPacker {
       }
       std::vector<ValueId> inputs(by_input.size());
       std::ranges::transform(by_input, inputs.begin(), [](const auto& entry) { return entry.first; });
-      runner.run(stage, state, inputs, kAbsent, phase_.poll());
-      runner.release(stage);
+      stages.run(stage, state, inputs, kAbsent, phase_.poll());
+      stages.release(stage);
       for (const auto& [input, jobs] : by_input)
         pack_sharing(input, state[input]->as<float>(), count_tokens(text), jobs);
     }
@@ -74,7 +74,7 @@ class MatrixPacker {
 
 }  // namespace
 
-void pack_matrices(const ModelGraph& model, std::span<const PackingJob> jobs, LayerRunner::Text text, const File& file,
+void pack_matrices(const ModelGraph& model, std::span<const PackingJob> jobs, Stages::Text text, const File& file,
                    int threads, Phase& phase) {
   MatrixPacker packer(model, jobs, file, threads, phase);
   if (!text.empty()) packer.pack_calibrated(text);

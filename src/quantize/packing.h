@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "base/progress.h"
-#include "quantize/layer_runner.h"
+#include "quantize/stages.h"
 
 namespace strop::shrink {
 
@@ -18,7 +18,7 @@ struct PackingJob {
 /// Runs `text` through the exact model layer by layer, and rounds each matrix to suit the inputs that it meets.
 /// Matrices that are only looked up, and all of them if there is no text, are rounded to the nearest levels.
 /// `phase` advances by the number of weights.
-void pack_matrices(const ModelGraph& model, std::span<const PackingJob> jobs, LayerRunner::Text text, const File& file,
+void pack_matrices(const ModelGraph& model, std::span<const PackingJob> jobs, Stages::Text text, const File& file,
                    int threads, Phase& phase);
 
 void pack_table(const RowTable& table, const File& file, std::size_t offset, int threads, Phase& phase);

@@ -36,7 +36,7 @@ std::vector<PackingJob> plan_trials(const ModelGraph& model) {
   return trials;
 }
 
-void write_trials(const ModelGraph& model, std::span<const PackingJob> trials, LayerRunner::Text text,
+void write_trials(const ModelGraph& model, std::span<const PackingJob> trials, Stages::Text text,
                   const std::filesystem::path& path, int threads, const Progress& progress) {
   double weights = 0;
   for (const PackingJob& trial : trials) weights += count_weights(trial.layout);
@@ -65,33 +65,33 @@ double divergence_of(const ModelGraph& model, Activations& exact, Activations& t
 // exact model's activations at the first stage that uses its matrix.
 std::vector<double> run_trials(const ModelGraph& model, std::span<const Substitute> trials,
                                const std::vector<TokenId>& tokens, int threads, const Progress& progress) {
-  LayerRunner runner(model, {&tokens, 1}, trials, threads, {});
-  std::vector<int> first_stage(model.roles.size(), runner.stages());
-  for (int stage = runner.stages() - 1; stage >= 0; --stage) {
-    for (const LayerRunner::Use& use : runner.uses(stage)) first_stage[use.matrix] = stage;
+  Stages stages(model, {&tokens, 1}, trials, threads, {});
+  std::vector<int> first_stage(model.roles.size(), stages.count());
+  for (int stage = stages.count() - 1; stage >= 0; --stage) {
+    for (const Stages::Use& use : stages.uses(stage)) first_stage[use.matrix] = stage;
   }
   double runs = 0;
-  for (const Substitute& trial : trials) runs += runner.stages() - first_stage[trial.original];
+  for (const Substitute& trial : trials) runs += stages.count() - first_stage[trial.original];
   Phase phase(progress, "Measuring each matrix's sensitivity", runs);
 
-  Activations exact = runner.start();
+  Activations exact = stages.start();
   std::vector<Activations> states(trials.size());
   std::vector<double> divergences(trials.size());
-  for (int stage = 0; stage < runner.stages(); ++stage) {
-    const bool is_last = stage + 1 == runner.stages();
+  for (int stage = 0; stage < stages.count(); ++stage) {
+    const bool is_last = stage + 1 == stages.count();
     const std::span<const ValueId> wanted(&model.logits, is_last ? 1 : 0);
     const Activations before = exact;
-    runner.run(stage, exact, wanted, kAbsent, phase.poll());
+    stages.run(stage, exact, wanted, kAbsent, phase.poll());
     for (int index = 0; index < std::ssize(trials); ++index) {
       if (stage < first_stage[trials[index].original]) continue;
       if (stage == first_stage[trials[index].original]) states[index] = before;
-      runner.run(stage, states[index], wanted, index, phase.poll());
+      stages.run(stage, states[index], wanted, index, phase.poll());
       phase.advance(1);
       if (!is_last) continue;
       divergences[index] = divergence_of(model, exact, states[index], tokens);
       states[index].clear();
     }
-    runner.release(stage);
+    stages.release(stage);
   }
   return divergences;
 }

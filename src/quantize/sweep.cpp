@@ -4,14 +4,13 @@
 #include <array>
 
 #include "base/error.h"
-#include "formats/hub.h"
-#include "generate/decoder.h"
 #include "models/cache_layout.h"
 #include "models/footprint.h"
-#include "quantize/decoder_contenders.h"
 #include "quantize/logit_file.h"
 #include "quantize/model_probe.h"
+#include "quantize/pass_contenders.h"
 #include "quantize/text_windows.h"
+#include "runtime/forward.h"
 
 namespace strop {
 namespace {
@@ -37,12 +36,13 @@ std::vector<SweepCandidate> list_candidates(const SweepRequest& request, const s
   const auto add = [&](const std::string& source, bool is_folder, const std::string& kv) {
     const std::string name = source + (is_folder ? " (folder)" : "") + (kv.empty() ? "" : " + KV " + kv);
     if (std::ranges::any_of(candidates, [&](const SweepCandidate& known) { return known.row.name == name; })) return;
-    SweepCandidate candidate{is_folder ? resolve_model(source, ModelFiles::kAll) : folder, request.options};
+    SweepCandidate candidate{.options = request.options};
     candidate.options.weights = is_folder ? "exact" : source;
     candidate.options.kv = kv;
-    const Checkpoint checkpoint(candidate.folder);
-    const ModelGraph model = describe_model(checkpoint, candidate.options);
-    require_same_shape(original, model, checkpoint);
+    const OpenedModel opened = open_model(is_folder ? source : folder.string(), candidate.options);
+    const ModelGraph& model = opened.graph;
+    candidate.folder = opened.checkpoint.folder();
+    require_same_shape(original, model, opened.checkpoint);
     const Footprint sizes = footprint(model);
     const std::size_t weight_bytes = sizes.packed_bytes + (model.ple_table ? model.ple_table->bytes() : 0);
     candidate.row = {
@@ -77,13 +77,13 @@ class SweepMeter {
         reference_row_(vocab_size),
         reference_(request.folder, sizes.tokens * vocab_size) {}
 
-  void measure(Decoder& decoder, SweepRow& row, const std::function<void(double done)>& progress) {
+  void measure(Session& session, SweepRow& row, const std::function<void(double done)>& progress) {
     const bool first = reference_blocks_.empty();
-    const Divergence quality = compare_logits(decoder, first, progress);
-    std::vector<double> layer_errors = compare_blocks(decoder, first);
+    const Divergence quality = compare_logits(session, first, progress);
+    std::vector<double> layer_errors = compare_blocks(session, first);
     const std::span<const TokenId> ids(longest_.data(), sizes_.decode_tokens + depth());
-    const std::array contenders{prefilling(decoder, {longest_.data(), static_cast<std::size_t>(sizes_.prefill_tokens)}),
-                                decoding(decoder, ids, depth())};
+    const std::array contenders{prefilling(session, {longest_.data(), static_cast<std::size_t>(sizes_.prefill_tokens)}),
+                                decoding(session, ids, depth())};
     row.timings = time_contenders(contenders, request_.plan);
     if (const auto failure = row.timings.failure()) throw Error(*failure);
     row.quality = quality;
@@ -94,31 +94,31 @@ class SweepMeter {
  private:
   std::size_t depth() const { return std::min(sizes_.prefill_tokens, sizes_.context - sizes_.decode_tokens); }
 
-  Divergence compare_logits(Decoder& decoder, bool first, const std::function<void(double done)>& progress) {
+  Divergence compare_logits(Session& session, bool first, const std::function<void(double done)>& progress) {
     const std::size_t vocab_size = reference_row_.size();
     LogitComparison comparison(static_cast<int>(vocab_size));
     reference_.rewind();
     for (const std::span<const TokenId> window : windows_) {
-      decoder.visit_logits(window.first(window.size() - 1), [&](std::size_t position, std::span<const float> logits) {
-        if (first) reference_.append(logits);
-        for (; !logits.empty(); logits = logits.subspan(vocab_size)) {
-          if (!first) reference_.read(reference_row_);
-          comparison.add(first ? logits : reference_row_, logits, window.subspan(++position, 1));
-        }
-        progress(static_cast<double>(comparison.kl_by_token().size()) / static_cast<double>(sizes_.tokens));
-      });
+      visit_logits(
+          session, {window.first(window.size() - 1)}, [&](std::size_t position, std::span<const float> logits) {
+            if (first) reference_.append(logits);
+            for (; !logits.empty(); logits = logits.subspan(vocab_size)) {
+              if (!first) reference_.read(reference_row_);
+              comparison.add(first ? logits : reference_row_, logits, window.subspan(++position, 1));
+            }
+            progress(static_cast<double>(comparison.kl_by_token().size()) / static_cast<double>(sizes_.tokens));
+          });
     }
     return comparison.result();
   }
 
-  std::vector<double> compare_blocks(Decoder& decoder, bool first) {
-    const ModelGraph& model = decoder.model();
+  std::vector<double> compare_blocks(Session& session, bool first) {
+    const ModelGraph& model = session.model();
     std::vector<ValueId> outputs(model.dimensions.layers);
     for (int layer = 0; layer < model.dimensions.layers; ++layer)
       outputs[layer] = block_value(model, layer, "hook_resid_post");
     const auto blocks =
-        compute_values(model, decoder.backend(), std::span(longest_).first(sizes_.prefill_tokens), outputs);
-    decoder.reset();  // That run overwrote the cache.
+        compute_values(session, Stack::kOnly, {std::span(longest_).first(sizes_.prefill_tokens)}, outputs);
     if (first) reference_blocks_ = blocks;
     std::vector<double> errors(blocks.size());
     for (std::size_t layer = 0; layer < blocks.size(); ++layer)
@@ -146,8 +146,9 @@ Verdict judge(const Divergence& quality) {
 SweepResult run_sweep(const SweepRequest& request) {
   constexpr int kPrefillTokens = 128;
   constexpr int kDecodeTokens = 16;
-  const std::filesystem::path folder = resolve_model(request.model, ModelFiles::kAll);
-  const ModelGraph original = describe_original(Checkpoint(folder));
+  const OpenedModel opened = open_original(request.model);
+  const std::filesystem::path& folder = opened.checkpoint.folder();
+  const ModelGraph& original = opened.graph;
   const Dimensions& d = original.dimensions;
   const Windows windows = read_windows(folder, d.vocab_size, request.text, request.text_form,
                                        std::min(request.context, d.context_length), request.tokens);
@@ -169,10 +170,10 @@ SweepResult run_sweep(const SweepRequest& request) {
     };
     progress(0);
     try {
-      Decoder decoder(Checkpoint(candidate.folder), candidate.options);
-      result.threads = decoder.threads();
+      Session session(open_model(candidate.folder, candidate.options), candidate.options);
+      result.threads = session.threads();
       result.device = parse_device(candidate.options.device);
-      meter.measure(decoder, candidate.row, progress);
+      meter.measure(session, candidate.row, progress);
     } catch (const ModelTooLarge& error) {
       if (result.rows.empty())
         fail("{}. A sweep compares with the exact weights, so those have to fit", error.shortage());

@@ -5,9 +5,10 @@
 
 #include "base/error.h"
 #include "base/free_memory.h"
-#include "cpu/kv_cache.h"
+#include "cpu/page_pool.h"
 #include "models/footprint.h"
 #include "program/backend.h"
+#include "program/cache_size.h"
 #include "program/device_row.h"
 #include "strop/runtime.h"
 #include "weights/policy.h"
@@ -111,6 +112,10 @@ MemoryFit::MemoryFit(const ModelGraph& model, const std::filesystem::path& folde
                                     memory_text(weights + room.others), room.free.describe()),
                         advise_weights(model, rooms, room));
   }
+  // Mapped weights count here: a cache that pushed them out of memory would slow every token.
+  const std::size_t resident = footprint(model).packed_bytes + working_bytes(model, options);
+  const std::size_t free = std::min(rooms[0].free.bytes - rooms[0].free.swap, rooms[1].free.bytes);
+  spare_bytes_ = free - std::min(free, resident);
   for (std::size_t id = 0; id < model.sources.size(); ++id) {
     const MatrixLayout& layout = model.graph.matrices[id];
     if (!model.sources[id].packed && storage_in_place(model.sources[id], layout)) unpacked_bytes_ += layout.bytes();
@@ -118,11 +123,10 @@ MemoryFit::MemoryFit(const ModelGraph& model, const std::filesystem::path& folde
 }
 
 // The pool of pages checks each slab that it takes, but for a long prompt that would be minutes into the work.
-void MemoryFit::require_cache(const ModelGraph& model, int tokens) {
+void MemoryFit::require_cache(const ModelGraph& model, int tokens, std::size_t held) {
   if (!on_cpu_ || tokens <= cache_tokens_) return;
-  const std::size_t held = kv_bytes(model, cache_tokens_);
   const std::size_t needed = kv_bytes(model, tokens);
-  if (needed - held + unpacked_bytes_ > kCacheSlab) {
+  if (needed > held && needed - held + unpacked_bytes_ > kCacheSlab) {
     const auto require_room = [&](FreeMemory free, std::size_t unit) {
       free.bytes -= std::min(free.bytes, unpacked_bytes_);
       const std::size_t taken = round_up(held, unit);
@@ -135,6 +139,10 @@ void MemoryFit::require_cache(const ModelGraph& model, int tokens) {
     require_room(free_address_space(), kCacheSlab);
   }
   cache_tokens_ = round_up(tokens, kPagePositions);
+}
+
+void require_memory_for(const OpenedModel& opened, const LoadOptions& options) {
+  const MemoryFit fit(opened.graph, opened.checkpoint.folder(), options);
 }
 
 }  // namespace strop

@@ -4,7 +4,7 @@
 #include <string>
 #include <utility>
 
-#include "models/model_graph.h"
+#include "runtime/open_model.h"
 #include "strop/error.h"
 
 namespace strop {
@@ -29,15 +29,22 @@ class MemoryFit {
   /// Throws ModelTooLarge unless the weights and the KV cache of a short text fit.
   MemoryFit(const ModelGraph& model, const std::filesystem::path& folder, const LoadOptions& options);
 
-  /// Throws Error, with a KV format that would fit, unless the cache can grow to so many tokens.
-  void require_cache(const ModelGraph& model, int tokens);
+  /// Throws Error, with a KV format that would fit, unless the cache can grow to so many tokens. It has `held`
+  /// bytes already.
+  void require_cache(const ModelGraph& model, int tokens, std::size_t held);
+  /// What was free besides the whole model and its working memory, without swap.
+  std::size_t spare_bytes() const { return spare_bytes_; }
   /// Until this is called, room is kept for the weights that a quick start has yet to pack.
   void note_settled() { unpacked_bytes_ = 0; }
 
  private:
   bool on_cpu_;
   std::size_t unpacked_bytes_ = 0;
-  int cache_tokens_ = 0;  ///< the most so far: a cache keeps its pages
+  std::size_t spare_bytes_ = 0;
+  int cache_tokens_ = 0;  ///< the most that were found to fit
 };
+
+/// Throws the ModelTooLarge that a Session would, for a caller that has long work to do before it makes one.
+void require_memory_for(const OpenedModel& opened, const LoadOptions& options);
 
 }  // namespace strop

@@ -66,19 +66,28 @@ std::size_t count_choices(const Completion& completion) {
   return (completion.prompts.size() + completion.sources.size()) * completion.choices_per_prompt;
 }
 
-Outcome produce_choice(const Engine& engine, const Completion& completion, std::size_t index, const Poll& poll,
-                       const Receiver& receive) {
-  if (!completion.sources.empty())
-    return translate_choice(engine, completion.sources[index], completion.options, poll, receive);
-  const std::size_t repeat = index % completion.choices_per_prompt;
-  GenerateOptions options = completion.options;
-  if (options.seed) options.seed = *options.seed + repeat;
-  const std::vector<TokenId>& prompt = completion.prompts[index / completion.choices_per_prompt];
-  ChatStream stream =
-      completion.is_chat ? engine.chat->stream(prompt, options) : ChatStream(engine.model.stream(prompt, options));
-  Outcome outcome = generate_choice(std::move(stream), prompt.size(), poll, receive);
+Choices::Choices(const Engine& engine, const Completion& completion)
+    : engine_(engine),
+      completion_(completion),
+      streams_(count_choices(completion), [this](std::size_t index) { return start(index); }) {}
+
+ChatStream Choices::start(std::size_t index) const {
+  GenerateOptions options = completion_.options;
+  if (options.seed) options.seed = *options.seed + index % completion_.choices_per_prompt;
+  options.is_read_later = index > 0;
+  const std::vector<TokenId>& prompt = completion_.prompts[index / completion_.choices_per_prompt];
+  return completion_.is_chat ? engine_.chat->stream(prompt, options)
+                             : ChatStream(engine_.model.stream(prompt, options));
+}
+
+Outcome Choices::produce_next(const Poll& poll, const Receiver& receive) {
+  const std::size_t index = next_++;
+  if (!completion_.sources.empty())
+    return translate_choice(engine_, completion_.sources[index], completion_.options, poll, receive);
+  const std::size_t prompt_tokens = completion_.prompts[index / completion_.choices_per_prompt].size();
+  Outcome outcome = generate_choice(streams_.take(), prompt_tokens, poll, receive);
   // A prompt counts once.
-  if (repeat > 0) outcome.prompt_tokens = outcome.cached_tokens = 0;
+  if (index % completion_.choices_per_prompt > 0) outcome.prompt_tokens = outcome.cached_tokens = 0;
   return outcome;
 }
 

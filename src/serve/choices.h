@@ -1,5 +1,6 @@
 #pragma once
 
+#include "generate/in_order.h"
 #include "serve/openai_request.h"
 
 namespace strop::serve {
@@ -20,8 +21,22 @@ struct Outcome {
 };
 
 std::size_t count_choices(const Completion& completion);
-/// Computes one choice, handing over each piece that is not empty.
-Outcome produce_choice(const Engine& engine, const Completion& completion, std::size_t index, const Poll& poll,
-                       const std::function<void(const Piece&)>& receive);
+
+/// A completion's choices, which are computed side by side and handed over in order. It refers to its arguments.
+class Choices {
+ public:
+  Choices(const Engine& engine, const Completion& completion);
+
+  /// Hands over each piece of the next choice that is not empty.
+  Outcome produce_next(const Poll& poll, const std::function<void(const Piece&)>& receive);
+
+ private:
+  ChatStream start(std::size_t index) const;
+
+  const Engine& engine_;
+  const Completion& completion_;
+  InOrder<ChatStream> streams_;
+  std::size_t next_ = 0;
+};
 
 }  // namespace strop::serve

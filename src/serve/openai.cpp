@@ -27,7 +27,7 @@ class Responder {
     std::size_t logprobs = 0;
     for (std::size_t index = 0; index < count_choices(completion_); ++index) {
       Piece all;
-      const FinishReason reason = produce(index, [&](const Piece& piece) {
+      const FinishReason reason = produce([&](const Piece& piece) {
         for (const StepLogprobs& step : piece.steps) logprobs += 1 + step.likeliest.size();
         if (logprobs > kMostWholeLogprobs)
           fail("the reply has more than {} logprobs. Ask for a stream", kMostWholeLogprobs);
@@ -48,17 +48,16 @@ class Responder {
              !opens && reason == FinishReason::kNone);
       };
       if (completion_.is_chat) send_choice({}, FinishReason::kNone, true);
-      const FinishReason reason =
-          produce(index, [&](const Piece& piece) { send_choice(piece, FinishReason::kNone, false); });
+      const FinishReason reason = produce([&](const Piece& piece) { send_choice(piece, FinishReason::kNone, false); });
       send_choice({}, reason, false);
     }
     if (completion_.streams_usage) send(to_json(envelope(Report::list()).add("usage", usage())), false);
   }
 
  private:
-  FinishReason produce(std::size_t index, const std::function<void(const Piece&)>& receive) {
+  FinishReason produce(const std::function<void(const Piece&)>& receive) {
     offset_ = 0;
-    const Outcome outcome = produce_choice(engine_, completion_, index, poll_, receive);
+    const Outcome outcome = choices_.produce_next(poll_, receive);
     total_.prompt_tokens += outcome.prompt_tokens;
     total_.cached_tokens += outcome.cached_tokens;
     total_.completion_tokens += outcome.completion_tokens;
@@ -112,6 +111,7 @@ class Responder {
   const Engine& engine_;
   Poll poll_;
   Completion completion_;
+  Choices choices_{engine_, completion_};
   std::string id_;
   std::time_t created_ = std::time(nullptr);
   Outcome total_;

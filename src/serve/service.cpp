@@ -13,7 +13,15 @@ namespace strop::serve {
 namespace {
 
 Reply health(Engine& engine, const Request& /*request*/) {
-  return reply_with(Report::record().add("status", "ok").add("requests", engine.admission.size()));
+  const CacheUsage usage = engine.model.cache_usage();
+  const Report cache = Report::record()
+                           .add("running", usage.running)
+                           .add("waiting", usage.waiting)
+                           .add("prefixes", usage.prefixes)
+                           .add("preemptions", usage.preemptions)
+                           .add("bytes", usage.bytes)
+                           .add("budget_bytes", usage.budget_bytes);
+  return reply_with(Report::record().add("status", "ok").add("requests", engine.admission.size()).add("cache", cache));
 }
 
 enum class Key {

@@ -11,14 +11,13 @@ namespace strop {
 namespace {
 
 TranslationModel translation_model(const Model& model, const Poll& poll) {
-  Model::State& state = model.state();
-  EncoderDecoder& runner = state.encoder_decoder();
+  const Model::State& state = model.state();
+  const ModelGraph& graph = state.encoder_decoder();
   return {.codec = state.text_codec(),
-          .settings = runner.model().search,
-          .source_positions = static_cast<std::size_t>(runner.source_dimensions().context_length),
-          .search = [&state, &runner, &poll](const SearchSettings& settings, std::vector<SearchRequest> requests) {
-            const auto turn = state.take_turn(poll);
-            return search(runner, settings, std::move(requests), poll, &state.drafting);
+          .settings = graph.search,
+          .source_positions = static_cast<std::size_t>(graph.encoder->dimensions.context_length),
+          .search = [&model, &poll](const SearchSettings& settings, const std::vector<SearchRequest>& requests) {
+            return search(model, settings, requests, poll);
           }};
 }
 

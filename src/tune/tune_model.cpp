@@ -2,15 +2,13 @@
 
 #include <algorithm>
 
-#include "formats/hub.h"
-#include "models/model_graph.h"
 #include "program/backend.h"
+#include "runtime/open_model.h"
 
 namespace strop::tune {
 
 std::vector<cpu::Matmul> matmuls_of_model(const std::string& path_or_name, const LoadOptions& options) {
-  const Checkpoint checkpoint(resolve_model(path_or_name, ModelFiles::kAll));
-  const ModelGraph model = describe_model(checkpoint, options);
+  const ModelGraph model = open_model(path_or_name, options).graph;
   std::vector<cpu::Matmul> found;
   for (const int rows : {Backend::kMaxRows, 1}) {
     const ProgramRequest request{.max_rows = rows, .outputs = {model.logits}, .inputs = model.inputs()};

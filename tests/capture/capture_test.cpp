@@ -22,10 +22,10 @@ WindowSource source_of(std::vector<Window> windows) {
 }
 
 std::map<std::string, std::size_t> calls_for(const std::string& tap) {
-  Decoder decoder(Checkpoint(kThreeLayers), {.threads = 1});
+  Session session(open_model(kThreeLayers, {}), {.threads = 1});
   Profile profile;
-  decoder.set_profile(&profile);
-  TapProgram program(decoder, resolve_taps(decoder.model(), std::vector{tap}), 8);
+  session.set_profile(&profile);
+  TapRunner program(session, resolve_taps(session.model(), std::vector{tap}), 8);
   RowPipeline(program).run(source_of({{0, 0, {1, 2, 3}}}), {}, [](const store::Rows&) {}, {});
   std::map<std::string, std::size_t> calls;
   for (const Profile::Entry& entry : profile.entries) calls[entry.label] = entry.calls;
@@ -53,17 +53,15 @@ TEST(Capture, BatchesHoldEveryTokenOnceAndKeepAWindowsCaches) {
   }
   Batcher batcher(source_of(windows), 100);
   std::vector<TokenId> batched;
-  std::map<int, int> cached;
+  int last_length = 0;
   std::size_t batches = 0;
   for (WindowBatch batch; batcher.next(batch); ++batches) {
     EXPECT_LE(batch.tokens.size(), 100U);
-    std::set<int> sequences;
     std::size_t row = 0;
     for (const Segment& segment : batch.segments) {
-      EXPECT_TRUE(sequences.insert(segment.sequence).second);
-      EXPECT_TRUE(segment.position == 0 || segment.position == cached[segment.sequence]);
+      EXPECT_TRUE(segment.position == 0 || (row == 0 && segment.position == last_length));
       EXPECT_EQ(batch.positions.at(row), segment.position);
-      cached[segment.sequence] = segment.position + segment.rows;
+      last_length = segment.length();
       row += segment.rows;
     }
     EXPECT_EQ(row, batch.tokens.size());

@@ -5,9 +5,9 @@
 #include <limits>
 
 #include "cpu/backend.h"
-#include "generate/decoder.h"
 #include "models/cache_layout.h"
 #include "models/footprint.h"
+#include "support/loaded.h"
 #include "support/numeric.h"
 #include "support/testing.h"
 #include "weights/kv_codes.h"
@@ -38,7 +38,7 @@ class FilledCache {
         size_(size),
         positions_(positions),
         cache_(cache_layout(kv_policy(policy), {2, size, 0, rope_pairs})) {
-    cache_.reserve(pool_, positions);
+    cache_.prepare_writes(pool_, 0, positions);
     const Buffer scratch(cache_.write_scratch_bytes());
     std::normal_distribution<float> normal;
     for (int position = 0; position < positions; ++position) {
@@ -170,8 +170,8 @@ TEST(KvMemory, IsWhatInspectReports) {
     cpu::PagePool pool;
     std::vector<cpu::KvCache> caches(model.graph.caches.begin(), model.graph.caches.end());
     for (const int length : {1, 128, 129, 2000}) {
-      for (cpu::KvCache& cache : caches) cache.reserve(pool, length);
-      EXPECT_EQ(pool.bytes_taken(), kv_bytes(model, length)) << policy << " " << length;
+      for (cpu::KvCache& cache : caches) cache.prepare_writes(pool, 0, length);
+      EXPECT_EQ(pool.bytes_in_use(), kv_bytes(model, length)) << policy << " " << length;
     }
   }
 }
@@ -189,14 +189,13 @@ TEST(KvMemory, CountsCodesAndScales) {
 TEST(KvDecoding, GivesPrefillsBitsStepByStepAndInACopy) {
   const Checkpoint checkpoint(test_data("models/mistral-long"));
   for (const char* policy : {"q8", "keys=q4,values=q1", "keys=q2,values=f16"}) {
-    Decoder whole(checkpoint, {.kv = policy, .threads = 3});
-    Decoder stepwise(checkpoint, {.kv = policy, .threads = 1});
-    const std::size_t vocab_size = whole.model().dimensions.vocab_size;
+    Loaded whole(checkpoint.folder(), {.kv = policy, .threads = 3});
+    Loaded stepwise(checkpoint.folder(), {.kv = policy, .threads = 1});
+    const std::size_t vocab_size = whole.vocab_size();
     std::mt19937 random(5);
     std::vector<TokenId> ids(560);
     for (TokenId& id : ids) id = random_int(random, 0, static_cast<int>(vocab_size) - 1);
-    KvFloats all(ids.size() * vocab_size);
-    whole.all_logits(ids, all);
+    const KvFloats all = whole.all_logits(ids);
     for (std::size_t length = 1; length <= ids.size(); length += length % 100 < 30 ? 1 : 23) {
       ASSERT_TRUE(same_bits(stepwise.next_logits(std::span(ids).first(length)),
                             std::span(all).subspan((length - 1) * vocab_size, vocab_size)))

@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "cpu/kv_cache.h"
+#include "cpu/page_pool.h"
 #include "support/testing.h"
 
 namespace strop::cpu {
@@ -8,12 +8,12 @@ namespace {
 
 TEST(PagePool, StopsGrowingWhenMemoryIsShort) {
   PagePool pool;
-  pool.take(kCacheLine);
+  const PagePool::Page first = pool.take(kCacheLine);
   ::setenv("STROP_MEMORY_MB", "1", 1);
   EXPECT_NO_THROW(pool.take(kCacheLine));
   EXPECT_TRUE(fails_with([&] { pool.take(PagePool::kSlabBytes); }, {"the KV cache needs 67 MB more"}));
   ::unsetenv("STROP_MEMORY_MB");
-  EXPECT_EQ(pool.bytes_taken(), 2 * kCacheLine);
+  EXPECT_EQ(pool.bytes_in_use(), kCacheLine);
 }
 
 }  // namespace

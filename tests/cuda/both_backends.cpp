@@ -47,7 +47,9 @@ void BothBackends::Pair::run(const RunArguments& arguments) {
   for (int side = 0; side < 2; ++side) {
     results_[side].clear();
     std::vector<float*> pointers;
-    const std::size_t rows = all_rows_ ? arguments.tokens.size() : 1;
+    std::size_t rows = arguments.segments.empty() ? 1 : 0;
+    for (const Segment& segment : arguments.segments) rows += segment.last_rows;
+    if (all_rows_) rows = arguments.tokens.size();
     for (const Value& value : outputs_) pointers.push_back(results_[side].emplace_back(rows * value.width, NAN).data());
     RunArguments with_outputs = arguments;
     with_outputs.outputs = pointers;

@@ -80,7 +80,7 @@ struct TwoModels {
   testing::AssertionResult search_alike(const SearchSettings& settings, const std::vector<SearchRequest>& requests) {
     const auto run = [&](const Model& model) {
       std::vector<std::pair<Ids, std::string>> found;
-      for (const SearchResult& result : search(model.state().encoder_decoder(), settings, requests, {}))
+      for (const SearchResult& result : search(model, settings, requests, {}))
         found.emplace_back(result.ids, to_string(result.finish_reason));
       return found;
     };
@@ -92,7 +92,7 @@ struct TwoModels {
                                        << testing::PrintToString(expected);
   }
 
-  SearchSettings settings() const { return on_cpu.state().decoder.model().search; }
+  SearchSettings settings() const { return on_cpu.state().graph().search; }
 
   Model on_cuda;
   Model on_cpu;
@@ -175,10 +175,10 @@ TEST(CudaChains, BanRepeatedNgramsOfAModelThatRepeatsItself) {
 // Every run polls once.
 TEST(CudaChains, TakeEightStepsOfASearchInOneRun) {
   const Model model(test_data("translators/t5"), {.device = "cuda", .threads = 1});
-  SearchSettings settings = model.state().decoder.model().search;
+  SearchSettings settings = model.state().graph().search;
   settings.stops.clear();
   int runs = 0;
-  EXPECT_EQ(search(model.state().encoder_decoder(), settings, {{some_ids(3), 9}}, [&] { ++runs; })[0].ids.size(), 9);
+  EXPECT_EQ(search(model, settings, std::vector<SearchRequest>{{some_ids(3), 9}}, [&] { ++runs; })[0].ids.size(), 9);
   EXPECT_EQ(runs, 3);
 }
 
@@ -186,13 +186,13 @@ TEST(CudaChains, GiveAStreamEightTokensAtOnceAndSurviveAnotherCall) {
   const TwoModels models("models/llama-tied");
   const GenerateOptions options{.max_tokens = 12, .repetition_penalty = 1.5};
   Profile profile;
-  models.on_cuda.state().decoder.set_profile(&profile);
+  models.on_cuda.state().session.set_profile(&profile);
   Stream stream = models.on_cuda.stream(some_ids(3), options);
   for (int token = 0; token < 9; ++token) {
     stream.next();
     EXPECT_EQ(profile.entries.front().calls, token == 0 ? 1 : 9);
   }
-  models.on_cuda.state().decoder.set_profile(nullptr);
+  models.on_cuda.state().session.set_profile(nullptr);
   EXPECT_TRUE(models.generate_alike(some_ids(2, 2), {.max_tokens = 3, .temperature = 0.8, .seed = 1}));
   while (stream.next()) {
   }

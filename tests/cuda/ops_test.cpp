@@ -49,7 +49,7 @@ class CudaOps : public testing::Test {
   }
   BothBackends::Pair prepare(int max_rows, const std::vector<ValueId>& outputs, Rows rows = Rows::kAll,
                              Fill fill = Fill::kCausal) {
-    return both().prepare({max_rows, outputs, rows, true, fill, inputs_});
+    return both().prepare({max_rows, outputs, rows, true, fill, inputs_, std::min(max_rows, 4)});
   }
   // With fresh tokens and inputs. They last until the next call.
   RunArguments draw(const std::vector<Segment>& segments) {

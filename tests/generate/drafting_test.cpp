@@ -68,34 +68,6 @@ TEST(Drafter, CopiesInFewPassesAndBacksOffWhereMatchesMislead) {
   }
 }
 
-TEST(Drafting, VerifiedRowsHaveTheBitsOfStepsWhateverWasRejectedBefore) {
-  for (const auto& [name, weights, kv] :
-       {std::tuple{"mistral-long", "exact", "f32"}, {"gemma4-ple", "q4", "f16"}, {"llama", "q8", "q4"}}) {
-    const Checkpoint checkpoint(test_data("models") / name);
-    Decoder decoder(checkpoint, {.weights = weights, .kv = kv, .threads = 2});
-    const int vocab_size = decoder.model().dimensions.vocab_size;
-    std::mt19937 random(2);
-    // Long enough for a sliding cache to reuse its pages.
-    const Tokens ids = drawn_tokens(random, 560, vocab_size);
-    std::vector<float> all(ids.size() * vocab_size);
-    decoder.all_logits(ids, all);
-    decoder.next_logits(std::span(ids).first(350));
-    for (std::size_t length = 351; length + Decoder::kMostDraftTokens <= ids.size();) {
-      Tokens draft(&ids[length], &ids[length] + random_int(random, 1, Decoder::kMostDraftTokens));
-      const int right = random_int(random, 0, static_cast<int>(draft.size()));
-      for (TokenId& id : std::span(draft).subspan(right)) id = (id + 1) % vocab_size;
-      ASSERT_TRUE(decoder.needs_one_step(std::span(ids).first(length)));
-      ASSERT_TRUE(decoder.run_ahead(ids[length - 1], draft, {}));
-      for (int row = 0; row <= right; ++row, ++length) {
-        ASSERT_FALSE(decoder.needs_one_step(std::span(ids).first(length)));
-        ASSERT_TRUE(same_bits(decoder.next_logits(std::span(ids).first(length)),
-                              std::span(all).subspan((length - 1) * vocab_size, vocab_size)))
-            << name << " " << length;
-      }
-    }
-  }
-}
-
 TEST(Drafting, LogprobsAndCachedTokensSurviveInterruptions) {
   const std::string folder = test_data("models/llama");
   const Model plain(folder, {.threads = 1, .draft = "none"});

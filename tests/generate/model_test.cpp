@@ -137,7 +137,7 @@ TEST_F(Generating, AStreamOutlivesItsModelItsFilesAndInterruptions) {
   EXPECT_FALSE(stream.next());
 }
 
-TEST_F(Generating, ThreadsTakeTurns) {
+TEST_F(Generating, ThreadsGetTheirOwnResults) {
   const Model model = load("llama");
   const auto sample = [&](std::uint64_t seed) {
     return model.generate(prompt, {.max_tokens = 30, .temperature = 1, .seed = seed}).ids;

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/json.h"
+#include "generate/constraints.h"
 #include "generate/sampler.h"
 #include "generate/stop_filter.h"
 #include "support/testing.h"
@@ -11,9 +12,9 @@
 namespace strop {
 namespace {
 
-std::vector<double> probabilities(Sampler& sampler, std::vector<float> logits, std::span<const TokenId> banned = {}) {
+std::vector<double> probabilities(Sampler& sampler, std::vector<float> logits, const ChoiceRule& rule = {}) {
   std::vector<double> result(logits.size());
-  for (const auto& candidate : sampler.candidates(logits, banned)) result[candidate.id] = candidate.weight;
+  for (const auto& candidate : sampler.candidates(logits, rule)) result[candidate.id] = candidate.weight;
   const double total = std::accumulate(result.begin(), result.end(), 0.0);
   for (double& value : result) value /= total;
   return result;
@@ -45,26 +46,27 @@ TEST(Sampler, MatchesTransformers) {
     GenerateOptions options{.temperature = settings["temperature"].number_or(1),
                             .top_k = settings["top_k"].integer_or(0, 0, 1000),
                             .top_p = settings["top_p"].number_or(1),
-                            .min_p = settings["min_p"].number_or(0),
-                            .repetition_penalty = settings["repetition_penalty"].number_or(1)};
+                            .min_p = settings["min_p"].number_or(0)};
     auto logits = numbers<float>(recorded["logits"]);
     const auto banned = numbers<TokenId>(recorded["banned"]);
     const auto expected = numbers<double>(recorded["probabilities"]);
     Sampler sampler(options, static_cast<int>(logits.size()));
     options.temperature = 0;
     Sampler greedy(options, static_cast<int>(logits.size()));
-    for (const TokenId id : numbers<TokenId>(recorded["prompt"])) {
-      sampler.remember(id);
-      greedy.remember(id);
-    }
-    const std::vector<double> found = probabilities(sampler, logits, banned);
+    const SearchSettings penalty{.repetition_penalty = settings["repetition_penalty"].number_or(1)};
+    const SearchRequest request{};
+    const ConstrainedTokens text(numbers<TokenId>(recorded["prompt"]), penalty, request,
+                                 static_cast<int>(logits.size()));
+    ChoiceRule rule = text.mask().rule();
+    rule.banned = banned;
+    const std::vector<double> found = probabilities(sampler, logits, rule);
     for (std::size_t id = 0; id < expected.size(); ++id) {
       // The bound is relative, so a removed token must be exactly 0.
       if (expected[id] == 0 || expected[id] > 1e-20) {
         EXPECT_NEAR(found[id], expected[id], 3e-5 * expected[id]) << "token " << id;
       }
     }
-    EXPECT_EQ(greedy.pick(logits, banned), std::ranges::max_element(expected) - expected.begin());
+    EXPECT_EQ(greedy.pick(logits, rule), std::ranges::max_element(expected) - expected.begin());
   }
 }
 
@@ -118,14 +120,14 @@ TEST(Sampler, ExtremeOptionsStillGiveTheRightToken) {
   const std::vector<TokenId> best(50, 2);
   EXPECT_EQ(draws({.temperature = std::numeric_limits<double>::denorm_min()}, logits, 50), best);
   Sampler hot({.temperature = 1e300}, 4);
-  const std::vector<TokenId> banned = {2, 2, 99};
-  EXPECT_EQ(probabilities(hot, logits, banned), (std::vector<double>{1 / 3.0, 1 / 3.0, 0, 1 / 3.0}));
-  Sampler rewarding({.temperature = 1, .repetition_penalty = 1e-300}, 4);
-  rewarding.remember(3);
-  EXPECT_EQ(probabilities(rewarding, logits), (std::vector<double>{0, 0, 0, 1}));
+  const std::vector<TokenId> banned = {2, 2};
+  EXPECT_EQ(probabilities(hot, logits, {.banned = banned}), (std::vector<double>{1 / 3.0, 1 / 3.0, 0, 1 / 3.0}));
+  Sampler rewarding({.temperature = 1}, 4);
+  EXPECT_EQ(probabilities(rewarding, logits, {.penalized = std::vector{3}, .penalty = 1e-300}),
+            (std::vector<double>{0, 0, 0, 1}));
   Sampler nucleus({.temperature = 1, .top_p = 0.5}, 4);
   EXPECT_EQ(probabilities(nucleus, {1, 1, 1, 1}), (std::vector<double>{0.5, 0.5, 0, 0}));
-  EXPECT_TRUE(fails_with([&] { probabilities(hot, logits, std::vector{0, 1, 2, 3}); }, {"min_tokens"}));
+  EXPECT_TRUE(fails_with([&] { probabilities(hot, logits, {.banned = std::vector{0, 1, 2, 3}}); }, {"min_tokens"}));
 }
 
 TEST(Sampler, RefusesOptionsOutsideTheirRange) {

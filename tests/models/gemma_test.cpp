@@ -2,8 +2,8 @@
 #include <numeric>
 #include <random>
 
-#include "generate/decoder.h"
 #include "models/footprint.h"
+#include "support/loaded.h"
 #include "support/numeric.h"
 #include "support/testing.h"
 #include "weights/row_cache.h"
@@ -43,17 +43,15 @@ TEST(Gemma, LayersThatShareKvSkipThePrompt) {
 
 TEST(Gemma, TheShortcutChangesNoBit) {
   for (const char* weights : {"exact", "q4"}) {
-    Decoder decoder(Checkpoint(test_data("models/gemma4-ple")), {.weights = weights, .threads = 2});
-    const std::size_t vocab_size = decoder.model().dimensions.vocab_size;
+    Loaded loaded(test_data("models/gemma4-ple"), {.weights = weights, .threads = 2});
+    const std::size_t vocab_size = loaded.vocab_size();
     std::mt19937 random(0);
     std::vector<TokenId> ids(600);
     for (TokenId& id : ids) id = static_cast<TokenId>(random() % vocab_size);
-    std::vector<float> all(ids.size() * vocab_size);
-    decoder.all_logits(ids, all);
-    decoder.reset();
+    const std::vector<float> all = loaded.all_logits(ids);
     // Prefill over several chunks, steps, a short chunk, and a step back.
     for (const std::size_t length : {530, 531, 532, 600, 590, 257, 2}) {
-      const std::span<float> logits = decoder.next_logits(std::span(ids).first(length));
+      const std::vector<float> logits = loaded.next_logits(std::span(ids).first(length));
       EXPECT_TRUE(same_bits(logits, std::span(all).subspan((length - 1) * vocab_size, vocab_size))) << length;
     }
   }

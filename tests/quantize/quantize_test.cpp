@@ -1,10 +1,10 @@
 #include <cmath>
 
-#include "generate/decoder.h"
 #include "quantize/budget.h"
 #include "quantize/divergence.h"
 #include "quantize/error_feedback.h"
-#include "quantize/layer_runner.h"
+#include "quantize/stages.h"
+#include "support/loaded.h"
 #include "support/numeric.h"
 #include "support/packed.h"
 #include "support/testing.h"
@@ -113,10 +113,7 @@ TEST_F(Feedback, CopesWithDeadInputsAndTinyWeightsAndRefusesNonFiniteOnes) {
 }
 
 Floats decoder_logits(const Checkpoint& checkpoint, const std::string& weights, const std::vector<TokenId>& tokens) {
-  Decoder decoder(checkpoint, {.weights = weights, .kv = "f32", .threads = 1});
-  Floats logits(tokens.size() * decoder.model().dimensions.vocab_size);
-  decoder.all_logits(tokens, logits);
-  return logits;
+  return Loaded(checkpoint.folder(), {.weights = weights, .kv = "f32", .threads = 1}).all_logits(tokens);
 }
 
 Windows random_windows(const ModelGraph& model, std::initializer_list<int> lengths) {
@@ -129,17 +126,16 @@ Windows random_windows(const ModelGraph& model, std::initializer_list<int> lengt
   return windows;
 }
 
-TEST(LayerRunner, GivesTheDecodersLogitsForEveryRecordedModel) {
+TEST(Stages, GivesTheDecodersLogitsForEveryRecordedModel) {
   for (const auto& entry : std::filesystem::directory_iterator(test_data("models"))) {
     const Checkpoint checkpoint(entry.path());
     const ModelGraph model = describe_model(checkpoint, LoadOptions{});
     if (model.encoder) continue;
     const Windows windows = random_windows(model, {9, 270});
-    LayerRunner runner(model, windows, {}, 1, kNoPoll);
-    ASSERT_EQ(runner.stages(), model.dimensions.layers + 2) << entry.path();
+    Stages runner(model, windows, {}, 1, kNoPoll);
+    ASSERT_EQ(runner.count(), model.dimensions.layers + 2) << entry.path();
     Activations state = runner.start();
-    for (int stage = 0; stage < runner.stages(); ++stage)
-      runner.run(stage, state, {&model.logits, 1}, kAbsent, kNoPoll);
+    for (int stage = 0; stage < runner.count(); ++stage) runner.run(stage, state, {&model.logits, 1}, kAbsent, kNoPoll);
     Floats expected = decoder_logits(checkpoint, "exact", windows[0]);
     for (const float logit : decoder_logits(checkpoint, "exact", windows[1])) expected.push_back(logit);
     EXPECT_TRUE(same_bits({state.at(model.logits)->as<float>(), expected.size()}, expected)) << entry.path();

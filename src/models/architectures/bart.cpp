@@ -134,6 +134,7 @@ class Bart {
     if (family_ == BartFamily::kBart) x = norm(name + ".layernorm_embedding", x);
     const CacheId shared = memory == kAbsent ? cache(d, CacheKind::kBidirectional) : kAbsent;
     for (int layer = 0; layer < d.layers; ++layer) {
+      const Builder::Layer in_layer(b_, layer);
       const std::string path = fmt::format("{}.layers.{}", name, layer);
       BlockTaps t{.resid_pre = x};
       x = self_attention(path, d, memory == kAbsent ? shared : cache(d, CacheKind::kCausal), t);

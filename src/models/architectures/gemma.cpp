@@ -69,6 +69,7 @@ class Gemma {
   }
 
   ValueId block(int index, ValueId x, ValueId ple) {
+    const Builder::Layer in_layer(b_, index);
     const std::string name = fmt::format("layers.{}", index);
     const GemmaLayer layer = config_.layer(index);
     BlockTaps t{.resid_pre = x};

@@ -50,6 +50,7 @@ class Gpt2 {
 
  private:
   ValueId block(int layer, ValueId x) {
+    const Builder::Layer in_layer(b_, layer);
     const std::string name = fmt::format("h.{}", layer);
     BlockTaps t{.resid_pre = x};
     const ValueId first = norm(name + ".ln_1", x);

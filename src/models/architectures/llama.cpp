@@ -100,6 +100,7 @@ class Llama {
 
  private:
   ValueId block(int layer, ValueId x, ValueId angles) {
+    const Builder::Layer in_layer(b_, layer);
     const std::string name = fmt::format("layers.{}", layer);
     const int window = read_window(config_, variant_.windows, layer);
     BlockTaps t{.resid_pre = x};

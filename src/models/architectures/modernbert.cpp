@@ -49,6 +49,7 @@ ValueId ModernBert::encode(const std::function<void(int layer, ValueId input)>& 
   global_angles_ = angles(false);
   sliding_angles_ = angles(true);
   for (int layer = 0; layer < d_.layers; ++layer) {
+    const Builder::Layer in_layer(b_, layer);
     visit(layer, x);
     const std::string name = fmt::format("encoder.layers.{}", layer);
     const bool sliding = is_sliding(layer);

@@ -106,6 +106,7 @@ class ModernBertTranslator {
   }
 
   ValueId block(int layer, ValueId x, ValueId memory) {
+    const Builder::Layer in_layer(b_, layer);
     const std::string name = fmt::format("layers.{}", layer);
     const float scale = attention_scale(d_.head_size);
     BlockTaps t{.resid_pre = x};

@@ -93,6 +93,7 @@ class T5 {
     const CacheId shared = cache(CacheKind::kBidirectional);
     ValueId x = b_.embed_tokens("encoder.embed_tokens", embedding);
     for (int layer = 0; layer < layers; ++layer) {
+      const Builder::Layer in_layer(b_, layer);
       const std::string name = fmt::format("encoder.block.{}", layer);
       BlockTaps t{.resid_pre = x};
       self_attention(name + ".layer.0", shared, bias, t);
@@ -107,6 +108,7 @@ class T5 {
     const VectorId bias = position_bias("decoder", false);
     ValueId x = b_.embed_tokens("decoder.embed_tokens", embedding);
     for (int layer = 0; layer < d_.layers; ++layer) {
+      const Builder::Layer in_layer(b_, layer);
       const std::string name = fmt::format("decoder.block.{}", layer);
       BlockTaps t{.resid_pre = x};
       self_attention(name + ".layer.0", cache(CacheKind::kCausal), bias, t);

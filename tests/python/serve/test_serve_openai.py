@@ -158,15 +158,17 @@ def test_logprobs_are_the_models_own(client, model):
     assert legacy.text_offset[0] == 0 and legacy.text_offset == sorted(legacy.text_offset)
 
 
-def test_a_shared_prefix_is_not_computed_again(client, model):
-    def cached(ids):
-        reply = complete(client, ids, max_tokens=4)
-        assert reply.choices[0].text == model.generate(ids, max_tokens=4).text
+def test_only_whole_prompts_and_pages_are_reused_and_never_across_keys(client, model):
+    def cached(ids, key="mine"):
+        reply = complete(client.with_options(api_key=key), ids, max_tokens=1)
+        assert reply.choices[0].text == model.generate(ids, max_tokens=1).text
         return reply.usage.prompt_tokens_details.cached_tokens
 
-    shared = list(range(100, 150))
-    cached([1])
-    assert [cached([*shared, 5, 6]), cached([*shared, 7]), cached([*shared, 7]), cached([2, *shared])] == [0, 50, 50, 0]
+    secret = [100 + position % 50 for position in range(150)]
+    assert cached(secret) == 0
+    guesses = [cached([*secret[:right], 7]) for right in (20, 21, 22, 127, 128, 129, 149)]
+    assert guesses == [0, 0, 0, 0, 128, 128, 128]
+    assert [cached(secret), cached([*secret, 7]), cached(secret, key="theirs")] == [149, 150, 0]
 
 
 def test_options_that_change_nothing_are_accepted(client):

@@ -6,8 +6,7 @@
 #include <vector>
 
 #include "base/buffer.h"
-#include "models/model_graph.h"
-#include "program/backend.h"
+#include "runtime/session.h"
 
 namespace strop::shrink {
 
@@ -23,7 +22,7 @@ struct Substitute {
 
 /// Runs a decoder one stage at a time, straight from the checkpoint's files, so that only one stage's weights are
 /// resident. A stage is a layer, or what comes before or after the layers.
-class LayerRunner {
+class Stages {
  public:
   using Text = std::span<const std::vector<TokenId>>;
   /// A matrix of a stage, and the value that it multiplies; kAbsent if it is only looked up there.
@@ -32,11 +31,10 @@ class LayerRunner {
     ValueId input;
   };
 
-  /// `model` has exact weights. It and `text` must outlive the runner.
-  LayerRunner(const ModelGraph& model, Text text, std::span<const Substitute> substitutes, int threads,
-              const Poll& poll);
+  /// `model` has exact weights. It and `text` must outlive this object.
+  Stages(const ModelGraph& model, Text text, std::span<const Substitute> substitutes, int threads, const Poll& poll);
 
-  int stages() const { return static_cast<int>(stages_.size()); }
+  int count() const { return static_cast<int>(stages_.size()); }
   std::span<const Use> uses(int stage) const { return stages_[stage].uses; }
   /// What the first stage takes.
   Activations start() const;
@@ -52,18 +50,15 @@ class LayerRunner {
   };
 
   void find_stages();
-  std::unique_ptr<Executable> prepare(const ProgramRequest& request, int substitute);
 
   const ModelGraph& model_;
   Text text_;
   std::size_t rows_ = 0;
-  Graph graph_;  ///< the model's, with the substitutes after its matrices
-  std::vector<MatrixSource> sources_;
-  std::vector<MatrixId> originals_;
+  std::vector<Substitute> substitutes_;
   std::vector<Stage> stages_;
   std::vector<int> writer_;       ///< the node, by ValueId; -1 for a supplied value
   std::vector<int> last_reader_;  ///< likewise
-  std::unique_ptr<Backend> backend_;
+  Session session_;               ///< its graph has the substitutes after the model's matrices
 };
 
 }  // namespace strop::shrink

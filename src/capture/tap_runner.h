@@ -1,21 +1,19 @@
 #pragma once
 
-#include <memory>
 #include <span>
 #include <vector>
 
-#include "generate/decoder.h"
+#include "runtime/session.h"
 
 namespace strop {
 
 /// The rows of a run, for windows of at most `longest` tokens. An encoder takes each window whole.
 int rows_of_a_run(Stack stack, int longest);
 
-/// The part of a model that some taps of one stack need. Its outputs are their values, each once.
-class TapProgram {
+/// Runs batches of windows as far as some taps of one stack need. Its outputs are their values, each once.
+class TapRunner {
  public:
-  /// The decoder forgets its cached sequence, and must do no other work while this lives.
-  TapProgram(Decoder& decoder, std::span<const Tap> taps, int max_rows);
+  TapRunner(Session& session, std::span<const Tap> taps, int max_rows);
 
   int max_rows() const { return max_rows_; }
   /// By output.
@@ -23,6 +21,7 @@ class TapProgram {
   /// By tap. Two names may share a value, as a block's output and the next one's input do.
   const std::vector<std::size_t>& output_of() const { return output_of_; }
 
+  /// Each segment is a window, or a part of one. Only the first may continue the last of the run before.
   void run(std::span<const TokenId> tokens, std::span<const Segment> segments, std::span<float* const> outputs,
            const Poll& poll);
 
@@ -30,8 +29,9 @@ class TapProgram {
   int max_rows_;
   std::vector<std::size_t> widths_;
   std::vector<std::size_t> output_of_;
-  Decoder& decoder_;
-  std::unique_ptr<Executable> executable_;
+  std::vector<ValueId> values_;
+  Session& session_;
+  Sequence last_window_;
 };
 
 }  // namespace strop

@@ -3,8 +3,8 @@
 #include <span>
 #include <vector>
 
-#include "generate/decoder.h"
 #include "measure/timing.h"
+#include "runtime/session.h"
 
 namespace strop {
 
@@ -13,8 +13,8 @@ std::vector<TokenId> random_sequence(const Dimensions& dimensions, std::int64_t 
 
 // These refer to their arguments.
 /// Reads `prompt` into an empty cache.
-Contender prefilling(Decoder& decoder, std::span<const TokenId> prompt);
+Contender prefilling(Session& session, std::span<const TokenId> prompt);
 /// Steps through `sequence` with its first `depth` tokens in the cache.
-Contender decoding(Decoder& decoder, std::span<const TokenId> sequence, std::size_t depth);
+Contender decoding(Session& session, std::span<const TokenId> sequence, std::size_t depth);
 
 }  // namespace strop

@@ -1,0 +1,35 @@
+#include "capture/tap_runner.h"
+
+#include <algorithm>
+
+namespace strop {
+
+int rows_of_a_run(Stack stack, int longest) {
+  return stack == Stack::kEncoder ? std::max(longest, Backend::kMaxRows) : Backend::kMaxRows;
+}
+
+TapRunner::TapRunner(Session& session, std::span<const Tap> taps, int max_rows)
+    : max_rows_(max_rows), session_(session) {
+  for (const Tap& tap : taps) {
+    output_of_.push_back(std::ranges::find(values_, tap.value) - values_.begin());
+    if (output_of_.back() < values_.size()) continue;
+    values_.push_back(tap.value);
+    widths_.push_back(session.model().graph.values[tap.value].width);
+  }
+}
+
+void TapRunner::run(std::span<const TokenId> tokens, std::span<const Segment> segments, std::span<float* const> outputs,
+                    const Poll& poll) {
+  std::vector<Sequence> windows(segments.size());
+  last_window_.truncate(segments.front().position);
+  windows.front() = std::move(last_window_);
+  std::vector<Feed> feeds;
+  for (const Segment& segment : segments) {
+    feeds.push_back({&windows[feeds.size()], tokens.first(segment.rows), segment.rows});
+    tokens = tokens.subspan(segment.rows);
+  }
+  session_.run({.feeds = feeds, .outputs = values_, .results = outputs, .fill = Fill::kNone}, poll);
+  last_window_ = std::move(windows.back());
+}
+
+}  // namespace strop

@@ -1,0 +1,28 @@
+#include "generate/request.h"
+
+#include <algorithm>
+
+namespace strop {
+
+Request::Request(Input takes, std::shared_ptr<const SearchSettings> shared_settings, SearchRequest own_settings,
+                 std::vector<TokenId> prompt, int vocab_size)
+    : input(takes),
+      settings(std::move(shared_settings)),
+      own(std::move(own_settings)),
+      prompt_size(static_cast<int>(prompt.size())) {
+  // A chat template ends each message with a token that also ends an answer.
+  for (int length = 1; own.source.empty() && length <= prompt_size; ++length) {
+    if (length == prompt_size || is_stop(prompt[length - 1])) reuse.ends.insert(length);
+  }
+  lanes.push_back({ConstrainedTokens(std::move(prompt), *settings, own, vocab_size)});
+}
+
+bool Request::is_stop(TokenId id) const { return std::ranges::find(settings->stops, id) != settings->stops.end(); }
+
+void Request::append(TokenId id) {
+  ConstrainedTokens& text = lanes.front().text;
+  text.append(id);
+  if (drafter) drafter->observe(text.tokens());
+}
+
+}  // namespace strop

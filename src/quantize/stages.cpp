@@ -1,0 +1,127 @@
+#include "quantize/stages.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "models/token_inputs.h"
+#include "quantize/calibration_text.h"
+
+namespace strop::shrink {
+namespace {
+
+ModelGraph with_substitutes(ModelGraph model, std::span<const Substitute> substitutes) {
+  for (const Substitute& substitute : substitutes) {
+    model.graph.matrices.push_back(substitute.layout);
+    model.sources.push_back(substitute.source);
+  }
+  return model;
+}
+
+}  // namespace
+
+Stages::Stages(const ModelGraph& model, Text text, std::span<const Substitute> substitutes, int threads,
+               const Poll& poll)
+    : model_(model),
+      text_(text),
+      rows_(count_tokens(text)),
+      substitutes_(substitutes.begin(), substitutes.end()),
+      session_(with_substitutes(model, substitutes), {}, {.threads = threads, .tuning = "none"},
+               Session::Packing::kNever, poll) {
+  find_stages();
+}
+
+void Stages::find_stages() {
+  writer_.assign(model_.graph.values.size(), -1);
+  last_reader_ = writer_;
+  std::vector<CacheWrite> writes(model_.graph.caches.size());
+  stages_.emplace_back();
+  int layer = kAbsent;
+  for (int node = 0; node < std::ssize(model_.graph.nodes); ++node) {
+    const Op& op = model_.graph.nodes[node].op;
+    if (std::exchange(layer, model_.graph.nodes[node].layer) != model_.graph.nodes[node].layer) stages_.emplace_back();
+    for (const ValueId value : inputs_of(op)) last_reader_[value] = node;
+    for (const ValueId value : outputs_of(op)) writer_[value] = node;
+    if (const auto* write = std::get_if<CacheWrite>(&op)) writes[write->cache] = *write;
+    // A cache holds one window at a time, so a layer that shares another's must write it again.
+    if (const auto* attention = std::get_if<Attention>(&op)) {
+      last_reader_[writes[attention->cache].keys] = last_reader_[writes[attention->cache].values] = node;
+    }
+    if (const MatrixId matrix = matrix_of(op); matrix != kAbsent) {
+      const auto* linear = std::get_if<Linear>(&op);
+      stages_.back().uses.push_back({matrix, linear != nullptr ? linear->input : kAbsent});
+    }
+    stages_.back().end = node + 1;
+  }
+}
+
+Activations Stages::start() const {
+  TokenInputs inputs(model_);
+  Activations state;
+  for (std::size_t index = 0; index < inputs.values().size(); ++index) {
+    const std::size_t width = model_.graph.values[inputs.values()[index]].width;
+    const auto rows = std::make_shared<Buffer>(rows_ * width * sizeof(float));
+    auto* next = rows->as<float>();
+    for (const auto& window : text_) next = std::copy_n(inputs.fetch(window)[index], window.size() * width, next);
+    state[inputs.values()[index]] = rows;
+  }
+  return state;
+}
+
+void Stages::run(int stage, Activations& state, std::span<const ValueId> wanted, int substitute, const Poll& poll) {
+  const int begin = stage == 0 ? 0 : stages_[stage - 1].end;
+  const int end = stages_[stage].end;
+  std::erase_if(state, [&](const auto& entry) { return last_reader_[entry.first] < begin; });
+  const auto is_kept = [&](ValueId value) {
+    return last_reader_[value] >= end || std::ranges::count(wanted, value) != 0;
+  };
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  for (const auto& entry : state) inputs.push_back(entry.first);
+  for (ValueId value = 0; value < std::ssize(writer_); ++value) {
+    if (writer_[value] < 0 || writer_[value] >= end || !is_kept(value) || state.contains(value)) continue;
+    outputs.push_back(value);
+    state[value] = std::make_shared<Buffer>(rows_ * model_.graph.values[value].width * sizeof(float));
+  }
+
+  Substitution substitution;
+  if (substitute != kAbsent)
+    substitution = {substitutes_[substitute].original, static_cast<MatrixId>(model_.sources.size()) + substitute};
+  std::size_t row = 0;
+  const auto addresses = [&](const std::vector<ValueId>& values) {
+    std::vector<float*> rows(values.size());
+    std::ranges::transform(values, rows.begin(), [&](ValueId value) {
+      return state[value]->as<float>() + row * model_.graph.values[value].width;
+    });
+    return rows;
+  };
+  for (const auto& window : text_) {
+    Sequence sequence;
+    for (std::size_t position = 0; position < window.size(); position += Backend::kMaxRows) {
+      poll();
+      const auto tokens =
+          std::span(window).subspan(position, std::min<std::size_t>(Backend::kMaxRows, window.size() - position));
+      const Feed feed{&sequence, tokens, static_cast<int>(tokens.size())};
+      session_.run({.feeds = {&feed, 1},
+                    .outputs = outputs,
+                    .results = addresses(outputs),
+                    .fill = Fill::kNone,
+                    .inputs = inputs,
+                    .supplied = addresses(inputs),
+                    .substitution = substitution},
+                   poll);
+      row += tokens.size();
+    }
+  }
+  std::erase_if(state, [&](const auto& entry) { return !is_kept(entry.first); });
+}
+
+void Stages::release(int stage) const {
+  for (const Use& use : uses(stage)) {
+    release_source(model_.sources[use.matrix], model_.graph.matrices[use.matrix]);
+    for (const Substitute& substitute : substitutes_) {
+      if (substitute.original == use.matrix) release_source(substitute.source, substitute.layout);
+    }
+  }
+}
+
+}  // namespace strop::shrink

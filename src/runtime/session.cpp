@@ -1,0 +1,178 @@
+#include "runtime/session.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/system.h"
+#include "program/builder.h"
+#include "program/device_row.h"
+
+namespace strop {
+namespace {
+
+ModelGraph with_choices(ModelGraph model) {
+  if (model.choices == kAbsent) model.choices = Builder(model.graph).choose("choices", model.logits);
+  return model;
+}
+
+std::size_t budget_bytes(double megabytes) {
+  constexpr double kMostMegabytes = 1e12;
+  if (!(megabytes > 0)) fail("the cache's size must be above 0 MB, or 0 to follow free memory; found {}", megabytes);
+  return static_cast<std::size_t>(std::llround(std::min(megabytes, kMostMegabytes) * 1e6));
+}
+
+// A run works only on the rows that it has, so a few sizes of program serve all.
+int bucket_for(int rows) {
+  constexpr unsigned kSmallestBucket = 16;
+  return rows <= 1 ? 1 : static_cast<int>(std::max(std::bit_ceil<unsigned>(rows), kSmallestBucket));
+}
+
+}  // namespace
+
+Session::Session(const OpenedModel& opened, const LoadOptions& options, const Poll& poll)
+    : Session(opened.graph, opened.checkpoint.folder(), options,
+              options.quick_start && !opened.graph.encoder ? Packing::kAfterFirstOutput : Packing::kAtOnce, poll) {}
+
+Session::Session(ModelGraph model, const std::filesystem::path& folder, const LoadOptions& options, Packing packing,
+                 const Poll& poll)
+    : model_(with_choices(std::move(model))),
+      packing_(packing),
+      memory_(packing == Packing::kNever ? std::nullopt : std::make_optional<MemoryFit>(model_, folder, options)),
+      inputs_(model_, folder, options, poll),
+      backend_(make_backend(device_row(options.device), model_.graph, model_.sources, options, poll)) {
+  model_.sources.clear();
+  // Half of what is free stays for the rest of the machine.
+  const std::size_t spare = backend_->free_bytes().value_or(memory_ ? memory_->spare_bytes() : 0);
+  cache_budget_ = options.cache_mb != 0 ? budget_bytes(options.cache_mb) : spare / 2;
+  if (packing == Packing::kAtOnce) settle(poll);
+}
+
+// The host looks up each token's per-layer embeddings.
+int Session::chain_steps() const {
+  return inputs_.values().empty() ? backend_->chain_steps() : std::min(backend_->chain_steps(), 1);
+}
+
+void Session::adopt(Sequence& sequence) {
+  const auto slot = std::find(is_slot_taken_.begin(), is_slot_taken_.end(), false) - is_slot_taken_.begin();
+  if (slot == std::ssize(is_slot_taken_)) is_slot_taken_.push_back(false);
+  is_slot_taken_[slot] = true;
+  sequence.session_ = this;
+  sequence.slot_ = static_cast<int>(slot);
+}
+
+void Session::release(const Sequence& sequence) {
+  backend_->truncate_sequence(sequence.slot_, 0);
+  is_slot_taken_[sequence.slot_] = false;
+}
+
+void Session::settle(const Poll& poll) {
+  programs_.clear();
+  // Before the work, which allocates first and may then be interrupted.
+  memory_->note_settled();
+  backend_->settle(poll);
+  packing_ = Packing::kAtOnce;
+  settles_next_ = false;
+}
+
+void Session::require_room_for(int tokens) {
+  if (memory_) memory_->require_cache(model_, tokens, most_cache_bytes_);
+}
+
+ProgramRequest Session::request_for(const Pass& pass) const {
+  int rows = 0;
+  int last_rows = 0;
+  for (const Feed& feed : pass.feeds) {
+    rows += static_cast<int>(feed.tokens.size());
+    last_rows += feed.last_rows;
+  }
+  ProgramRequest request{.max_rows = bucket_for(rows), .fill = pass.fill, .substitution = pass.substitution};
+  if (last_rows != 0) request.outputs.assign(pass.outputs.begin(), pass.outputs.end());
+  if (last_rows == rows) {
+    request.output_rows = Rows::kAll;
+  } else {
+    request.max_last_rows = bucket_for(last_rows);
+  }
+  const std::span<const ValueId> inputs = pass.inputs.empty() ? inputs_.values() : pass.inputs;
+  request.inputs.assign(inputs.begin(), inputs.end());
+  return request;
+}
+
+Executable& Session::program_for(ProgramRequest request) {
+  constexpr std::size_t kMostPrograms = 32;
+  if (const auto found = std::ranges::find(programs_, request, &Prepared::request); found != programs_.end()) {
+    programs_.splice(programs_.begin(), programs_, found);
+    return *found->executable;
+  }
+  const double start = now_seconds();
+  if (programs_.size() == kMostPrograms) programs_.pop_back();
+  Program program = compile(model_.graph, request);
+  if (request.fill == Fill::kMemory) {
+    for (Node& node : program.nodes) node.label.insert(0, "encoder: ");
+  }
+  programs_.push_front({std::move(request), backend_->prepare(std::move(program))});
+  build_seconds_ += now_seconds() - start;
+  return *programs_.front().executable;
+}
+
+RunArguments Session::arguments_for(const Pass& pass, const Poll& poll) {
+  const int later_steps = pass.chain != nullptr ? pass.chain->steps - 1 : 0;
+  tokens_.clear();
+  segments_.clear();
+  for (const Feed& feed : pass.feeds) {
+    Sequence& sequence = *feed.sequence;
+    if (sequence.session_ == nullptr) adopt(sequence);
+    tokens_.insert(tokens_.end(), feed.tokens.begin(), feed.tokens.end());
+    const Sequence& memory = feed.memory != nullptr ? *feed.memory : sequence;
+    segments_.push_back({.rows = static_cast<int>(feed.tokens.size()),
+                         .position = sequence.length(),
+                         .sequence = sequence.slot_,
+                         .memory = memory.slot_,
+                         .memory_length = feed.memory != nullptr ? memory.length() : 0,
+                         .last_rows = feed.last_rows});
+    sequence.furthest_ = std::max(sequence.furthest_, segments_.back().length() + later_steps);
+  }
+  return {.tokens = tokens_,
+          .outputs = pass.results,
+          .profile = profile_,
+          .poll = &poll,
+          .segments = segments_,
+          .inputs = pass.inputs.empty() ? inputs_.fetch(tokens_) : pass.supplied,
+          .rules = pass.rules,
+          .chain = pass.chain};
+}
+
+void Session::commit(const Pass& pass) {
+  model_.files.require_unchanged();
+  for (std::size_t row = 0; row < pass.feeds.size(); ++row) {
+    const Feed& feed = pass.feeds[row];
+    std::vector<TokenId>& tokens = feed.sequence->tokens_;
+    tokens.insert(tokens.end(), feed.tokens.begin(), feed.tokens.end());
+    if (pass.chain == nullptr) continue;
+    // Each step that chose a token has cached its input.
+    const std::span<const TokenId> chosen = pass.chain->chosen_by(row);
+    tokens.insert(tokens.end(), chosen.begin(), chosen.end());
+    tokens.pop_back();
+  }
+  most_cache_bytes_ = std::max(most_cache_bytes_, cache_bytes());
+}
+
+void Session::run(const Pass& pass, const Poll& poll) {
+  if (settles_next_) settle(poll);
+  ProgramRequest request = request_for(pass);
+  const bool has_outputs = !request.outputs.empty();
+  program_for(std::move(request)).run(arguments_for(pass, poll));
+  commit(pass);
+  settles_next_ = has_outputs && packing_ == Packing::kAfterFirstOutput;
+}
+
+ValueId Session::find_non_finite(const Pass& pass, const Poll& poll) {
+  ProgramRequest request = request_for(pass);
+  request.fuse = false;
+  const ValueId culprit = program_for(std::move(request)).find_non_finite(arguments_for(pass, poll));
+  commit(pass);
+  return culprit;
+}
+
+}  // namespace strop
