@@ -55,7 +55,8 @@ void PrefixCache::add(Sequence sequence, ReuseRule rule) {
   entries_.push_front({std::move(sequence), std::move(rule)});
   for (auto other = std::next(entries_.begin()); other != entries_.end();) {
     Entry& added = entries_.front();
-    const bool is_longer = other->covers(added);
+    // If any beginning of another entry were merged with it, the number of entries would confirm a guess.
+    const bool is_longer = other->covers(added) && other->rule.ends.contains(added.sequence.length());
     if (is_longer) std::swap(added, *other);
     if (is_longer || added.covers(*other)) {
       added.rule.inherit(other->rule, other->sequence.length());

@@ -210,6 +210,9 @@ TEST_F(CachedPrefixes, ConfirmNoPartOfAMessage) {
     const Prompt guess = joined({secret.begin(), secret.begin() + right}, {{51}});
     EXPECT_EQ(cached(guess), right < 21 ? 0 : right < 128 ? 21 : 128) << right;
   }
+  const int kept = model.cache_usage().prefixes;
+  EXPECT_EQ(cached({secret.begin(), secret.begin() + 30}), 21);
+  EXPECT_EQ(model.cache_usage().prefixes, kept + 1) << "a right guess is kept like any other";
   EXPECT_EQ(cached(secret), 170);
   EXPECT_EQ(cached(joined(secret, {{51}})), 171);
   EXPECT_EQ(cached(secret, "another key"), 0);
