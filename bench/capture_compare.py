@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 from random_checkpoints import SHAPES, random_checkpoint
-from side_by_side import BenchError, call_in_process, positive, run_rounds, save_results, show, table
+from side_by_side import BenchError, call_in_process, positive, results_folder, run_rounds, save_results, show, table
 
 FIGURE = "tokens_per_second"
 TOLERANCE = 1e-4
@@ -24,7 +24,9 @@ VOCABULARY = 1000
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", help=f"a folder, a hub name, or random weights of a shape: {', '.join(SHAPES)}")
-    parser.add_argument("-o", "--output", type=Path, required=True, help="receives results.json and results.md")
+    parser.add_argument(
+        "-o", "--output", type=results_folder, required=True, help="receives results.json and results.md"
+    )
     parser.add_argument("--work", type=Path, default=Path("build/bench"), help="keeps random checkpoints")
     parser.add_argument("--lens-python", help="a Python that has TransformerLens, which pins its own transformers")
     parser.add_argument("--sequences", type=positive, default=8)

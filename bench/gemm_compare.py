@@ -12,7 +12,6 @@ import random
 import re
 import statistics
 import sys
-from pathlib import Path
 
 from side_by_side import (
     BenchError,
@@ -21,6 +20,7 @@ from side_by_side import (
     call_in_process,
     escape,
     positive,
+    results_folder,
     run_json,
     run_rounds,
     save_results,
@@ -54,7 +54,7 @@ def shape_argument(text: str) -> str:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, help="folder for results.json and results.md")
+    add("-o", "--output", type=results_folder, required=True, help="folder for results.json and results.md")
     add("--shapes", nargs="*", type=shape_argument, default=STANDARD.split(), help="each MxNxK")
     add("--drawn", type=int, default=18, help="further shapes, drawn at random")
     add("--seed", type=int, default=0, help="of the drawn shapes")

@@ -23,7 +23,7 @@ from typing import Any
 
 import gpu_translator
 from random_checkpoints import random_checkpoint
-from side_by_side import BenchError, progress, run_rounds, save_results, show, table
+from side_by_side import BenchError, progress, results_folder, run_rounds, save_results, show, table
 
 BENCH = Path(__file__).resolve().parent
 DATA = BENCH.parent / "tests" / "data"
@@ -244,7 +244,7 @@ class Check:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("scripts/gpu-check", description=__doc__)
     add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, help="folder for results.json, results.md and log.txt")
+    add("-o", "--output", type=results_folder, required=True, help="folder for results.json, results.md and log.txt")
     add("--kit", type=Path, required=True, help="what `scripts/gpu-check pack` made")
     add("--work", type=Path, required=True, help="keeps the random checkpoints, 3.2 GB")
     add("--rehearse", type=Path, metavar="FOLDER", help="use tiny sizes and the stand-in, from build/test/tests")

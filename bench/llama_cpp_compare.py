@@ -24,7 +24,7 @@ from llama_cpp_quality import check_conversion, measure_quality
 from llama_cpp_report import failures, to_markdown
 from llama_cpp_speed import measure_busy, measure_depth, measure_speed
 from random_checkpoints import LLAMA_SHAPES
-from side_by_side import BenchError, call_in_process, positive, run_json, save_results
+from side_by_side import BenchError, call_in_process, positive, results_folder, run_json, save_results
 
 PARTS = ("quality", "speed", "gemma", "depth", "busy")
 
@@ -32,7 +32,7 @@ PARTS = ("quality", "speed", "gemma", "depth", "busy")
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, help="folder for results.json and results.md")
+    add("-o", "--output", type=results_folder, required=True, help="folder for results.json and results.md")
     add("--parts", nargs="+", choices=PARTS, help="default: all that the other options allow")
     add("--shapes", nargs="*", choices=LLAMA_SHAPES, default=list(LLAMA_SHAPES), help="none: measure quality only")
     add("--formats", nargs="+", choices=PEER_FORMATS, default=list(PEER_FORMATS), help="for speed and quality")

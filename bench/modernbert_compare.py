@@ -23,6 +23,7 @@ from side_by_side import (
     call_in_process,
     escape,
     positive,
+    results_folder,
     run_rounds,
     save_results,
     show,
@@ -90,7 +91,7 @@ def measure(contender: str, folder: str, sources: list[list[int]], steps: int, t
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, help="folder for results.json and results.md")
+    add("-o", "--output", type=results_folder, required=True, help="folder for results.json and results.md")
     add("--work", type=Path, default=Path("build/bench"), help="keeps the random checkpoint")
     add("--weights", nargs="+", default=["q8", "exact"], help="Strop's formats")
     add("--tokens-in", type=positive, default=12)

@@ -25,6 +25,7 @@ from side_by_side import (
     escape,
     positive,
     progress,
+    results_folder,
     run_json,
     save_results,
     table,
@@ -40,7 +41,7 @@ CALIBRATION_WINDOWS = 16
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
-    add("-o", "--output", type=Path, required=True, help="folder for results.json and results.md")
+    add("-o", "--output", type=results_folder, required=True, help="folder for results.json and results.md")
     add("--text", type=Path, required=True, help="UTF-8 text")
     add("--models", nargs="+", default=["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
     add("--baselines", nargs="+", choices=TARGETS, default=list(TARGETS))

@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from side_by_side import BenchError, positive, progress, save_results, show, spread_of, table
+from side_by_side import BenchError, positive, progress, results_folder, save_results, show, spread_of, table
 
 import strop
 
@@ -122,7 +122,7 @@ def main() -> None:
     parser.add_argument("-t", "--threads", type=positive, default=2)
     parser.add_argument("--rounds", type=positive, default=4)
     parser.add_argument("--strop", default="strop", help="the executable")
-    parser.add_argument("-o", "--output", type=Path, help="a folder for results.json and results.md")
+    parser.add_argument("-o", "--output", type=results_folder, help="a folder for results.json and results.md")
     arguments = parser.parse_args()
     lines = arguments.input.read_text(encoding="utf-8-sig").splitlines() if arguments.input else LINES
     if not lines:

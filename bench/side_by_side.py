@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 Figures = Mapping[str, Any]
+RESULTS_MARK = "<!-- From a benchmark of Strop, which replaces this file and results.json when it runs again. -->\n"
 
 
 class BenchError(Exception):
@@ -40,6 +41,17 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise argparse.ArgumentTypeError("must be 1 or more")
     return int(text)
+
+
+def results_folder(text: str) -> Path:
+    """An argparse type: a folder in which a benchmark would replace only a benchmark's results."""
+    folder = Path(text)
+    report = folder / "results.md"
+    if not (report.is_file() and report.read_bytes().endswith(RESULTS_MARK.encode())):
+        for name in ("results.json", "results.md"):
+            if (folder / name).exists():
+                raise argparse.ArgumentTypeError(f"{folder / name} would be overwritten. Choose another folder")
+    return folder
 
 
 def progress(text: str) -> None:
@@ -184,7 +196,8 @@ def atomically(path: Path) -> Iterator[Path]:
 
 
 def save_results(folder: Path, results: Mapping[str, Any], markdown: str) -> None:
-    for name, text in (("results.json", json.dumps(results, indent=1) + "\n"), ("results.md", markdown)):
+    files = {"results.md": f"{markdown}\n{RESULTS_MARK}", "results.json": json.dumps(results, indent=1) + "\n"}
+    for name, text in files.items():
         with atomically(folder / name) as partial:
             partial.write_text(text, encoding="utf-8")
 

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import side_by_side
 import sparse_contenders
-from side_by_side import Rounds, show, spread_of
+from side_by_side import Rounds, results_folder, show, spread_of
 
 SIZES = ((32, 64), (64, 64), (64, 128), (128, 128))
 TOLERANCE = 1e-5
@@ -101,7 +101,9 @@ def wrong_results(rounds: Rounds, name: str, cases: Sequence[str]) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-o", "--output", type=Path, required=True, help="folder for results.json and results.md")
+    parser.add_argument(
+        "-o", "--output", type=results_folder, required=True, help="folder for results.json and results.md"
+    )
     parser.add_argument("-t", "--threads", type=int, default=0, help="default: one for each available core")
     parser.add_argument("--occupancy", type=float, default=0.10)
     parser.add_argument("--order", choices=["shuffled", "sorted"], default="shuffled", help="of the rows")

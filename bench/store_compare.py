@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import side_by_side
-from side_by_side import Rounds, call_in_process, positive, show
+from side_by_side import Rounds, call_in_process, positive, results_folder, show
 
 # Each contender's way of reading, and its data.
 WARM = {
@@ -88,7 +88,9 @@ def rate_table(rounds: Rounds, part: str) -> str:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("-o", "--output", type=Path, required=True, help="folder for results.json and results.md")
+    parser.add_argument(
+        "-o", "--output", type=results_folder, required=True, help="folder for results.json and results.md"
+    )
     parser.add_argument("--data", type=Path, required=True, help="folder on the disk to measure; inputs are kept in it")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--match", nargs="+", help="read only with the peers whose names hold one of these words")

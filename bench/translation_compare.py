@@ -26,6 +26,7 @@ from side_by_side import (
     escape,
     positive,
     progress,
+    results_folder,
     run_rounds,
     save_results,
     show,
@@ -49,7 +50,7 @@ def parse_arguments() -> argparse.Namespace:
     add("model", help="a checkpoint folder or a hub name")
     add("--input", type=Path, required=True, help="UTF-8, one text on each line")
     add("--references", type=Path, help="their translations, for chrF")
-    add("-o", "--output", type=Path, required=True, help="folder for results.json and results.md")
+    add("-o", "--output", type=results_folder, required=True, help="folder for results.json and results.md")
     add("--work", type=Path, default=Path("build/bench"), help="keeps CTranslate2's copy of the model")
     add("--contenders", nargs="*", type=contender_argument, default=CONTENDERS)
     add("--url", help="adds an OpenAI-style server, such as http://127.0.0.1:8080/v1")

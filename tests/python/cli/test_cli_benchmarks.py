@@ -1,5 +1,6 @@
 """The parts of bench/ that need no peer."""
 
+import argparse
 import importlib
 import math
 from pathlib import Path
@@ -52,6 +53,15 @@ def test_a_staying_worker_keeps_its_state_and_then_its_failure(load):
         with pytest.raises(side_by_side.BenchError, match="no attribute 'absent'"):
             worker.call(method)
     worker.close()
+
+
+def test_only_a_benchmarks_results_are_replaced(load, tmp_path):
+    side_by_side = load("side_by_side")
+    (tmp_path / "results.json").write_text("mine")
+    with pytest.raises(argparse.ArgumentTypeError, match="overwritten"):
+        side_by_side.results_folder(str(tmp_path))
+    side_by_side.save_results(tmp_path / "new", {}, "")
+    assert side_by_side.results_folder(str(tmp_path / "new")) == tmp_path / "new"
 
 
 def test_table_cells_stay_text(load):
