@@ -6,8 +6,8 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from served import Served
-from side_by_side import BenchError, Figures, positive
+from bench.common.side_by_side import BenchError, Figures, positive
+from bench.serve.served import Served
 
 # Ordinary tokens in the vocabulary of any model that is worth timing.
 TOKEN_IDS = range(100, 500)

@@ -5,11 +5,10 @@ Drafting is off, since answers to random prompts repeat themselves and would be 
 
 import argparse
 import dataclasses
-from pathlib import Path
 
-from clients import Clients, add_workload_options, pauses_beside_a_prompt
-from served import add_server_options, served
-from side_by_side import BenchError, positive, run_rounds, save_results, show, table
+from bench.common.side_by_side import BenchError, positive, results_folder, run_rounds, save_results, show, table
+from bench.serve.clients import Clients, add_workload_options, pauses_beside_a_prompt
+from bench.serve.served import add_server_options, served
 
 IN_TURN, TOGETHER, BESIDE = "one after another", "together", "beside a long prompt"
 
@@ -19,7 +18,7 @@ def main() -> None:
     add_server_options(parser, "HuggingFaceTB/SmolLM2-1.7B-Instruct")
     add_workload_options(parser)
     parser.add_argument("--long-prompt", type=positive, default=2000, help="tokens")
-    parser.add_argument("-o", "--output", type=Path, help="a folder for results.json and results.md")
+    parser.add_argument("-o", "--output", type=results_folder, help="a folder for results.json and results.md")
     options = parser.parse_args()
     with served(options, "--draft", "none") as server:
         clients = Clients(server, options)

@@ -13,21 +13,22 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from clients import Clients, add_workload_options
-from llama_cpp_files import converted
-from served import add_server_options, served
-from side_by_side import (
+from bench.common.side_by_side import (
     BenchError,
     Figures,
     Worker,
     call_in_process,
     progress,
+    results_folder,
     run_json,
     run_rounds,
     save_results,
     show,
     table,
 )
+from bench.llama_cpp.files import converted
+from bench.serve.clients import Clients, add_workload_options
+from bench.serve.served import add_server_options, served
 
 FILE_TYPES = ("Q4_0", "Q4_K_M")
 SPEED = "tokens_per_second"
@@ -45,7 +46,11 @@ def peer_files(options: argparse.Namespace) -> dict[str, Path]:
             for file_type, path in missing.items():
                 progress(f"writing {path}")
                 call_in_process(
-                    "llama_cpp_peer.quantize", source=source, target=path, file_type=file_type, threads=options.threads
+                    "bench.llama_cpp.peer.quantize",
+                    source=source,
+                    target=path,
+                    file_type=file_type,
+                    threads=options.threads,
                 )
     return files
 
@@ -56,7 +61,7 @@ def peer_workers(files: dict[str, Path], options: argparse.Namespace) -> dict[st
         name = f"llama.cpp {file_type}, {'flash' if flash else 'plain'} attention, "
         name += "one cache" if unified else "a cache each"
         workers[name] = Worker(
-            "llama_cpp_peer.BatchTimer",
+            "bench.llama_cpp.peer.BatchTimer",
             path=files[file_type],
             sequences=options.clients,
             prompt=options.prompt,
@@ -75,9 +80,9 @@ def main() -> None:
     parser.add_argument("--file-types", nargs="+", choices=FILE_TYPES, default=FILE_TYPES)
     parser.add_argument("--work", type=Path, default=Path("build/bench"), help="a folder for the GGUF files")
     parser.add_argument("--prepare", action="store_true", help="only make the GGUF files")
-    parser.add_argument("-o", "--output", type=Path, help="a folder for results.json and results.md")
+    parser.add_argument("-o", "--output", type=results_folder, help="a folder for results.json and results.md")
     options = parser.parse_args()
-    peer = call_in_process("llama_cpp_peer.describe")
+    peer = call_in_process("bench.llama_cpp.peer.describe")
     files = peer_files(options)
     if options.prepare:
         return

@@ -16,7 +16,7 @@ from typing import Any
 # The scripts of this folder import this module before the shared harness.
 sys.path.append(str(Path(__file__).resolve().parents[1]))
 
-from side_by_side import BenchError, positive
+from bench.common.side_by_side import BenchError, positive
 
 PATIENCE_SECONDS = 1800
 

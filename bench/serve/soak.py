@@ -12,11 +12,10 @@ import random
 import socket
 import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from pathlib import Path
 from typing import Any
 
-from served import Served, add_server_options, served
-from side_by_side import BenchError, positive, progress, save_results, table
+from bench.common.side_by_side import BenchError, positive, progress, results_folder, save_results, table
+from bench.serve.served import Served, add_server_options, served
 
 IDLE_SECONDS = 2
 SETTLING_SECONDS = 60
@@ -96,7 +95,7 @@ def main() -> None:
     add_server_options(parser, "HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--requests", type=positive, default=1000)
     parser.add_argument("--clients", type=positive, default=32)
-    parser.add_argument("-o", "--output", type=Path, help="a folder for results.json and results.md")
+    parser.add_argument("-o", "--output", type=results_folder, help="a folder for results.json and results.md")
     parser.add_argument("server_options", nargs="*", help="more options for `strop serve`, after --")
     options = parser.parse_args()
     kinds: collections.Counter[str] = collections.Counter()

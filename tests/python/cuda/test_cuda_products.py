@@ -114,9 +114,9 @@ def test_benchmarks_use_the_gpus_ceilings(stand_in):
 
 def test_the_gpu_check_fails_clearly_without_a_kit_or_a_gpu(strop_executable, tmp_path):
     def check():
-        script = Path(__file__).parents[3] / "bench" / "gpu_check.py"
-        command = [sys.executable, script, "--kit", tmp_path, "--work", tmp_path, "-o", tmp_path]
-        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | NO_GPU, check=False)
+        root = Path(__file__).parents[3]
+        command = [sys.executable, "-m", "bench.gpu.check", "--kit", tmp_path, "--work", tmp_path, "-o", tmp_path]
+        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | NO_GPU, cwd=root, check=False)
         assert (done.returncode, done.stdout) == (1, "")
         return done.stderr
 

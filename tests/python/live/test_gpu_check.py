@@ -12,9 +12,21 @@ def test_every_step_but_the_sanitizer_runs(strop_executable, tmp_path):
     built = Path(strop_executable).parent / "tests"
     if not (built / "strop_stand_in").exists():
         pytest.skip("the stand-in is only in a build with the C++ tests")
-    script = Path(__file__).parents[3] / "bench" / "gpu_check.py"
-    command = [sys.executable, script, "--kit", built, "--rehearse", built, "--work", tmp_path, "-o", tmp_path]
-    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    root = Path(__file__).parents[3]
+    command = [
+        sys.executable,
+        "-m",
+        "bench.gpu.check",
+        "--kit",
+        built,
+        "--rehearse",
+        built,
+        "--work",
+        tmp_path,
+        "-o",
+        tmp_path,
+    ]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=root, check=False)
     steps = json.loads((tmp_path / "results.json").read_text())
     assert (steps.pop("compute-sanitizer")["status"], done.returncode) == ("NOT RUN", 1)
     assert len(steps) == 7

@@ -9,8 +9,8 @@ import pytest
 
 @pytest.fixture
 def chart(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[3] / "bench")
-    return importlib.import_module("readme_chart")
+    monkeypatch.syspath_prepend(Path(__file__).parents[3])
+    return importlib.import_module("bench.llama_cpp.readme_chart")
 
 
 def run(**parts):

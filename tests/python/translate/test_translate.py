@@ -240,12 +240,16 @@ class ShoutingServer(http.server.BaseHTTPRequestHandler):
 
 def test_the_comparison_gives_each_contender_the_same_lines(folder, model, tmp_path):
     (tmp_path / "in.txt").write_text("\n".join(LINES))
-    script = Path(__file__).parents[3] / "bench" / "translation_compare.py"
+    root = Path(__file__).parents[3]
     with http.server.HTTPServer(("127.0.0.1", 0), ShoutingServer) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         options = ["--url", f"http://127.0.0.1:{server.server_port}/v1/", "--served-model", "loud", "--prefix", "to: "]
         options += ["--input", tmp_path / "in.txt", "-o", tmp_path, "--rounds", "1", "--warm", "1"]
-        subprocess.run([sys.executable, script, folder, *options, "--contenders", "strop:exact"], check=True)
+        subprocess.run(
+            [sys.executable, "-m", "bench.translate.compare", folder, *options, "--contenders", "strop:exact"],
+            cwd=root,
+            check=True,
+        )
         server.shutdown()
     turns = json.loads((tmp_path / "results.json").read_text())["turns"]
     assert turns["strop:exact"][0]["outputs"] == model.translate(LINES[::2], "to: ")

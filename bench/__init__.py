@@ -1,0 +1,1 @@
+"""Comparisons with peers. Run each from the repository's root, as in `python -m bench.gemm.compare -o results`."""

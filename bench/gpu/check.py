@@ -1,0 +1,254 @@
+"""Tests and measures the CUDA back end within ten minutes, with no network. scripts/gpu-check runs this.
+
+The exit status is 0 if every step ran and was correct. Speed targets are for an H100, and do not change it.
+"""
+
+import argparse
+import dataclasses
+import importlib.util
+import json
+import os
+import random
+import shutil
+import signal
+import statistics
+import subprocess
+import sys
+import sysconfig
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from bench.common.random_checkpoints import random_checkpoint
+from bench.common.side_by_side import BenchError, progress, results_folder, run_rounds, save_results, show, table
+from bench.gpu import translator as gpu_translator
+
+BENCH = Path(__file__).resolve().parents[1]
+DATA = BENCH.parent / "tests" / "data"
+TOTAL_SECONDS = 570
+TOKENS_IN, TOKENS_OUT = 12, 9
+SANITIZERS = ("memcheck", "racecheck", "synccheck", "initcheck")
+ONCE = ["--samples", "1", "--sample-ms", "0", "--warmup-ms", "0"]
+
+
+@dataclasses.dataclass
+class Outcome:
+    status: str
+    summary: str
+    figures: Any = None
+    seconds: float = 0
+
+
+def against_target(met: bool, summary: str, figures: Any) -> Outcome:
+    return Outcome("target met" if met else "target missed", summary, figures)
+
+
+class Check:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.work: Path = options.work
+        self.output: Path = options.output
+        self.rehearsal: bool = options.rehearse is not None
+        self.strop = options.rehearse / "strop_stand_in" if self.rehearsal else options.kit / "strop"
+        self.tests = options.rehearse / "strop_cuda_tests" if self.rehearsal else options.kit / "strop_gpu_tests"
+        if not (self.strop.exists() and self.tests.exists()):
+            raise BenchError(f"{self.strop.parent} lacks the executables. Run `scripts/gpu-check pack` where nvcc is")
+        # Where there is no toolkit, PyTorch's wheels may have brought cuBLASLt.
+        wheels = sorted(Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib"))
+        libraries = [options.kit / "lib", os.environ.get("LD_LIBRARY_PATH"), *wheels]
+        self.variables = {
+            "LD_LIBRARY_PATH": ":".join(str(folder) for folder in libraries if folder),
+            "STROP_TEST_DATA": str(DATA),
+        }
+        self.quick = ONCE if self.rehearsal else []
+        self.deadline = self.end = time.monotonic() + TOTAL_SECONDS
+
+    def run(self, command: Sequence[object], variables: dict[str, str] | None = None, request: str = "") -> str:
+        """Returns standard output. At the step's deadline the command is ended, with all that it started."""
+        arguments = [str(part) for part in command]
+        pipe = subprocess.PIPE
+        environment = os.environ | (variables or {})
+        with subprocess.Popen(
+            arguments, stdin=pipe, stdout=pipe, stderr=pipe, errors="replace", env=environment, start_new_session=True
+        ) as process:
+            try:
+                output, errors = process.communicate(request, max(self.deadline - time.monotonic(), 0))
+                fault = f"status {process.returncode}" if process.returncode else None
+            except (subprocess.TimeoutExpired, KeyboardInterrupt) as reason:
+                os.killpg(process.pid, signal.SIGKILL)
+                if isinstance(reason, KeyboardInterrupt):
+                    raise
+                (output, errors), fault = process.communicate(), "out of time"
+        with (self.output / "log.txt").open("a", encoding="utf-8") as log:
+            log.write(f"$ {' '.join(arguments)}\n{output[-200_000:]}{errors[-200_000:]}\n")
+        if fault:
+            raise BenchError(f"{Path(arguments[0]).name}, {fault}: {(errors.strip() or output.strip())[-300:]}")
+        return output
+
+    def on_gpu(self, *arguments: object) -> Any:
+        return json.loads(self.run([self.strop, *arguments, "--device", "cuda", "--json"], self.variables))
+
+    def in_python(self, function: str, **arguments: object) -> Any:
+        command = [sys.executable, BENCH / "common/side_by_side.py", f"bench.gpu.translator.{function}"]
+        return json.loads(self.run(command, request=json.dumps(arguments, default=str)))
+
+    def run_tests(self, pattern: str, *prefix: str, **variables: str) -> str:
+        command = [*prefix, self.tests, "--gtest_brief=1", f"--gtest_filter={pattern}"]
+        output = self.run(command, self.variables | variables)
+        passed = output.rpartition("[  PASSED  ] ")[2].partition(".")[0]
+        if "[  PASSED  ] " not in output or passed.startswith("0 "):
+            raise BenchError(f"no test matches {pattern}")
+        return passed
+
+    def llama(self) -> Path:
+        return DATA / "models" / "llama-tied" if self.rehearsal else random_checkpoint("llama-3.2-1b", self.work)
+
+    def translator_folder(self) -> Path | None:
+        """None without the packages that make it."""
+        if not all(importlib.util.find_spec(name) for name in ("torch", "transformers", "safetensors")):
+            return None
+        folder = self.work / ("translator-tiny" if self.rehearsal else "translator-bf16")
+        if not (folder / "model.safetensors").exists():
+            self.in_python("write_checkpoint", folder=folder, tiny=self.rehearsal)
+        return folder
+
+    def device(self) -> Outcome:
+        report = self.on_gpu("bench", "machine", *self.quick)
+        bandwidth = show(report["ceilings"]["read_bytes_per_second"], 0, 1e-9)
+        return Outcome("passed", f"{report['machine']['gpu']}; it reads {bandwidth} GB/s", report)
+
+    def op_suite(self) -> Outcome:
+        return Outcome("passed", self.run_tests("CudaRuntime.*" if self.rehearsal else "*"))
+
+    def model_parity(self) -> Outcome:
+        folders = [folder for folder in (self.llama(), self.translator_folder()) if folder]
+        self.run_tests("CudaCheckpoints.*", STROP_CHECKPOINTS=":".join(map(str, folders)))
+        return Outcome("passed", "logits and greedy steps match the CPU's on " + ", ".join(f.name for f in folders))
+
+    def translator(self) -> Outcome:
+        folder = self.translator_folder()
+        if folder is None:
+            return Outcome("NOT RUN", "it needs torch, transformers and safetensors")
+        count, rounds = (2, 1) if self.rehearsal else (100, 3)
+        draw, characters = random.Random(0), gpu_translator.characters()
+        lines = ["".join(draw.choices(characters, k=TOKENS_IN - 2)) for _ in range(count)]
+        (self.work / "lines.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+        def strop() -> Any:
+            files = ["--input", self.work / "lines.txt", "-o", self.work / "lines.jsonl"]
+            report = self.on_gpu("bench", "latency", folder, *files, "-n", TOKENS_OUT, "--no-split", "--warm", count)
+            if (report["tokens_in"], report["tokens_out"]) != (count * TOKENS_IN, count * TOKENS_OUT):
+                raise BenchError(f"{count} lines took {report['tokens_in']} tokens and gave {report['tokens_out']}")
+            return report
+
+        def pytorch() -> Any:
+            sizes = {"tokens_in": TOKENS_IN, "tokens_out": TOKENS_OUT, "lines": count}
+            return self.in_python("time_pytorch", folder=folder, device="cpu" if self.rehearsal else "cuda", **sizes)
+
+        turns = run_rounds({"strop": strop, "pytorch": pytorch}, rounds)
+        own, ratio = turns.spread("strop", "p50_ms"), turns.ratio("pytorch", "strop", "p50_ms")
+        summary = f"{show(own)} ms a line (target 2), {show(ratio)} times as fast as PyTorch's graph (target 1.5)"
+        if own is None or ratio is None:
+            return Outcome("FAILED", f"{summary}; {turns.errors()[0]}", dataclasses.asdict(turns))
+        return against_target(own["median"] <= 2 and ratio["median"] >= 1.5, summary, dataclasses.asdict(turns))
+
+    def decode(self) -> Outcome:
+        sizes = ["--prompt", 2, "--tokens", 2, "--rounds", 1] if self.rehearsal else ["--prompt", 128, "--tokens", 128]
+        report = self.on_gpu("bench", "decode", self.llama(), *sizes, *self.quick)
+        share, speed = report["decode"]["share_of_ceiling"], report["decode"]["tokens_per_second"]
+        summary = f"{show(speed, 0)} tokens/s, {show(share, 0, 100)}% of the read bandwidth (target 60)"
+        return against_target(share["median"] >= 0.6, summary, report)
+
+    def gemm(self) -> Outcome:
+        shapes = "32x32x32 128x128x128 512x512x512 1024x1024x1024 256x1024x128 1024x128x256 127x193x61 513x257x129"
+        options = [f"--shape={shape}" for shape in shapes.split()[: 1 if self.rehearsal else None]]
+        folder = self.work / "gpu-tuning"
+        shutil.rmtree(folder, ignore_errors=True)
+        self.on_gpu("tune", "search", *options, "--budget", 0.1 if self.rehearsal else 24, "-o", folder)
+        report = self.on_gpu("tune", "replay", folder, "-o", folder / "replay", *self.quick)
+        if report["vendor"] is None:
+            return Outcome("NOT RUN", f"the vendor is {report['vendor_note']}", report)
+        device, host = (
+            statistics.geometric_mean(row["selected_over_vendor"]["median"] for row in report[clock])
+            for clock in ("throughput", "latency")
+        )
+        summary = f"{device:.2f} of cuBLASLt's speed in device time (target 0.90), and {host:.2f} in host time"
+        return against_target(device >= 0.9, summary, report)
+
+    def sparse(self) -> Outcome:
+        cases = ["--case=6x8", "--rounds=1"] if self.rehearsal else ["--case=64x64", "--case=128x128"]
+        report = self.on_gpu("bench", "sparse", *cases, *self.quick)
+        rates = ", ".join(f"{case['useful_flops_per_second'] / 1e9:.0f}" for case in report["cases"])
+        return Outcome("passed", f"{rates} useful GFLOP/s", report)
+
+    def sanitizer(self) -> Outcome:
+        tool = shutil.which("compute-sanitizer", path=os.environ.get("PATH", "") + ":/usr/local/cuda/bin")
+        if tool is None or self.rehearsal:
+            return Outcome("NOT RUN", "it needs compute-sanitizer and a GPU")
+
+        def under(name: str) -> str | None:
+            # Some tests make CUDA calls fail on purpose.
+            flags = [f"--tool={name}", "--error-exitcode=1", "--report-api-errors=no", "--print-limit=20"]
+            try:
+                self.run_tests("*", tool, *flags)
+            except BenchError as error:
+                return f"{name}: {error}"
+            return None
+
+        with ThreadPoolExecutor(len(SANITIZERS)) as pool:
+            faults = [fault for fault in pool.map(under, SANITIZERS) if fault]
+        return Outcome("FAILED" if faults else "passed", "; ".join(faults) or ", ".join(SANITIZERS))
+
+    def step(self, action: Callable[[], Outcome], seconds: float) -> Outcome:
+        start = time.monotonic()
+        self.deadline = min(start + seconds, self.end)
+        try:
+            outcome = action()
+        except (BenchError, OSError) as error:
+            outcome = Outcome("FAILED", str(error))
+        outcome.seconds = time.monotonic() - start
+        return outcome
+
+    def all_steps(self) -> bool:
+        self.output.mkdir(parents=True, exist_ok=True)
+        self.work.mkdir(parents=True, exist_ok=True)
+        (self.output / "log.txt").write_text("")
+        title = "A rehearsal on the host, whose figures mean nothing" if self.rehearsal else "GPU check"
+        outcomes: dict[str, Outcome] = {}
+        # Each has a limit, so that one that hangs leaves time for the others. The last takes what is left.
+        for name, action, seconds in [
+            ("Device", self.device, 30),
+            ("Op suite", self.op_suite, 90),
+            ("Model parity", self.model_parity, 150),
+            ("Llama 3.2 1B, bf16", self.decode, 60),
+            ("Tuned GEMM", self.gemm, 90),
+            ("Sparse convolution", self.sparse, 40),
+            ("ModernBERT translator", self.translator, 150),
+            ("compute-sanitizer", self.sanitizer, TOTAL_SECONDS),
+        ]:
+            outcome = outcomes[name] = self.step(action, seconds)
+            if action == self.device and outcome.status == "FAILED":
+                raise BenchError(outcome.summary)
+            progress(f"{name}: {outcome.status}: {outcome.summary}")
+            rows = [
+                {"Step": step, "Status": one.status, "Seconds": f"{one.seconds:.0f}", "Result": one.summary}
+                for step, one in outcomes.items()
+            ]
+            markdown = f"# {title}\n\n{table(rows)}"
+            save_results(self.output, {step: dataclasses.asdict(one) for step, one in outcomes.items()}, markdown)
+        print(markdown, end="")
+        return not any(one.status in ("FAILED", "NOT RUN") for one in outcomes.values())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("scripts/gpu-check", description=__doc__)
+    add = parser.add_argument
+    add("-o", "--output", type=results_folder, required=True, help="folder for results.json, results.md and log.txt")
+    add("--kit", type=Path, required=True, help="what `scripts/gpu-check pack` made")
+    add("--work", type=Path, required=True, help="keeps the random checkpoints, 3.2 GB")
+    add("--rehearse", type=Path, metavar="FOLDER", help="use tiny sizes and the stand-in, from build/test/tests")
+    try:
+        sys.exit(0 if Check(parser.parse_args()).all_steps() else 1)
+    except (BenchError, OSError) as error:
+        sys.exit(f"gpu-check: {error}")

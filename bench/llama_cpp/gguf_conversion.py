@@ -1,0 +1,140 @@
+"""Writes a Llama, GPT-2 or Gemma 4 checkpoint as unquantised GGUF, with no vocabulary: benchmarks pass token ids."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+from numpy.typing import NDArray
+
+from bench.common.side_by_side import BenchError
+
+# GPT-2 stores these as [inputs, outputs].
+CONV1D_SUFFIXES = ("c_attn.weight", "c_proj.weight", "c_fc.weight")
+
+
+def mapped_tensors(path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
+    """Without GPT-2's attention masks. bf16 comes as uint16: the safetensors library cannot give it to NumPy."""
+    with path.open("rb") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length))
+    header.pop("__metadata__", None)
+    for name, entry in header.items():
+        if name.endswith((".attn.bias", ".attn.masked_bias")):
+            continue
+        if entry["dtype"] not in ("BF16", "F32"):
+            raise BenchError(f"{path}: {name} is {entry['dtype']}, and this converter reads only BF16 and F32")
+        word = "<u2" if entry["dtype"] == "BF16" else "<f4"
+        yield name, np.memmap(path, word, "r", 8 + length + entry["data_offsets"][0], tuple(entry["shape"]))
+
+
+def widened(values: NDArray[Any]) -> NDArray[np.float32]:
+    return np.array(values) if values.dtype == np.float32 else (np.array(values, np.uint32) << 16).view(np.float32)
+
+
+def float_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    return ((name, widened(values)) for name, values in mapped_tensors(path))
+
+
+def interleave_halves(weight: NDArray[Any], heads: int) -> NDArray[Any]:
+    """Hugging Face's RoPE pairs row i of a head with row i + half; llama.cpp's pairs neighbouring rows."""
+    return weight.reshape(heads, 2, -1, weight.shape[1]).swapaxes(1, 2).reshape(weight.shape)
+
+
+def describe_gpt2(writer: gguf.GGUFWriter, config: Mapping[str, Any]) -> gguf.TensorNameMap:
+    writer.add_context_length(config["n_positions"])
+    writer.add_embedding_length(config["n_embd"])
+    writer.add_feed_forward_length(config.get("n_inner") or 4 * config["n_embd"])
+    writer.add_block_count(config["n_layer"])
+    writer.add_head_count(config["n_head"])
+    writer.add_layer_norm_eps(config["layer_norm_epsilon"])
+    return gguf.get_tensor_name_map(gguf.MODEL_ARCH.GPT2, config["n_layer"])
+
+
+def describe_llama(writer: gguf.GGUFWriter, config: Mapping[str, Any]) -> gguf.TensorNameMap:
+    if config.get("rope_scaling") or "rope_theta" not in config:
+        raise BenchError("this converter reads only a Llama with rope_theta and no RoPE scaling")
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(float(config["rope_theta"]))
+    writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
+    return gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+
+
+def describe_gemma4(writer: gguf.GGUFWriter, config: Mapping[str, Any]) -> gguf.TensorNameMap:
+    """For the configs of random_checkpoints.py, which leave RoPE, epsilon and context at transformers' defaults."""
+    if given := config.keys() & {"rope_parameters", "rms_norm_eps", "per_layer_config", "attention_k_eq_v"}:
+        raise BenchError(f"this converter reads only a Gemma 4 without {', '.join(sorted(given))}")
+    layers, shared, inner = config["num_hidden_layers"], config["num_kv_shared_layers"], config["intermediate_size"]
+    sliding_head, global_head = config["head_dim"], config["global_head_dim"]
+    writer.add_context_length(131072)
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_embedding_length_per_layer_input(config["hidden_size_per_layer_input"])
+    shared_inner = 2 * inner if config["use_double_wide_mlp"] else inner
+    writer.add_feed_forward_length([inner] * (layers - shared) + [shared_inner] * shared)
+    writer.add_block_count(layers)
+    writer.add_shared_kv_layers(shared)
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(1e-6)
+    writer.add_final_logit_softcapping(config["final_logit_softcapping"])
+    writer.add_sliding_window(config["sliding_window"])
+    writer.add_sliding_window_pattern([kind == "sliding_attention" for kind in config["layer_types"]])
+    for add in (writer.add_key_length, writer.add_value_length, writer.add_rope_dimension_count):
+        add(global_head)
+    for add in (writer.add_key_length_swa, writer.add_value_length_swa, writer.add_rope_dimension_count_swa):
+        add(sliding_head)
+    writer.add_rope_freq_base(1e6)
+    writer.add_rope_freq_base_swa(1e4)
+    # Global layers rotate a quarter of each head's pairs. llama.cpp divides the others' frequencies to nothing.
+    divisors = np.full(global_head // 2, 1e30, np.float32)
+    divisors[: global_head // 8] = 1
+    writer.add_tensor("rope_freqs.weight", divisors)
+    return gguf.get_tensor_name_map(gguf.MODEL_ARCH.GEMMA4, layers)
+
+
+ARCHITECTURES = {
+    "gpt2": ("gpt2", describe_gpt2),
+    "llama": ("llama", describe_llama),
+    "gemma4_text": ("gemma4", describe_gemma4),
+}
+
+
+def convert(folder: Path, target: Path, as_f32: bool) -> None:
+    """With bf16 weights llama.cpp rounds activations to bf16 too, so a reference file needs `as_f32`.
+
+    A bf16 matrix that needs no change goes from file to file, and is never held in memory.
+    """
+    config = json.loads((folder / "config.json").read_text())
+    if config["model_type"] not in ARCHITECTURES:
+        raise BenchError(f"{folder}: this converter reads only {', '.join(ARCHITECTURES)}")
+    architecture, describe = ARCHITECTURES[config["model_type"]]
+    writer = gguf.GGUFWriter(target, architecture)
+    writer.add_tokenizer_model("none")
+    writer.add_vocab_size(config["vocab_size"])
+    names = describe(writer, config)
+    rotated_heads = {"q_proj": config.get("num_attention_heads"), "k_proj": config.get("num_key_value_heads")}
+    for name, stored in mapped_tensors(folder / "model.safetensors"):
+        heads = rotated_heads.get(name.split(".")[-2]) if architecture == "llama" else None
+        values = interleave_halves(stored, heads) if heads else stored
+        if name.endswith(CONV1D_SUFFIXES):
+            values = values.T.copy()
+        gguf_name = names.get_name(name.replace("layer_scalar", "layer_scalar.weight"), (".weight", ".bias"))
+        if gguf_name is None:
+            raise BenchError(f"{folder}: GGUF has no name for {name}")
+        if as_f32 or values.ndim == 1:
+            writer.add_tensor(gguf_name, widened(values))
+        else:
+            bits = values if values.dtype == np.uint16 else (values.view(np.uint32) >> 16).astype(np.uint16)
+            writer.add_tensor(gguf_name, bits.view(np.uint8), raw_dtype=gguf.GGMLQuantizationType.BF16)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
