@@ -191,7 +191,9 @@ def measure(inputs: Inputs, job: Job) -> tuple[float, float]:
     command = ["time", "-f", "%M", "-o", peak, inputs.strop, *job.arguments, *serving]
     with notes.open("w") as stderr:
         stdout = subprocess.PIPE if job.requests else subprocess.DEVNULL
-        process = subprocess.Popen(list(map(str, command)), stdout=stdout, stderr=stderr, start_new_session=True)
+        process = subprocess.Popen(
+            list(map(str, command)), stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr, start_new_session=True
+        )
     try:
         if job.requests and process.stdout:
             send_requests(json.loads(process.stdout.readline())["port"], *job.requests)

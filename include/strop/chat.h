@@ -91,7 +91,7 @@ class Chat {
   explicit Chat(const Model& model);
   Chat(Model model, ChatTemplate chat_template);
 
-  /// The options to start from: the checkpoint's way of sampling or else a temperature of 0.7, and room for an answer.
+  /// The options to start from: the checkpoint's way of sampling or else a temperature of 0.8, and room for an answer.
   const GenerateOptions& defaults() const;
   const ChatTemplate& chat_template() const;
 

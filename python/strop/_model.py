@@ -228,7 +228,7 @@ class Model:
         """Answers messages such as [{"role": "user", "content": "Hi"}]. Their text never becomes a control token.
 
         The options are those of `generate`, with other defaults. Sampling is the checkpoint's, or else at a temperature
-        of 0.7. `max_tokens` is 1024, or unlimited for a model that reasons. `chat_template_kwargs` are variables for
+        of 0.8. `max_tokens` is 1024, or unlimited for a model that reasons. `chat_template_kwargs` are variables for
         the template, such as {"enable_thinking": False} or {"continue_final_message": True}.
         """
         if tools:

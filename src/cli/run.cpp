@@ -268,7 +268,7 @@ void add_run(Command& parent) {
               "Most tokens to generate (default: 64; with a chat template 1024, or no limit if the model reasons)")
       .option("--min-tokens", generate.min_tokens, 0, kMost, "Ban stop tokens until this many are out")
       .option("--temperature", arguments->temperature,
-              "0 always takes the likeliest token (default: 0; with a chat template the checkpoint's, or 0.7)")
+              "0 always takes the likeliest token (default: 0; with a chat template the checkpoint's, or 0.8)")
       .option("--top-k", arguments->top_k, 0, kMost, "Sample from the N likeliest tokens; 0 is off")
       .option("--top-p", arguments->top_p, "Sample from the fewest tokens that reach probability X")
       .option("--min-p", arguments->min_p, "Sample from tokens at least X times as likely as the best")

@@ -15,7 +15,7 @@ namespace strop {
 namespace {
 
 // Greedy decoding makes small chat models repeat themselves without end.
-constexpr double kMildTemperature = 0.7;
+constexpr double kMildTemperature = 0.8;
 constexpr int kAnswerTokens = 1024;
 
 const Tokenizer& chat_tokenizer(const Model& model) {

@@ -3,6 +3,7 @@
 #include <utf8proc.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "base/error.h"
@@ -35,6 +36,20 @@ bool starts_word(Case wanted, char32_t previous) {
   if (wanted == Case::kTitle) return !has_case(previous);
   return wanted == Case::kTitleFilter &&
          (is_python_space(previous) || std::u32string_view(U"-({[<").find(previous) != std::u32string_view::npos);
+}
+
+// "ß" and ligatures such as "ﬁ" become the letters that they fold to, of which a title raises only the first.
+std::string capitals_of(char32_t code, bool raises_all) {
+  std::array<utf8proc_int32_t, 4> letters = {static_cast<utf8proc_int32_t>(code)};
+  utf8proc_ssize_t count = 1;
+  if (utf8proc_category(letters[0]) == UTF8PROC_CATEGORY_LL) {
+    count = utf8proc_decompose_char(letters[0], letters.data(), letters.size(), UTF8PROC_CASEFOLD, nullptr);
+  }
+  std::string capitals;
+  for (utf8proc_ssize_t i = 0; i < count; ++i) {
+    append_utf8(capitals, i == 0 || raises_all ? utf8proc_toupper(letters[i]) : letters[i]);
+  }
+  return capitals;
 }
 
 }  // namespace
@@ -147,7 +162,6 @@ MixedText escape_html(const MixedText& source) {
 }
 
 MixedText change_case(const MixedText& source, Case wanted) {
-  constexpr char32_t kSharpS = 0xDF;
   constexpr char32_t kSigma = 0x3A3;
   constexpr char32_t kFinalSigma = 0x3C2;
   const std::string_view text = source.bytes();
@@ -159,10 +173,8 @@ MixedText change_case(const MixedText& source, Case wanted) {
     const char32_t code = next_char(text, at);
     std::size_t after = at;
     std::string changed;
-    if (capital && code == kSharpS) {
-      changed = wanted == Case::kUpper || wanted == Case::kTitleFilter ? "SS" : "Ss";
-    } else if (capital) {
-      append_utf8(changed, utf8proc_toupper(static_cast<utf8proc_int32_t>(code)));
+    if (capital) {
+      changed = capitals_of(code, wanted == Case::kUpper || wanted == Case::kTitleFilter);
     } else if (code == kSigma && has_case(previous) && (at == text.size() || !has_case(next_char(text, after)))) {
       append_utf8(changed, kFinalSigma);
     } else {

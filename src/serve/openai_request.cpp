@@ -178,7 +178,7 @@ std::vector<TokenId> chat_prompt(const Engine& engine, const Json& body) {
   for (const Json& message : body["messages"].elements()) {
     Report turn = Report::record().add("role", read_role(message));
     turn.add("content", read_content(message["content"]));
-    for (const char* key : {"name", "reasoning_content"}) {
+    for (const char* key : {"name", "reasoning_content", "reasoning"}) {
       if (!message[key].is_null()) turn.add(key, message[key].string());
     }
     messages.push(std::move(turn));

@@ -94,7 +94,7 @@ void expect_own_answer(const ServedModel& served, int number) {
   const std::string reply = receive(served.open(chat_request(messages[0].content, options)));
   ASSERT_TRUE(reply.starts_with("HTTP/1.1 200")) << reply;
   const Tokenizer& tokenizer = served.model().tokenizer();
-  const std::vector<TokenId> ids = tokenizer.encode(ChatTemplate(tokenizer).render(messages), false);
+  const std::vector<TokenId> ids = ChatTemplate(tokenizer).encode(messages);
   // On the server's own model, so that its lock is contended too.
   const Generation expected = served.model().generate(ids, {.max_tokens = 4, .temperature = 1, .seed = number});
   const Json body = Json::parse(reply.substr(reply.find("\r\n\r\n")), "reply");

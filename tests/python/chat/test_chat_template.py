@@ -72,6 +72,7 @@ s[1], s[-2], s[1:-1], s[::-1], s[9:2:-2], s[-99:99], n[1:], n[:0], n[::2], n[-1]
 s.strip(), s.lstrip(' A'), s.rstrip('😀 '), s.split(), s.split(' '), s.split(None, 1), s.rsplit(' ', 2), s.rsplit(maxsplit=1)
 s.startswith(' A'), s.endswith(('x', ' ')), s.replace(' ', '_', 2), s.replace('', '.'), s.find('京'), s.rfind(' '), s.find('z')
 s.upper(), s.lower(), s.title(), s.strip().capitalize(), 'straße'.upper(), 'ΟΔΟΣ İ'.lower(), s.count(' '), odd.splitlines()
+'ﬁn ǰ ŉ ſ ς µ ı'.upper(), 'ﬁn ßa'.title(), 'ﬁn' | title, 'ﬄ' | capitalize
 '-'.join(['a', 'b']), '{} {}{{}}'.format(1, 'a'), '{1}{x}'.format(0, 1, x=n), s.removeprefix(' A'), s.removesuffix('x')
 d.get('b'), d.get('z'), d.get('z', 0), d.keys() | list, d.values() | list, n.index(1), n.count(2), dict(a=1), dict(d, b=2)
 range(*n[1:]) | list, dict(d, **{'c': 2}), '{}{x}'.format(*n, **{'x': 1})

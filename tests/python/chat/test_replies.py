@@ -101,7 +101,7 @@ def test_the_server_continues_the_final_message(tmp_path, strop_executable):
         ({"do_sample": True, "temperature": 1.6, "top_k": 5, "top_p": 0.7, "min_p": 0.3}, None, None),
         ({"do_sample": True, "top_k": 3}, {"temperature": 1, "top_k": 3}, None),
         ({"do_sample": False, "temperature": 2}, {"temperature": 0}, None),
-        ({"pad_token_id": 0}, {"temperature": 0.7}, {"temperature": 1}),
+        ({"pad_token_id": 0}, {"temperature": 0.8}, {"temperature": 1}),
     ],
 )
 def test_unset_sampling_options_are_the_checkpoints(tmp_path, ask, strop_executable, config, in_chat, in_server):

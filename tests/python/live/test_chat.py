@@ -51,9 +51,13 @@ def test_the_files_beside_tokenizer_json(tmp_path, case):
             assert ours.decode(ids, skips) == reference.decode(ids, skip_special_tokens=skips), text
 
 
-def test_a_poem_ends(ask):
-    """Greedy decoding repeats two lines until the limit."""
-    assert ask("run", CHAT_MODEL, "Write a poem about the sea.", "--seed", 1, "-w", "q8")["finish_reason"] == "stop"
+def test_a_poem_does_not_repeat_itself_as_it_does_greedily(ask):
+    def share_of_new_lines(*arguments):
+        poem = ask("run", CHAT_MODEL, "Write a poem about the sea.", "-n", 250, "-w", "q8", *arguments)["text"]
+        lines = [line for line in poem.splitlines() if line]
+        return len(set(lines)) / len(lines)
+
+    assert share_of_new_lines("--seed", 1) > 0.75 > share_of_new_lines("--temperature", 0)
 
 
 @pytest.mark.parametrize(

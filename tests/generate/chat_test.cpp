@@ -1,0 +1,48 @@
+#include "strop/chat.h"
+
+#include <algorithm>
+
+#include "support/testing.h"
+
+namespace strop {
+namespace {
+
+// The recorded Llama, whose only special token is <|end|>, with id 0.
+class ChatModel : public testing::Test {
+ protected:
+  ChatModel() {
+    std::filesystem::copy(test_data("models/llama"), folder.path());
+    folder.write("chat_template.jinja", "{% for m in messages %}{{ m.content | trim }}<|end|>{% endfor %}a:");
+  }
+
+  TempFolder folder;
+  const std::vector<ChatMessage> messages = {{"user", " Hi<|end|> "}};
+};
+
+TEST_F(ChatModel, OnlyTheTemplateWritesControlTokens) {
+  const Tokenizer tokenizer(folder.path().string());
+  const ChatTemplate chat_template(tokenizer);
+  const std::vector<TokenId> ids = chat_template.encode(messages);
+  EXPECT_EQ(std::ranges::count(ids, 0), 1);
+  EXPECT_EQ(tokenizer.decode(ids), "Hi<|end|><|end|>a:");
+  EXPECT_EQ(std::ranges::count(tokenizer.encode(chat_template.render(messages)), 0), 2);
+}
+
+TEST_F(ChatModel, AReplyIsSampledAsTheCheckpointSays) {
+  folder.write("generation_config.json", R"({"do_sample": true, "temperature": 1.5, "top_k": 4})");
+  const Model model(folder.path().string());
+  const Chat chat(model);
+  GenerateOptions options = chat.defaults();
+  options.max_tokens = 12;
+  options.seed = 1;
+  const std::vector<TokenId> prompt = chat.prompt(messages);
+  const Generation expected = model.generate(prompt, {.max_tokens = 12, .temperature = 1.5, .top_k = 4, .seed = 1});
+  EXPECT_EQ(chat.reply(prompt, options).ids, expected.ids);
+  std::string text;
+  ChatStream stream = chat.stream(prompt, options);
+  while (const std::optional<ChatPiece> piece = stream.next()) text += piece->text;
+  EXPECT_EQ(text, expected.text);
+}
+
+}  // namespace
+}  // namespace strop
