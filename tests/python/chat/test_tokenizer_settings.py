@@ -1,8 +1,7 @@
 """What the files beside tokenizer.json add to it. live/test_chat.py compares these folders with AutoTokenizer."""
 
-import os
+import itertools
 import signal
-import threading
 
 import pytest
 from tokenizer_folders import CASES, TOKENIZERS, write_case
@@ -39,24 +38,20 @@ class AlarmError(Exception):
 
 @pytest.mark.parametrize("folder", ["gpt2", "gemma", "qwen", "t5", "../translation_tokenizers/marian"])
 def test_a_signal_is_handled_inside_a_long_encoding(folder):
-    """The handler sends the next signal. One that waited for the call's end would not run twice within it."""
+    """Signals that wait for the call's end are handled as one, so only polling lets the handler run ten times."""
     tokenizer = strop.Tokenizer(TOKENIZERS / folder)
     text = "the keen razor é " * 2_400_000
-    handled = []
+    runs = itertools.count(1)
 
     def handle(*_):
-        handled.append(threading.Timer(0.01, os.kill, (os.getpid(), signal.SIGUSR1)))
-        if len(handled) == 3:
+        if next(runs) == 10:
             raise AlarmError
-        handled[-1].start()
 
-    before = signal.signal(signal.SIGUSR1, handle)
+    before = signal.signal(signal.SIGALRM, handle)
     try:
-        handle()
+        signal.setitimer(signal.ITIMER_REAL, 0.01, 0.01)
         with pytest.raises(AlarmError):
             tokenizer.encode(text)
     finally:
-        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-        for timer in handled[:2]:
-            timer.join()
-        signal.signal(signal.SIGUSR1, before)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)

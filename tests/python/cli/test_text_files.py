@@ -180,7 +180,7 @@ def test_benchmark_results(result_of, samples, tmp_path):
 def test_a_chat_template(result_of, tmp_path):
     chat_model(tmp_path / "chat")
     template = "{% for message in messages %}\n世界\n{{ message.content }}\n{% endfor %}ü\n"
-    call = "run chat a -n 2 -t 1"
+    call = "run chat a -n 2 -t 1 --temperature 0"
     assert_any_encoding_serves(result_of, call, part("ids", "prompt_tokens"), template, "chat/chat_template.jinja")
 
 
