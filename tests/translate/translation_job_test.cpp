@@ -137,6 +137,16 @@ TEST_F(ScriptedJob, LeavesProseAlone) {
   }
 }
 
+TEST_F(ScriptedJob, GetsThroughMarkupThatNeverEnds) {
+  std::string words;
+  for (int i = 0; i < 30; ++i) words += " and_so-on.and/on";
+  for (const std::string start : {"<a", "<a b=\"", "<!--", "{", "{{{", "{\\", "[color=", "`", "%", "a@", "www.", ":"}) {
+    for (const std::string& rest : {words, std::string("Donaudampfschifffahrtsgesellschaftskapitaen said so")}) {
+      EXPECT_TRUE(shouted(translated(start + rest).text).starts_with(shouted(start))) << start;
+    }
+  }
+}
+
 TEST_F(ScriptedJob, SendsOnlyTheSentences) {
   EXPECT_EQ(translated("  {\\an8}<i>♪ la la ♪</i>\tthanks :) bye 😀 Go\\nOn.  See www.a.org. \r\n").text,
             "  {\\an8}<i>♪ LA LA ♪</i>\tTHANKS :) BYE 😀 GO\\nON.  SEE www.a.org. \r\n");
