@@ -1,11 +1,14 @@
 """Exports a store through the zarr package. `strop store export` starts `main`."""
 
+import contextlib
 import errno
+import fcntl
 import json
 import os
+import shutil
 import signal
 import sys
-import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from ._core import Error
@@ -63,6 +66,30 @@ def _require_unused(output: Path) -> None:
         raise Error(f"{output}: it exists already. Remove it, or choose another name")
 
 
+@contextlib.contextmanager
+def _staged(output: Path) -> Iterator[Path]:
+    """A place in OUTPUT.partial, which is taken over from a killed export and removed at the end."""
+    folder = output.with_name(f"{output.name}.partial")
+    group = folder / ".strop-group"
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        descriptor = os.open(folder, os.O_RDONLY)
+        stack.callback(os.close, descriptor)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Error(f"{output}: another process is writing it. Wait for it, or choose another name") from None
+        except OSError:
+            pass  # This file system has no locks.
+        try:
+            shutil.rmtree(group, ignore_errors=True)
+            yield group
+        finally:
+            shutil.rmtree(group, ignore_errors=True)
+            with contextlib.suppress(OSError):
+                folder.rmdir()
+
+
 def export_zarr(store: Store, output: Path, taps: list[str], dtype: str, seed: int | None, zstd: bool) -> str:
     try:
         import zarr
@@ -74,9 +101,7 @@ def export_zarr(store: Store, output: Path, taps: list[str], dtype: str, seed: i
     dtype = dtype or ("f16" if store.dtype == "f16" else "f32")
     store._reader.require_intact()
     try:
-        output.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(".partial", f"{output.name}.", output.parent) as scratch:
-            group = Path(scratch) / "group"
+        with _staged(output) as group:
             _write_group(store, group, list(dict.fromkeys(taps or store.taps)), dtype, seed, zstd)
             # zarr reads a chunk that a crash has lost as zeros, so all are on disk before the group has its name.
             for path in [*group.rglob("*"), group]:

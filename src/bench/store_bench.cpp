@@ -27,10 +27,7 @@ void drop_from_page_cache(const std::filesystem::path& path) {
     for (const auto& entry : std::filesystem::directory_iterator(path)) drop_from_page_cache(entry.path());
     return;
   }
-  const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) fail("{}: cannot open it: {}", path.string(), std::strerror(errno));
-  platform::evict_pages(descriptor);
-  ::close(descriptor);
+  platform::evict_pages(File(path).descriptor());
 }
 
 class StoreTrial {

@@ -82,6 +82,15 @@ def test_zarr_export_ends_like_the_other_formats(tmp_path, strop_cli, fault):
         assert export("c.zarr", stdout=full) == (1, "strop: cannot write to standard output: No space left on device\n")
 
 
+def test_a_zarr_export_takes_over_what_a_killed_one_left(tmp_path, strop_cli, fault):
+    store = stores.make(tmp_path / "store")
+    env = {"PATH": os.path.dirname(sys.executable), "PYTHONDONTWRITEBYTECODE": "1"} | fault("kill", 3)
+    assert strop_cli("store", "export", store.path, "-o", tmp_path / "out.zarr", env=env).returncode != 0
+    assert sorted(os.listdir(tmp_path)) == ["out.zarr.partial", "store"]
+    store.export(tmp_path / "out.zarr")
+    assert sorted(os.listdir(tmp_path)) == ["out.zarr", "store"]
+
+
 def test_a_zarr_export_is_on_disk_before_it_has_its_name(tmp_path, monkeypatch):
     store, output, flushed, fsync = stores.make(tmp_path / "store"), tmp_path / "out.zarr", set(), os.fsync
 
