@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/json_quote.h"
+#include "base/json_writer.h"
 #include "store/q8.h"
 #include "store/shard.h"
 
@@ -22,7 +22,7 @@ constexpr std::size_t kMaxWidth = 1U << 24;
 constexpr std::size_t kUsualShardBytes = 32U << 20;
 constexpr std::size_t kMaxShardBytes = 4ULL << 30;
 
-std::string as_utf8(const std::string& text) { return Json::parse(json_quote(text), "text").string(); }
+std::string as_utf8(const std::string& text) { return Json::parse(compact_json(text), "text").string(); }
 
 void check_taps(const Layout& layout, const std::string& source) {
   if (layout.taps.empty() || layout.taps.size() > kMaxTaps) {
@@ -31,7 +31,7 @@ void check_taps(const Layout& layout, const std::string& source) {
   std::set<std::string_view> seen;
   for (const auto& [name, width] : layout.taps) {
     if (name.empty() || name.size() > kMaxNameBytes || as_utf8(name) != name) {
-      fail("{}: a tap's name must be 1 to {} bytes of UTF-8, found {:.80}", source, kMaxNameBytes, json_quote(name));
+      fail("{}: a tap's name must be 1 to {} bytes of UTF-8, found {:.80}", source, kMaxNameBytes, compact_json(name));
     }
     if (name.starts_with(kReservedPrefix) || name == "__metadata__") {
       fail("{}: the tap name {} is reserved. Choose another", source, name);
@@ -49,7 +49,7 @@ void check_taps(const Layout& layout, const std::string& source) {
 std::vector<std::pair<std::string, std::string>> layout_facts(const Layout& layout, const Layout& other) {
   std::map<std::string, std::string> settings;
   for (const auto& [key, value] : other.settings) settings[key] = "absent";
-  for (const auto& [key, value] : layout.settings) settings[key] = json_quote(value);
+  for (const auto& [key, value] : layout.settings) settings[key] = compact_json(value);
   std::vector<std::pair<std::string, std::string>> facts{{"dtype", dtype_name(layout.dtype)}};
   for (const auto& [key, value] : settings) facts.emplace_back("setting " + key, value);
   facts.emplace_back("number of taps", std::to_string(layout.taps.size()));

@@ -10,7 +10,7 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/json.h"
-#include "base/json_quote.h"
+#include "base/json_writer.h"
 #include "base/mapped_file.h"
 #include "store/layout.h"
 
@@ -106,14 +106,14 @@ Manifest Manifest::read(const std::filesystem::path& folder) {
 std::string Manifest::text() const {
   std::string body = "{\n";
   const auto add = [&](std::string_view key, const auto& value) { body += fmt::format(" \"{}\": {},\n", key, value); };
-  add("format", json_quote(kFormatName));
+  add("format", compact_json(std::string(kFormatName)));
   add("version", version);
-  add("dtype", json_quote(dtype_name(layout.dtype)));
+  add("dtype", compact_json(dtype_name(layout.dtype)));
   add("taps", json_lines(layout.taps, "[]", [](const Tap& tap) {
-        return fmt::format(R"({{"name": {}, "width": {}}})", json_quote(tap.name), tap.width);
+        return fmt::format(R"({{"name": {}, "width": {}}})", compact_json(tap.name), tap.width);
       }));
   add("settings", json_lines(layout.settings, "{}", [](const auto& setting) {
-        return json_quote(setting.first) + ": " + json_quote(setting.second);
+        return compact_json(setting.first) + ": " + compact_json(setting.second);
       }));
   add("special_tokens", json_lines(layout.special_tokens, "[]", [](int token) { return std::to_string(token); }));
   add("part",

@@ -8,7 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "base/error.h"
-#include "base/json_quote.h"
+#include "base/json_writer.h"
 #include "store/file.h"
 #include "store/row_hash.h"
 
@@ -34,7 +34,7 @@ ShardFormat::ShardFormat(const Layout& layout, int version)
   std::size_t longest = 512;
   for (const Tap& tap : layout.taps) {
     columns_.push_back(Column::of_tap(tap, layout.dtype));
-    longest += json_quote(tap.name).size() + 192;
+    longest += compact_json(tap.name).size() + 192;
   }
   if (has_row_checksums_) longest += (taps_ + 3) * 128;
   header_bytes_ = round_up(longest, kPage);
