@@ -136,6 +136,9 @@ void TranslationJob::submit(Piece& piece) {
       piece.stand_ins.emplace(*piece.text, piece.range, piece.approach.style, piece.approach.hides_numbers);
   if (stand_ins.size() > StandIns::kMost) return divide(piece, std::vector{stand_ins.ranges()[stand_ins.size() / 2]});
   if (stand_ins.size() > 0 && !model_.codec.can_spell(stand_ins.source())) return divide(piece, stand_ins.ranges());
+  // No such text fits, and tokenising it to find that out would take many times its size in memory.
+  constexpr std::size_t kMostBytesPerToken = 256;
+  if (stand_ins.source().size() > kMostBytesPerToken * most_tokens_ && halve(piece)) return;
   TextCodec::Source source = encode(stand_ins.source(), piece.approach);
   // A single character that does not fit is left for the search to refuse.
   if (source.ids.size() > most_tokens_ && halve(piece)) return;
