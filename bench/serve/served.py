@@ -6,15 +6,10 @@ import http.client
 import json
 import os
 import subprocess
-import sys
 import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-
-# The scripts of this folder import this module before the shared harness.
-sys.path.append(str(Path(__file__).resolve().parents[1]))
 
 from bench.common.side_by_side import BenchError, positive
 

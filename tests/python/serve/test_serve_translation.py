@@ -39,7 +39,7 @@ def expected(folder):
 
 @pytest.fixture(scope="module")
 def server(strop_executable, folder):
-    with serving(strop_executable, folder, "--to", "de", "--max-queue", 0) as running:
+    with serving(strop_executable, folder, "--to", "de", "--parallel", 1, "--max-queue", 0) as running:
         yield running
 
 
