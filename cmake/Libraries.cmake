@@ -12,10 +12,14 @@ if(PKG_CONFIG_FOUND)
   pkg_check_modules(strop_oniguruma QUIET IMPORTED_TARGET oniguruma)
   pkg_check_modules(strop_utf8proc QUIET IMPORTED_TARGET libutf8proc)
   pkg_check_modules(strop_xxhash QUIET IMPORTED_TARGET libxxhash>=0.8)
+  pkg_check_modules(strop_md4c QUIET IMPORTED_TARGET md4c)
+  pkg_check_modules(strop_gumbo QUIET IMPORTED_TARGET gumbo)
 endif()
 strop_expect(oniguruma strop_oniguruma_FOUND)
 strop_expect(utf8proc strop_utf8proc_FOUND)
 strop_expect(xxhash strop_xxhash_FOUND)
+strop_expect(md4c strop_md4c_FOUND)
+strop_expect(gumbo strop_gumbo_FOUND)
 
 # Its pkg-config file would link the trainer too.
 find_library(strop_sentencepiece sentencepiece)
@@ -48,10 +52,17 @@ strop_expect(zlib ZLIB_FOUND)
 find_library(strop_csv csv)
 strop_expect(csv strop_csv)
 
+# Homebrew lacks it, so macOS goes without language detection.
+if(NOT APPLE)
+  find_library(strop_cld2 cld2)
+  strop_expect(cld2 strop_cld2)
+endif()
+
 if(NOT strop_missing AND NOT TARGET strop::libraries)
   add_library(strop::libraries INTERFACE IMPORTED)
   target_link_libraries(strop::libraries INTERFACE
     Threads::Threads fmt::fmt PkgConfig::strop_oniguruma PkgConfig::strop_utf8proc PkgConfig::strop_xxhash
     $<LINK_ONLY:Boost::url> ${strop_sentencepiece} ${strop_absl_status} ${CMAKE_DL_LIBS}
+    PkgConfig::strop_md4c PkgConfig::strop_gumbo ${strop_cld2}
     ICU::uc LibArchive::LibArchive ZLIB::ZLIB ${strop_csv})
 endif()

@@ -43,5 +43,6 @@ void bind_sparse(nb::module_& module);
 void bind_store(nb::module_& module);
 void bind_tokenizer(nb::module_& module);
 void bind_translate(nb::module_& module);
+void bind_translate_document(nb::module_& module);
 
 }  // namespace strop::python

@@ -75,6 +75,7 @@ NB_MODULE(_core, module) {
   bind_model(module);
   bind_chat(module);
   bind_translate(module);
+  bind_translate_document(module);
   bind_capture(module);
   bind_sparse(module);
   bind_store(module);

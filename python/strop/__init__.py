@@ -12,9 +12,12 @@ from ._store import Store
 from ._store_writer import StoreWriter
 from ._tokenizer import Tokenizer
 from ._translate import Translation
+from ._translate_document import DocumentLoss, DocumentTranslation
 
 __all__ = [
     "ChatReply",
+    "DocumentLoss",
+    "DocumentTranslation",
     "Error",
     "Generation",
     "Model",

@@ -1,3 +1,5 @@
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -111,6 +113,39 @@ class TranslateOptions:
 def translate(model: Model, texts: list[str], options: TranslateOptions, /) -> list[Translation]: ...
 def read_glossary(path: bytes, /) -> list[tuple[str, str]]: ...
 def languages(model: Model, /) -> tuple[list[str], list[str]]: ...
+
+class DocumentFormat: ...
+
+class DocumentLoss:
+    line: int
+    incomplete_sentences: int
+    unknown_characters: int
+    untranslated: bool
+
+class DocumentTranslation:
+    text: str
+    source_tokens: int
+    output_tokens: int
+    losses: list[DocumentLoss]
+
+def document_format_named(name: str, /) -> DocumentFormat | None: ...
+def translate_document(
+    model: Model,
+    content: bytes,
+    format: DocumentFormat,
+    options: TranslateOptions,
+    progress: Callable[[float], None],
+    /,
+) -> DocumentTranslation: ...
+def translate_file(
+    model: Model,
+    path: bytes,
+    output: bytes | None,
+    format: DocumentFormat | None,
+    options: TranslateOptions,
+    progress: Callable[[float], None],
+    /,
+) -> DocumentTranslation: ...
 
 class StoreLayout:
     taps: list[tuple[str, int]]

@@ -12,6 +12,7 @@ from . import _arguments, _chat, _core, _translate
 from ._core import Error
 from ._store import tap_names
 from ._tokenizer import Tokenizer
+from ._translate_document import DocumentTranslation, Progress, translate_document, translate_file
 
 
 @dataclass(frozen=True)
@@ -170,6 +171,28 @@ class Model:
     ) -> list[_translate.Translation]:
         """Like `translate`, with each text's finish reason, token counts, losses and alternatives."""
         return _translate.translations(self._native, texts, _translate.native_options(prefix, beams, **options))
+
+    def translate_document(
+        self, content: str | bytes, format: str, *, progress: Progress | None = None, **options: Any
+    ) -> DocumentTranslation:
+        """Translates the text of a document, and keeps the rest. It warns if a passage did not come through whole.
+
+        `format` is "srt", "vtt", "ass", "markdown", "html" or "text". `progress` is called with the share that is
+        done, from 0 to 1. The options are those of `translate`.
+        """
+        return translate_document(self._native, content, format, _translate.native_options(**options), progress)
+
+    def translate_file(
+        self,
+        path: _arguments.Path,
+        output: _arguments.Path | None = None,
+        *,
+        format: str | None = None,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> DocumentTranslation:
+        """Like `translate_document`, for a file whose extension gives its format. `output` is written atomically."""
+        return translate_file(self._native, path, output, format, _translate.native_options(**options), progress)
 
     def generate(self, text_or_ids: str | _arguments.TokenIds, max_tokens: int = 64, **options: Any) -> Generation:
         """Continues a prompt by at most `max_tokens` tokens. An encoder-decoder model takes it as its source.

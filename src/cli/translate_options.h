@@ -13,6 +13,7 @@ class TranslateArguments {
   void declare(Command& command);
   /// Reads the glossary.
   TranslateOptions options() const;
+  const std::optional<std::string>& glossary_path() const { return glossary_; }
 
  private:
   TranslateOptions options_;

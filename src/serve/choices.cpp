@@ -50,7 +50,10 @@ Outcome translate_choice(const Engine& engine, std::string_view source, const Ge
             settings.max_tokens == 0 ? Translation() : translate(engine.model, {&line, 1}, settings, poll).front();
       }
     }
-    if (is_cut || translation.finish_reason != FinishReason::kStop) outcome.finish_reason = FinishReason::kLength;
+    // It is the one sign of a missing part that every client knows.
+    if (is_cut || translation.incomplete_sentences > 0) outcome.finish_reason = FinishReason::kLength;
+    outcome.incomplete_sentences += translation.incomplete_sentences;
+    outcome.unknown_characters += translation.unknown_characters;
     outcome.prompt_tokens += translation.source_tokens;
     outcome.completion_tokens += translation.output_tokens;
     send(stops.push(translation.text));

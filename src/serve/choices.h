@@ -18,6 +18,8 @@ struct Outcome {
   int prompt_tokens = 0;
   int cached_tokens = 0;
   int completion_tokens = 0;
+  int incomplete_sentences = 0;  ///< as in a Translation
+  int unknown_characters = 0;
 };
 
 std::size_t count_choices(const Completion& completion);

@@ -5,6 +5,7 @@
 
 #include "base/json.h"
 #include "serve/admission.h"
+#include "serve/downloads.h"
 #include "serve/exchange.h"
 #include "serve/server.h"
 #include "strop/chat.h"
@@ -30,6 +31,7 @@ struct Engine {
   std::optional<Chat> chat;
   std::string chat_problem;  ///< why there is no template
   Admission admission;
+  Downloads downloads;
 };
 
 /// The key in the request's Authorization header; empty if there is none.
@@ -46,7 +48,11 @@ Reply describe_served_model(Engine& engine, const Request& request);
 
 // translation_routes.cpp
 Reply libre_translate(Engine& engine, const Request& request);
+Reply libre_translate_file(Engine& engine, const Request& request);
+Reply libre_download(Engine& engine, const Request& request);
+Reply libre_detect(Engine& engine, const Request& request);
 Reply libre_languages(Engine& engine, const Request& request);
+Reply libre_settings(Engine& engine, const Request& request);
 Reply sugoi(Engine& engine, const Request& request);
 
 }  // namespace strop::serve

@@ -58,6 +58,7 @@ class Responder {
   FinishReason produce(const std::function<void(const Piece&)>& receive) {
     offset_ = 0;
     const Outcome outcome = choices_.produce_next(poll_, receive);
+    last_ = outcome;
     total_.prompt_tokens += outcome.prompt_tokens;
     total_.cached_tokens += outcome.cached_tokens;
     total_.completion_tokens += outcome.completion_tokens;
@@ -85,6 +86,11 @@ class Responder {
     const Report finish =
         reason == FinishReason::kNone ? Report() : Report(reason == FinishReason::kStop ? "stop" : "length");
     result.add("logprobs", std::move(logprobs)).add("finish_reason", finish);
+    if (reason != FinishReason::kNone && last_.incomplete_sentences + last_.unknown_characters > 0) {
+      result.add("losses", Report::record()
+                               .add("incomplete_sentences", last_.incomplete_sentences)
+                               .add("unknown_characters", last_.unknown_characters));
+    }
     return result;
   }
 
@@ -114,6 +120,7 @@ class Responder {
   Choices choices_{engine_, completion_};
   std::string id_;
   std::time_t created_ = std::time(nullptr);
+  Outcome last_;
   Outcome total_;
   std::size_t offset_ = 0;
 };

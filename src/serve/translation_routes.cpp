@@ -1,87 +1,214 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <cctype>
+#include <charconv>
 #include <map>
 
 #include "base/error.h"
-#include "base/json_quote.h"
-#include "serve/engine.h"
-#include "text/languages.h"
+#include "models/generation_config.h"
+#include "serve/translation_request.h"
 #include "text/utf8.h"
+#include "translate/detect_language.h"
 
 namespace strop::serve {
 namespace {
 
-// A JSON body, or else the fields of a form, where a repeated name makes a list.
-Json read_arguments(const Engine& engine, const Request& request) {
-  std::map<std::string, std::vector<std::string>> fields;
-  for (const auto& [name, value] : request.fields) {
-    if (!is_utf8(name) || !is_utf8(value)) fail("a field of the form is not UTF-8. Convert it before encoding it");
-    fields[name].push_back(value);
+constexpr std::string_view kDownloadPath = "/download_file/";
+
+// A list if the request's field was one.
+Report shaped_like(const Json& field, const std::vector<Report>& items) {
+  return field.is_array() ? Report::list(items) : items.front();
+}
+
+// A form has only strings.
+int count_alternatives(const Json& field) {
+  if (!field.is_string()) return field.integer_or(0, 0, kMostBeams - 1);
+  const std::string& digits = field.string();
+  int count = 0;
+  const char* end = std::from_chars(digits.data(), digits.data() + digits.size(), count).ptr;
+  if (end != digits.data() + digits.size() || digits.size() > 2 || count < 0 || count >= kMostBeams)
+    field.reject(fmt::format("must be an integer from 0 to {}", kMostBeams - 1));
+  return count;
+}
+
+bool asks_for_html(const Json& field) {
+  const std::string format = field.string_or("");
+  if (!format.empty() && format != "text" && format != "html") field.reject("must be text or html");
+  return format == "html";
+}
+
+// The texts of one LibreTranslate request, and what has become of them.
+class LibreBatch {
+ public:
+  LibreBatch(const Engine& engine, const Request& request)
+      : engine_(engine),
+        request_(request),
+        arguments_(read_translation_arguments(engine, request)),
+        alternatives_(count_alternatives(arguments_["alternatives"])) {
+    for (std::string& text : texts_in(arguments_["q"])) results_.push_back({.text = std::move(text)});
+    if (asks_for_html(arguments_["format"])) {
+      translate_pages();
+    } else {
+      translate_texts();
+    }
   }
-  std::string form;
-  for (const auto& [name, values] : fields) {
-    form += (form.empty() ? "" : ",") + json_quote(name) + ":" +
-            to_json(values.size() == 1 ? Report(values[0]) : Report::list(values));
+
+  Reply reply() const {
+    std::vector<Report> texts;
+    std::vector<Report> alternatives;
+    for (const Translation& result : results_) {
+      texts.emplace_back(result.text);
+      alternatives.push_back(Report::list(result.alternatives));
+    }
+    const Json shape = arguments_["q"];
+    Report record = Report::record().add("translatedText", shaped_like(shape, texts));
+    if (!detected_.empty()) record.add("detectedLanguage", shaped_like(shape, detected_));
+    if (alternatives_ > 0) record.add("alternatives", shaped_like(shape, alternatives));
+    return losses_.reply_listing_them(std::move(record));
   }
-  Json arguments = parse_body(request.body.empty() ? "{" + form + "}" : request.body);
-  engine.authorize(request, arguments["api_key"].string_or(fields.contains("api_key") ? fields["api_key"][0] : ""));
-  return arguments;
-}
 
-// The result is a string or a list, as `texts` is.
-Report translate_texts(Engine& engine, const Request& request, const Json& texts, const TranslateOptions& options) {
-  std::vector<std::string> sources;
-  if (!texts.is_array()) sources.push_back(texts.string());
-  for (std::size_t i = 0; texts.is_array() && i < texts.size(); ++i) sources.push_back(texts.at(i).string());
-  request.admit();
-  const std::vector<Translation> translations = translate(engine.model, sources, options, request.poll);
-  if (!texts.is_array()) return translations.front().text;
-  Report results = Report::list();
-  for (const Translation& translation : translations) results.push(translation.text);
-  return results;
-}
+ private:
+  // The options for each source language are kept once, since they may hold a large glossary.
+  struct Group {
+    TranslateOptions options;
+    std::vector<std::size_t> indexes;
+  };
 
-// The model's languages on one side; if it names none, the one that the server was told.
-std::vector<std::string> offered(const std::vector<std::string>& known, const std::string& label) {
-  return known.empty() && !label.empty() ? std::vector{label} : known;
-}
-
-void choose_language(const Json& field, const std::vector<std::string>& known, const std::string& label,
-                     std::string& choice) {
-  const std::string wanted = field.string_or("");
-  if (wanted.empty() || wanted == "auto") return;
-  if (!known.empty()) {
-    choice = wanted;
-  } else if (!label.empty() && !match_language(wanted, offered(known, label))) {
-    field.reject(fmt::format("must be {}, found \"{:.40}\"", label, wanted));
+  void assign(std::size_t index, std::string_view text) {
+    request_.poll();
+    LanguageChoice choice = choose_languages(engine_, arguments_, text);
+    if (choice.detected) detected_.push_back(std::move(*choice.detected));
+    if (choice.is_in_target) return;
+    choice.options.alternatives = alternatives_;
+    groups_.try_emplace(choice.options.from, Group{.options = choice.options}).first->second.indexes.push_back(index);
   }
+
+  void translate_texts() {
+    for (std::size_t i = 0; i < results_.size(); ++i) assign(i, results_[i].text);
+    request_.admit();
+    for (const auto& [source, group] : groups_) {
+      std::vector<std::string> texts;
+      for (const std::size_t index : group.indexes) texts.push_back(results_[index].text);
+      std::vector<Translation> translations = translate(engine_.model, texts, group.options, request_.poll);
+      for (std::size_t i = 0; i < texts.size(); ++i) results_[group.indexes[i]] = std::move(translations[i]);
+    }
+    for (std::size_t i = 0; i < results_.size(); ++i) losses_.add(i, results_[i]);
+  }
+
+  void translate_pages() {
+    // Parsing takes time and memory too.
+    request_.admit();
+    std::vector<TranslatableDocument> pages;
+    for (std::size_t i = 0; i < results_.size(); ++i) {
+      pages.emplace_back(results_[i].text, DocumentFormat::kHtml, "q");
+      assign(i, pages.back().plain_text());
+    }
+    for (const auto& [source, group] : groups_) {
+      for (const std::size_t index : group.indexes) {
+        DocumentTranslation page = pages[index].translate(engine_.model, group.options, request_.poll);
+        losses_.add(index, page);
+        results_[index].text = std::move(page.text);
+      }
+    }
+  }
+
+  const Engine& engine_;
+  const Request& request_;
+  Json arguments_;
+  int alternatives_;
+  std::vector<Translation> results_;  ///< each holds its source until it is translated
+  std::vector<Report> detected_;
+  std::map<std::string, Group> groups_;
+  Losses losses_;
+};
+
+// All but letters, digits and `kept`.
+std::string percent_encoded(std::string_view text, std::string_view kept) {
+  std::string result;
+  for (const char c : text) {
+    const auto byte = static_cast<unsigned char>(c);
+    const bool is_plain = (byte < 0x80 && std::isalnum(byte) != 0) || kept.find(c) != std::string_view::npos;
+    result += is_plain ? std::string(1, c) : fmt::format("%{:02X}", byte);
+  }
+  return result;
 }
 
-// Clients know languages by their short codes. Where two of the model's share one, the other keeps its own.
-LanguageName listed_language(const std::vector<std::string>& codes, std::size_t index) {
-  LanguageName language = name_language(codes[index]).value_or(LanguageName{codes[index], codes[index]});
-  if (match_language(language.code, codes) != index) language.code = codes[index];
-  return language;
+// Without its folders, and short enough for a header.
+std::filesystem::path name_of_upload(const Upload& upload) {
+  constexpr std::size_t kLongestName = 255;
+  const std::string name = repair_utf8(upload.file_name.substr(upload.file_name.find_last_of("/\\") + 1));
+  if (name.size() > kLongestName) fail("the file's name has more than {} bytes. Shorten it", kLongestName);
+  return printable(name);
+}
+
+Report language_report(const LanguageName& language) {
+  return Report::record().add("code", language.code).add("name", language.name);
 }
 
 }  // namespace
 
-Reply libre_translate(Engine& engine, const Request& request) {
-  const Json arguments = read_arguments(engine, request);
-  if (arguments["format"].string_or("text") != "text")
-    arguments["format"].reject("must be text; HTML is not supported");
-  if (const Json count = arguments["alternatives"];
-      !count.is_null() && count.dump() != "0" && count.dump() != "\"0\"") {
-    count.reject("is not supported. Leave it out");
-  }
-  TranslateOptions options = engine.translate_options();
-  choose_language(arguments["source"], engine.known_languages.sources, engine.options.translation.from, options.from);
-  choose_language(arguments["target"], engine.known_languages.targets, engine.options.translation.to, options.to);
-  return reply_with(Report::record().add("translatedText", translate_texts(engine, request, arguments["q"], options)));
+Reply libre_translate(Engine& engine, const Request& request) { return LibreBatch(engine, request).reply(); }
+
+Reply libre_translate_file(Engine& engine, const Request& request) {
+  const Json arguments = read_translation_arguments(engine, request);
+  const auto upload = std::ranges::find(request.files, "file", &Upload::field);
+  if (upload == request.files.end()) fail("file is missing. Send it in a multipart form, with its name");
+  const std::filesystem::path name = name_of_upload(*upload);
+  const std::string extension = name.extension();
+  const auto format = extension.empty() ? std::nullopt : document_format_named(extension.substr(1));
+  if (!format) fail("the file's name must end in one of {}", fmt::join(document_extensions(), " "));
+
+  request.admit();
+  const TranslatableDocument document(upload->bytes, *format, name);
+  const LanguageChoice choice = choose_languages(engine, arguments, document.plain_text());
+  DocumentTranslation result = choice.is_in_target ? DocumentTranslation{.text = upload->bytes}
+                                                   : document.translate(engine.model, choice.options, request.poll);
+  Losses losses;
+  losses.add(0, result);
+
+  const std::optional<LanguageName> target =
+      name_language(arguments["target"].string_or(engine.options.translation.to));
+  const std::string new_name =
+      fmt::format("{}_{}{}", name.stem().string(), target ? target->code : "translated", extension);
+  const std::string key = engine.downloads.add({.name = new_name, .bytes = std::move(result.text)});
+  // Some clients name the file after its address.
+  const std::string host = request.host.empty() ? "" : "http://" + percent_encoded(request.host, "-._:[]");
+  Report record = Report::record().add(
+      "translatedFileUrl", fmt::format("{}{}{}.{}", host, kDownloadPath, key, percent_encoded(new_name, "-._")));
+  if (choice.detected) record.add("detectedLanguage", *choice.detected);
+  return losses.reply_listing_them(std::move(record));
+}
+
+Reply libre_download(Engine& engine, const Request& request) {
+  const std::string_view name = std::string_view(request.path).substr(kDownloadPath.size());
+  const std::shared_ptr<const Downloads::File> file = engine.downloads.find(name.substr(0, name.find('.')));
+  if (!file) throw Refusal(404, "unknown_url", "there is no such file, or it has expired. Translate it again");
+  const std::string spelled = percent_encoded(file->name, "-._");
+  // A browser must save a page, and not run it as one of this server's.
+  return {
+      .content_type = "application/octet-stream",
+      .body = file->bytes,
+      .headers = {{"Content-Disposition", fmt::format("attachment; filename=\"{0}\"; filename*=UTF-8''{0}", spelled)},
+                  {"X-Content-Type-Options", "nosniff"},
+                  {"Cache-Control", "no-store"}}};
+}
+
+Reply libre_detect(Engine& engine, const Request& request) {
+  const Json arguments = read_translation_arguments(engine, request);
+  if (!can_detect_languages()) throw Refusal(501, "not_implemented", "this build has no CLD2 to detect languages with");
+  Report result = Report::list();
+  const std::vector<DetectedLanguage> found =
+      detect_languages(fmt::format("{}", fmt::join(texts_in(arguments["q"]), "\n")));
+  for (const DetectedLanguage& language : found) result.push(detection_report(language.code, language.confidence));
+  // Clients read the first entry without looking.
+  if (found.empty()) result.push(detection_report(default_source(engine).value_or(LanguageName{.code = "en"}).code, 0));
+  return reply_with(result);
 }
 
 Reply libre_languages(Engine& engine, const Request& /*request*/) {
-  const std::vector<std::string> sources = offered(engine.known_languages.sources, engine.options.translation.from);
-  const std::vector<std::string> targets = offered(engine.known_languages.targets, engine.options.translation.to);
+  const std::vector<std::string> sources = offered_sources(engine);
+  const std::vector<std::string> targets = offered_targets(engine);
   std::vector<LanguageName> all;
   for (std::size_t i = 0; i < sources.size(); ++i) all.push_back(listed_language(sources, i));
   Report target_codes = Report::list();
@@ -91,22 +218,51 @@ Reply libre_languages(Engine& engine, const Request& /*request*/) {
     if (std::ranges::count(all, language.code, &LanguageName::code) == 0) all.push_back(language);
   }
   Report result = Report::list();
-  for (std::size_t i = 0; i < all.size(); ++i) {
-    result.push(Report::record()
-                    .add("code", all[i].code)
-                    .add("name", all[i].name)
-                    .add("targets", i < sources.size() ? target_codes : Report::list()));
-  }
+  for (std::size_t i = 0; i < all.size(); ++i)
+    result.push(language_report(all[i]).add("targets", i < sources.size() ? target_codes : Report::list()));
   return reply_with(result);
 }
 
+Reply libre_settings(Engine& engine, const Request& /*request*/) {
+  constexpr int kTypingPauseMs = 500;
+  const std::vector<std::string> targets = offered_targets(engine);
+  const LanguageName source = default_source(engine).value_or(LanguageName{.code = "auto", .name = "Auto Detect"});
+  const LanguageName target =
+      targets.empty() ? LanguageName{.code = "en", .name = "English"}
+                      : listed_language(targets, match_language(engine.options.translation.to, targets).value_or(0));
+  const bool needs_key = engine.options.api_key.has_value();
+  return reply_with(
+      Report::record()
+          .add("apiKeys", needs_key)
+          .add("keyRequired", needs_key)
+          .add("charLimit", -1)
+          .add("frontendTimeout", kTypingPauseMs)
+          .add("suggestions", false)
+          .add("filesTranslation", true)
+          .add("supportedFilesFormat", Report::list(document_extensions()))
+          .add("language",
+               Report::record().add("source", language_report(source)).add("target", language_report(target))));
+}
+
 Reply sugoi(Engine& engine, const Request& request) {
-  const Json arguments = read_arguments(engine, request);
+  const Json arguments = read_translation_arguments(engine, request);
   const std::string& message = arguments["message"].string();
-  if (message != "translate sentences" && message != "translate batch") {
-    arguments["message"].reject("must be \"translate sentences\"");
+  if (message == "check if server is ready") return reply_with(true);
+  const bool is_batch = message == "translate batch";
+  if (!is_batch && message != "translate sentences")
+    arguments["message"].reject(R"(must be "translate sentences", "translate batch" or "check if server is ready")");
+  // Some clients send the batch's first text as the content too.
+  const bool has_batch = is_batch && (!arguments["batch"].is_null() || arguments["content"].is_null());
+  const Json field = arguments[has_batch ? "batch" : "content"];
+  const std::vector<std::string> sources = texts_in(field);
+  request.admit();
+  std::vector<Report> texts;
+  Losses losses;
+  for (const Translation& translation : translate(engine.model, sources, engine.translate_options(), request.poll)) {
+    losses.add(texts.size(), translation);
+    texts.emplace_back(translation.text);
   }
-  return reply_with(translate_texts(engine, request, arguments["content"], engine.translate_options()));
+  return losses.reply(has_batch ? Report::list(texts) : shaped_like(field, texts));
 }
 
 }  // namespace strop::serve

@@ -61,9 +61,13 @@ struct ByteStream::State {
         file(path == "-" ? ::fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : ::open(path.c_str(), O_RDONLY | O_CLOEXEC)) {
     if (file < 0) fail("{}: cannot open it: {}", name, std::strerror(errno));
   }
+  State(std::string label, std::string_view bytes)
+      : name(std::move(label)), file(-1), raw(bytes), opened(true), opening_unused(true), ended(true) {}
   State(const State&) = delete;
   State& operator=(const State&) = delete;
-  ~State() { ::close(file); }
+  ~State() {
+    if (file >= 0) ::close(file);
+  }
 
   [[noreturn]] void reject_damage(const char* cause) const {
     fail("{}: the compressed file is damaged ({}). Restore it or download it again", name,
@@ -142,6 +146,9 @@ struct ByteStream::State {
 };
 
 ByteStream::ByteStream(const std::string& path) : state_(std::make_unique<State>(path)) {}
+ByteStream::ByteStream(std::string name, std::string_view bytes)
+    : state_(std::make_unique<State>(std::move(name), bytes)) {}
+ByteStream::ByteStream(ByteStream&&) noexcept = default;
 ByteStream::~ByteStream() = default;
 
 const std::string& ByteStream::name() const { return state_->name; }

@@ -12,6 +12,9 @@ class ByteStream {
  public:
   /// "-" is standard input. Nothing is read yet.
   explicit ByteStream(const std::string& path);
+  /// Bytes that are at hand. They are not decompressed, so their size bounds the work.
+  ByteStream(std::string name, std::string_view bytes);
+  ByteStream(ByteStream&&) noexcept;
   ~ByteStream();
 
   /// The path, or "standard input".

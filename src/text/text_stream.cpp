@@ -73,7 +73,7 @@ class TextStream::Converter {
   std::u16string units_;
 };
 
-TextStream::TextStream(const std::string& path, LineEnds line_ends) : bytes_(path), line_ends_(line_ends) {}
+TextStream::TextStream(ByteStream bytes, LineEnds line_ends) : bytes_(std::move(bytes)), line_ends_(line_ends) {}
 TextStream::~TextStream() = default;
 
 bool TextStream::append_to(std::string& out) {

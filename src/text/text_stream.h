@@ -19,7 +19,8 @@ enum class LineEnds : std::uint8_t {
 /// else is an Error that names the line.
 class TextStream {
  public:
-  TextStream(const std::string& path, LineEnds line_ends);
+  TextStream(const std::string& path, LineEnds line_ends) : TextStream(ByteStream(path), line_ends) {}
+  TextStream(ByteStream bytes, LineEnds line_ends);
   ~TextStream();
 
   const ByteStream& bytes() const { return bytes_; }

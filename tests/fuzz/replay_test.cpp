@@ -41,7 +41,7 @@ TEST_P(FuzzReplay, SurvivesEachSectionEmptiedOrCutShort) {
 
 INSTANTIATE_TEST_SUITE_P(Targets, FuzzReplay,
                          testing::Values("safetensors", "config", "quantized", "tokenizer", "template", "policy",
-                                         "tuning", "store", "request"),
+                                         "tuning", "store", "request", "document"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

@@ -53,5 +53,6 @@ void try_template(Trial& trial);
 void try_tuning(Trial& trial);
 void try_store(Trial& trial);
 void try_request(Trial& trial);
+void try_document(Trial& trial);
 
 }  // namespace strop::fuzz

@@ -193,6 +193,8 @@ def request_seeds():
             (model, "/v1/chat/completions", {**chat, "stream": True, "stop": "a"}),
             (model, "/v1/completions", {"prompt": ["Hi. 日本語。", ""], "max_tokens": 2}),
             (model, "/translate", {"q": ["Hi. So?", "あ\n"], "source": "auto", "target": "", "format": "text"}),
+            (model, "/translate", {"q": "<b>あ</b>", "format": "html", "alternatives": 2}),
+            (model, "/detect", {"q": "Bonjour"}),
             (model, "/", {"message": "translate sentences", "content": "あ。"}),
         ]
     for model, path, body in requests:
@@ -214,6 +216,11 @@ def request_seeds():
     yield {"wire": "OPTIONS / HTTP/1.1\r\nOrigin: http://localhost\r\nAccess-Control-Request-Headers: a\r\n\r\n"}
 
 
+def document_seeds():
+    for path in sorted((DATA / "documents").iterdir()):
+        yield {"format": path.suffix[1:], "answer": "1. *a* <b>", "source": path.read_bytes()}
+
+
 # Each target's seeds, and the sources whose strings are its words.
 TARGETS = {
     "safetensors": (safetensors_seeds, ["formats/*.cpp"]),
@@ -225,6 +232,7 @@ TARGETS = {
     "tuning": (tuning_seeds, ["cpu/tuning.cpp", "tune/tune_log.cpp", "weights/format.cpp"]),
     "store": (store_seeds, ["store/*.cpp"]),
     "request": (request_seeds, ["serve/*.cpp", "serve/http/*.cpp"]),
+    "document": (document_seeds, ["translate/subtitles.cpp", "translate/html.cpp"]),
 }
 
 

@@ -56,7 +56,7 @@ def test_libretranslate(server, expected):
     fields = {"q": LINES[2], "source": "en", "target": "fr", "format": "text", "alternatives": 0, "api_key": ""}
     for request in [
         wire("/translate", fields),
-        wire("/translate", fields | {"source": "auto"}),
+        wire("/translate", fields | {"format": ""}),
         wire("/translate", urlencode(fields).encode(), Content_Type=FORM),
         wire("/translate?" + urlencode(fields)),
         multipart(**fields),
@@ -75,6 +75,9 @@ def test_libretranslate(server, expected):
 def test_sugoi(server, expected):
     for content, result in [(LINES[0], expected["de"][0]), (LINES, expected["de"]), ([], [])]:
         assert server.post("/", {"message": "translate sentences", "content": content}).json == result
+    for extra in ({"batch": LINES}, {"batch": LINES, "content": LINES[0]}, {"content": LINES}):
+        assert server.post("/", {"message": "translate batch"} | extra).json == expected["de"]
+    assert server.post("/", {"message": "check if server is ready"}).status == 200
 
 
 def test_errors_have_their_protocols_form(server):
@@ -82,8 +85,8 @@ def test_errors_have_their_protocols_form(server):
         (wire("/translate", {"source": "en"}), 400, "q is missing"),
         (wire("/translate", {"q": ["a", 1]}), 400, "q[1]"),
         (wire("/translate", {"q": "a", "target": "ja"}), 400, "en to de"),
-        (wire("/translate", {"q": "a", "format": "html"}), 400, "HTML"),
-        (wire("/translate", {"q": "a", "alternatives": 3}), 400, "alternatives"),
+        (wire("/translate", {"q": "a", "format": "pdf"}), 400, "text or html"),
+        (wire("/translate", {"q": "a", "alternatives": "many"}), 400, "alternatives"),
         (wire("/translate", b"q=%FF", Content_Type=FORM), 400, "UTF-8"),
         (wire("/translate", Content_Length=2**23), 413, "--max-body"),
         (multipart(q="a" * 2**22), 413, "--max-body"),
