@@ -108,18 +108,22 @@ bool DocumentReader::has_arrived() const {
 
 std::vector<Document> read_documents(const std::string& path, const TextForm& form, Prose prose) {
   DocumentReader reader(path, form, prose);
-  std::vector<Document> documents;
+  const std::string name = path == "-" ? "standard input" : path;
   std::error_code error;
-  const std::uintmax_t file_size = path == "-" ? 0 : std::filesystem::file_size(path, error);
+  std::uintmax_t file_size = std::filesystem::file_size(path, error);
+  if (error || path == "-") file_size = 0;
+  // A file of records may have any size.
+  const std::string format = form.format == "auto" ? content_extension(path) : form.format;
+  if (prose == Prose::kWhole && !names_json(format) && !names_table(format))
+    require_within_longest_text(name, file_size);
+  std::vector<Document> documents;
   for (Document part; reader.next(part);) {
     if (documents.empty() || !documents.back().continues) {
       documents.push_back(std::move(part));
-      if (!documents.back().continues || error) continue;
-      require_within_longest_text(path, file_size);
-      documents.back().text.reserve(file_size);
+      if (documents.back().continues) documents.back().text.reserve(file_size);
       continue;
     }
-    require_within_longest_text(path == "-" ? "standard input" : path, documents.back().text.size() + part.text.size());
+    require_within_longest_text(name, documents.back().text.size() + part.text.size());
     documents.back().text += part.text;
     documents.back().continues = part.continues;
   }
