@@ -155,7 +155,8 @@ class Gatherer {
   // The hardware's prefetch starts afresh in each page.
   void prefetch_row(const std::byte* row) const {
     for (std::size_t page = 0; page < std::min(stored_bytes_, 4 * kPage); page += kPage) {
-      for (std::size_t line = 0; line < 4; ++line) __builtin_prefetch(row + page + line * kCacheLine);
+      const std::size_t end = std::min(stored_bytes_, page + 4 * kCacheLine);
+      for (std::size_t line = page; line < end; line += kCacheLine) __builtin_prefetch(row + line);
     }
   }
 
