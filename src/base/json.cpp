@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/json_quote.h"
 #include "base/mapped_file.h"
 
 namespace strop {
@@ -178,10 +177,6 @@ void Json::reject(std::string_view problem) const {
 }
 
 std::string Json::dump() const { return value_->dump(); }
-
-std::string json_quote(std::string_view text) {
-  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
-}
 
 void Json::expect(bool holds, std::string_view what) const {
   if (holds) return;

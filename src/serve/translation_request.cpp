@@ -4,7 +4,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "base/json_quote.h"
+#include "base/json_writer.h"
 #include "text/utf8.h"
 #include "translate/detect_language.h"
 
@@ -55,12 +55,10 @@ Json read_translation_arguments(const Engine& engine, const Request& request) {
     if (!is_utf8(name) || !is_utf8(value)) fail("a field of the form is not UTF-8. Convert it before encoding it");
     fields[name].push_back(value);
   }
-  std::string form;
-  for (const auto& [name, values] : fields) {
-    form += (form.empty() ? "" : ",") + json_quote(name) + ":" +
-            to_json(values.size() == 1 ? Report(values[0]) : Report::list(values));
-  }
-  Json arguments = parse_body(request.body.empty() ? "{" + form + "}" : request.body);
+  Report form = Report::record();
+  for (const auto& [name, values] : fields)
+    form.add(name, values.size() == 1 ? Report(values[0]) : Report::list(values));
+  Json arguments = parse_body(request.body.empty() ? compact_json(form) : request.body);
   engine.authorize(request, arguments["api_key"].string_or(fields.contains("api_key") ? fields["api_key"][0] : ""));
   return arguments;
 }
