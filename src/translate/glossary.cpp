@@ -1,5 +1,7 @@
 #include "translate/glossary.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "text/languages.h"
 #include "text/text_file.h"
@@ -67,6 +69,21 @@ TermFinder::TermFinder(const Glossary& glossary) {
       fail("the glossary has two translations of \"{:.60}\". Keep one of them", term);
     }
     sizes_.insert(term.size());
+  }
+  // A term that looks the same as the text must match it, however each was typed.
+  for (const auto& [term, translation] : glossary) {
+    if (std::ranges::all_of(term, [](char c) { return c >= ' ' && c <= '~'; })) continue;
+    std::string spaced;
+    for (std::size_t position = 0; position < term.size();) {
+      const char32_t code = next_char(term, position);
+      append_utf8(spaced, is_whitespace(code) ? U' ' : code);
+    }
+    for (const bool composed : {true, false}) {
+      const std::string& form =
+          other_forms_.emplace_back(to_normal_form(spaced, {.compatibility = false, .composed = composed}));
+      translations_.try_emplace(form, translation);
+      sizes_.insert(form.size());
+    }
   }
 }
 

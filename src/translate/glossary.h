@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <functional>
 #include <set>
 #include <string_view>
@@ -20,6 +21,7 @@ class TermFinder {
             const std::function<void(std::size_t begin, std::size_t end, std::string_view translation)>& found) const;
 
  private:
+  std::deque<std::string> other_forms_;
   std::unordered_map<std::string_view, std::string_view> translations_;
   std::set<std::size_t, std::greater<>> sizes_;
 };

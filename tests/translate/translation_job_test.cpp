@@ -240,6 +240,11 @@ TEST_F(ScriptedJob, AppliesTheLongestTermToWholeWordsOutsideOtherSpans) {
             "THE Fürst, A Herr, LORDS, id7 AT a.org/lord 大Demon King");
 }
 
+TEST_F(ScriptedJob, FindsATermHoweverItsAccentsAndSpacesWereTyped) {
+  options.glossary = {{"the\u00A0cafe\u0301", "Bar"}};
+  EXPECT_EQ(translated("in the café or the cafe\u0301").text, "IN Bar OR Bar");
+}
+
 TEST_F(ScriptedJob, SaysWhereTheCallersSpansWent) {
   using enum ProtectedSpan::Kind;
   answers({{"see ZX1 or ZX2 now ZX3 too", "ZX2 JETZT ZX3 oder ZX1 sehen"}});

@@ -119,7 +119,9 @@ def test_text_to_text(strop_cli, tmp_path, layout, model_type, options, source, 
     forced = {"forced_bos_token_id": tokenizer.convert_tokens_to_ids(target)} if target else {}
     lines = [layouts.ENGLISH[0], layouts.GERMAN[0]]
     for beams in (1, 3):
-        done = strop_cli("translate", tmp_path, "--beams", beams, "--json", *options, input="\n".join(lines))
+        # Under the caller's own cap, a cut-off sentence gets no second try.
+        arguments = ["--beams", beams, "-n", 24, "--json", *options]
+        done = strop_cli("translate", tmp_path, *arguments, input="\n".join(lines))
         assert done.returncode == 0, done.stderr
         for line, result in zip(lines, done.stdout.rstrip("\n").split("\n"), strict=True):
             ids = tokenizer.encode((">>fra<< " if layout == "marian" else "") + line)
