@@ -118,7 +118,7 @@ def test_text_to_text(strop_cli, tmp_path, layout, model_type, options, source, 
         tokenizer.src_lang = source
     forced = {"forced_bos_token_id": tokenizer.convert_tokens_to_ids(target)} if target else {}
     # Marian's source vocabulary cannot spell German, whose words would be protected.
-    lines = layouts.ENGLISH[:2] if model_type == "marian" else [layouts.ENGLISH[0], layouts.GERMAN[0]]
+    lines = [layouts.ENGLISH[0], "The razor is keen." if model_type == "marian" else layouts.GERMAN[0]]
     for beams in (1, 3):
         # Under the caller's own cap, a cut-off sentence gets no second try.
         arguments = ["--beams", beams, "-n", 24, "--json", *options]
