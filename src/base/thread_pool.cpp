@@ -1,7 +1,5 @@
 #include "base/thread_pool.h"
 
-#include <pthread.h>
-
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
@@ -12,6 +10,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/system.h"
 #include "strop/runtime.h"
 
@@ -19,7 +18,6 @@ namespace strop {
 namespace {
 
 std::atomic<int> chosen_threads = 0;
-std::atomic<int> forks = 0;
 
 int checked_threads(int threads) {
   if (threads < 0 || threads > ThreadPool::kMaxThreads) {
@@ -80,12 +78,6 @@ class alignas(kCacheLine) Signal {
 };
 
 }  // namespace
-
-int count_forks() {
-  static const int registered = ::pthread_atfork(nullptr, nullptr, [] { ++forks; });
-  static_cast<void>(registered);
-  return forks;
-}
 
 struct ThreadPool::Team {
   explicit Team(int threads) : size(threads) {
@@ -154,7 +146,7 @@ ThreadPool::~ThreadPool() { abandon_team_after_fork(); }
 
 // A forked child inherits the team's memory but none of its threads, so the team can be neither used nor joined.
 void ThreadPool::abandon_team_after_fork() {
-  if (team_ && team_->forks_at_start != forks) static_cast<void>(team_.release());
+  if (team_ && team_->forks_at_start != count_forks()) static_cast<void>(team_.release());
 }
 
 void ThreadPool::run_erased(void (*call)(const void*, int), const void* body) {
@@ -181,9 +173,8 @@ int default_threads() {
 }
 
 std::shared_ptr<ThreadPool> shared_pool() {
-  static std::mutex mutex;
   static std::shared_ptr<ThreadPool> pool;
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(process_mutex<ThreadPool>());
   if (!pool || pool->size() != default_threads()) pool = std::make_shared<ThreadPool>();
   return pool;
 }

@@ -49,9 +49,6 @@ class ThreadPool {
   std::unique_ptr<Team> team_;
 };
 
-/// How many forks lie between the first call of this in any ancestor and this process.
-int count_forks();
-
 /// What set_threads chose, else available_cores().
 int default_threads();
 

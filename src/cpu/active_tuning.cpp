@@ -8,17 +8,17 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "program/device_row.h"
 
 namespace strop::cpu {
 namespace {
 
 void warn_once(std::string message) {
-  static std::mutex mutex;
   static std::set<std::string> said;
   std::ranges::replace_if(
       message, [](unsigned char c) { return c < ' ' || c == 0x7F; }, '?');
-  const std::lock_guard lock(mutex);
+  const std::lock_guard lock(process_mutex<ScheduleTable>());
   if (!said.insert(message).second) return;
   static_cast<void>(std::fprintf(stderr, "strop: warning: %s. Using the default schedules\n", message.c_str()));
 }

@@ -43,9 +43,10 @@ class Download {
       : name_(name), needed_(needed), poll_(poll), cache_(name) {}
 
   fs::path run() {
-    Names small_files = {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"};
+    Names small_files = {"config.json",       "tokenizer.json",     "tokenizer_config.json", "special_tokens_map.json",
+                         "added_tokens.json", "chat_template.jinja"};
     if (needed_ == ModelFiles::kAll) {
-      small_files.insert(small_files.end(), {"config.json", "generation_config.json"});
+      small_files.emplace_back("generation_config.json");
       if (!cache_.is_known_to_exist(kSingleWeightFile)) small_files.emplace_back(kWeightIndexFile);
     }
     fetch(small_files);
@@ -76,7 +77,7 @@ class Download {
     std::ranges::for_each(files, [&](const std::string& file) { require_plain_name(file); });
     // Given several names, the client skips those that the repository lacks; given one, it fails. The config also
     // tells apart the families whose tokenizer files share names.
-    if (files.front() != "tokenizer.json") files.insert(files.begin(), "config.json");
+    if (files.front() != "config.json") files.insert(files.begin(), "config.json");
     if (!announced_) fmt::print(stderr, "{} is not a local path; downloading it from the Hugging Face hub\n", name_);
     announced_ = true;
     const auto failure = run_hub_download(name_, cache_.commit(), files, hub_cache_folder(), poll_);

@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "base/error.h"
-#include "base/thread_pool.h"
+#include "base/fork.h"
 
 namespace strop {
 

@@ -9,6 +9,7 @@
 #include <memory>
 #include <mutex>
 
+#include "base/fork.h"
 #include "base/json.h"
 #include "text/unicode.h"
 #include "text/utf8.h"
@@ -50,8 +51,7 @@ class Regex {
  public:
   Regex(std::string_view expression, Json origin)
       : origin_(std::move(origin)), uses_stand_ins_(needs_stand_ins(expression)) {
-    static std::mutex compiling;  // Oniguruma builds global tables on first use.
-    const std::lock_guard lock(compiling);
+    const std::lock_guard lock(process_mutex<Regex>());  // Oniguruma builds global tables on first use.
     OnigEncoding encoding = ONIG_ENCODING_UTF8;
     onig_initialize(&encoding, 1);
     OnigRegex compiled = nullptr;
