@@ -8,7 +8,7 @@ namespace strop::cli {
 
 void TranslateArguments::declare(Command& command) {
   command.option("--prefix", options_.prefix, "Put before each sentence, such as \"translate English to German: \"")
-      .option("--from", options_.from, "The source's language")
+      .option("--from", options_.from, "The source's language, or auto to detect it")
       .option("--to", options_.to, "The language to translate into")
       .option("--beams", beams_, 1, kMostBeams, "1 is greedy (default: the checkpoint's own setting)")
       .option("-n,--max-tokens", max_tokens_, 1, std::numeric_limits<int>::max(),

@@ -26,7 +26,8 @@ struct Upload {
 struct Request {
   std::string method;
   std::string path;
-  std::string host;  ///< the Host header, with its port if it has one
+  std::string host;       ///< the Host header, with its port if it has one
+  bool is_https = false;  ///< between the client and a proxy, which says so in X-Forwarded-Proto
   std::string origin;
   std::string authorization;
   std::string body;

@@ -6,13 +6,13 @@
 #include "base/error.h"
 #include "base/json_writer.h"
 #include "text/utf8.h"
-#include "translate/detect_language.h"
+#include "translate/source_language.h"
 
 namespace strop::serve {
 namespace {
 
 std::vector<std::string> offered(const std::vector<std::string>& known, const std::string& label) {
-  return known.empty() && !label.empty() ? std::vector{label} : known;
+  return known.empty() && !label.empty() && label != "auto" ? std::vector{label} : known;
 }
 
 void choose_language(const Json& field, const std::vector<std::string>& known, const std::string& label,
@@ -21,30 +21,23 @@ void choose_language(const Json& field, const std::vector<std::string>& known, c
   if (wanted.empty() || wanted == "auto") return;
   if (!known.empty()) {
     choice = wanted;
-  } else if (!label.empty() && !match_language(wanted, offered(known, label))) {
+  } else if (const auto labels = offered(known, label); !labels.empty() && !match_language(wanted, labels)) {
     field.reject(fmt::format("must be {}, found \"{:.40}\"", label, wanted));
   }
 }
 
-// A few words are often misjudged, so only a long text overrules the server's own source or is turned down.
-void detect_source(const Engine& engine, const std::string& target, std::string_view text, LanguageChoice& choice) {
+void choose_detected_source(const Engine& engine, const std::string& target, std::string_view text,
+                            LanguageChoice& choice) {
   const std::vector<std::string> sources = offered_sources(engine);
   const std::optional<LanguageName> usual = default_source(engine);
+  const DetectedSource found = detect_source(text, sources, usual ? usual->code : "", target);
   choice.detected = detection_report(usual ? usual->code : "en", 0);
-  const std::vector<DetectedLanguage> found = detect_languages(text);
-  if (found.empty()) return;
-  const DetectedLanguage& best = found.front();
-  const std::optional<std::size_t> source = match_language(best.code, sources);
-  const bool is_usual = usual && match_language(best.code, {&usual->code, 1});
-  if (!best.is_certain && !is_usual && (usual || (!source && !sources.empty()))) return;
-  choice.detected = detection_report(source ? listed_language(sources, *source).code : best.code, best.confidence);
-  const std::optional<LanguageName> named_target = name_language(target);
-  choice.is_in_target = best.is_certain && named_target && named_target->code == best.code;
-  if (source && !is_usual && !engine.known_languages.sources.empty()) choice.options.from = sources[*source];
-  if (!source && !sources.empty() && !choice.is_in_target) {
-    fail("the text is in {}, which the model does not translate from. If that is wrong, name the source",
-         name_language(best.code).value_or(LanguageName{.name = best.code}).name);
-  }
+  if (!found.language) return;
+  choice.detected = detection_report(found.index ? listed_language(sources, *found.index).code : found.language->code,
+                                     found.language->confidence);
+  choice.is_in_target = found.is_in_target;
+  if (found.index && !found.is_usual && !engine.known_languages.sources.empty())
+    choice.options.from = sources[*found.index];
 }
 
 }  // namespace
@@ -96,8 +89,10 @@ LanguageChoice choose_languages(const Engine& engine, const Json& arguments, std
   LanguageChoice choice{.options = engine.translate_options()};
   choose_language(arguments["source"], engine.known_languages.sources, labels.from, choice.options.from);
   choose_language(arguments["target"], engine.known_languages.targets, labels.to, choice.options.to);
-  if (arguments["source"].string_or("") == "auto")
-    detect_source(engine, arguments["target"].string_or(labels.to), text, choice);
+  if (arguments["source"].string_or("") == "auto") {
+    const std::string target = known_target(engine.known_languages, choice.options);
+    choose_detected_source(engine, target.empty() ? arguments["target"].string_or(labels.to) : target, text, choice);
+  }
   return choice;
 }
 

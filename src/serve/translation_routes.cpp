@@ -173,7 +173,8 @@ Reply libre_translate_file(Engine& engine, const Request& request) {
       fmt::format("{}_{}{}", name.stem().string(), target ? target->code : "translated", extension);
   const std::string key = engine.downloads.add({.name = new_name, .bytes = std::move(result.text)});
   // Some clients name the file after its address.
-  const std::string host = request.host.empty() ? "" : "http://" + percent_encoded(request.host, "-._:[]");
+  const char* scheme = request.is_https ? "https://" : "http://";
+  const std::string host = request.host.empty() ? "" : scheme + percent_encoded(request.host, "-._:[]");
   Report record = Report::record().add(
       "translatedFileUrl", fmt::format("{}{}{}.{}", host, kDownloadPath, key, percent_encoded(new_name, "-._")));
   if (choice.detected) record.add("detectedLanguage", *choice.detected);

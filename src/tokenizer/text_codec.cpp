@@ -300,6 +300,8 @@ class ManyToManyCodec : public PlainCodec {
     return PlainCodec::decode(text);
   }
 
+  std::string default_source() const override { return tokens_.empty() ? "" : default_source_; }
+
  private:
   // In `shape`, a and A stand for any small and capital letter.
   static bool has_shape(std::string_view token, std::string_view shape) {

@@ -47,6 +47,8 @@ class TextCodec {
   virtual bool can_spell(std::string_view text) const = 0;
   virtual TrainedSources trained_sources() const { return {}; }
   virtual Languages languages() const = 0;
+  /// For a model that must be told the source's language, what it is told if the options name none.
+  virtual std::string default_source() const { return {}; }
   /// The length of one of the model's tags, such as >>deu<<, at the start of a line. Each of its sentences needs it.
   virtual std::size_t language_tag_size(std::string_view /*line*/) const { return 0; }
   /// That of the source side.

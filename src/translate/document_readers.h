@@ -16,10 +16,16 @@ std::vector<Passage> read_markdown(std::string_view source);
 /// Equal for two documents that differ only in their text.
 std::string markdown_structure(std::string_view source);
 
+// markdown_anchors.cpp
+/// `translation`, in which each link to one of the source's headings leads to that heading again.
+std::string with_links_to_new_headings(std::string_view source, std::string_view translation);
+
 // html.cpp
 std::vector<Passage> read_html(std::string_view source);
 /// For HTML that is a range of another document.
 void add_html_passages(std::string_view source, std::size_t begin, std::size_t end, std::vector<Passage>& passages);
+/// The page, declared to be in `language`, which has any of the spellings of TranslateOptions::to.
+std::string with_declared_language(std::string_view page, std::string_view language);
 /// The part that a lone tag, such as "</b>", plays in its sentence.
 Part html_tag_part(std::string_view source, std::size_t begin, std::size_t end);
 /// One that HTML does not know comes back as it is.

@@ -119,6 +119,13 @@ class HtmlReader {
     add_passages(source_, parts_, names_other_encoding_ ? kAsciiHtmlSyntax : kHtmlSyntax, passages);
   }
 
+  // The values of the attributes that name the page's language, by their offsets.
+  std::map<std::size_t, std::string_view> find_declared_languages() {
+    const HtmlTree tree(html_);
+    visit_element(tree.root(), true, 0);
+    return std::move(declared_languages_);
+  }
+
  private:
   std::size_t offset_of(GumboStringPiece piece) const { return begin_ + (piece.data - html_.data()); }
   std::string_view original(GumboStringPiece piece) const {
@@ -152,6 +159,22 @@ class HtmlReader {
     names_other_encoding_ = names_other_encoding_ || is_found(other, original(meta.original_tag));
   }
 
+  // Within the page, another language marks a quotation, of which the model may have made anything.
+  void note_language(const GumboElement& element) {
+    const bool is_page = element.tag == GUMBO_TAG_HTML || element.tag == GUMBO_TAG_BODY;
+    for (const char* name : {"lang", "xml:lang"}) {
+      const GumboAttribute* found = gumbo_get_attribute(&element.attributes, name);
+      if (found == nullptr || *found->value == '\0') continue;
+      if (is_page) page_language_ = found->value;
+      if (strcasecmp(found->value, page_language_.c_str()) != 0) continue;
+      const std::string_view spelled = original(found->original_value);
+      const std::string_view value = found->value;
+      const std::size_t place = spelled.find(value);
+      if (place != std::string_view::npos)
+        declared_languages_[offset_of(found->original_value) + place] = spelled.substr(place, value.size());
+    }
+  }
+
   void add_boundary(GumboSourcePosition position) {
     const std::size_t offset = begin_ + std::min<std::size_t>(position.offset, html_.size());
     parts_.push_back({Part::Kind::kBoundary, offset, offset});
@@ -173,6 +196,7 @@ class HtmlReader {
     const std::string name = element.tag == GUMBO_TAG_UNKNOWN ? tag_name(tag) : gumbo_normalized_tagname(element.tag);
     if (element.tag == GUMBO_TAG_META) note_encoding(element);
     const bool translated = is_translated(element, name, inherited);
+    if (translated) note_language(element);
     if (stands_alone || !is_listed(name, kInlineElements)) {
       add_boundary(element.start_pos);
       add_boundary(element.end_pos);
@@ -209,6 +233,8 @@ class HtmlReader {
   std::size_t begin_;
   std::string html_;
   std::vector<Part> parts_;
+  std::string page_language_;
+  std::map<std::size_t, std::string_view> declared_languages_;
   bool names_other_encoding_ = false;  ///< the output is UTF-8 all the same, so it must keep to ASCII
 };
 
@@ -226,6 +252,20 @@ std::vector<Passage> read_html(std::string_view source) {
   std::vector<Passage> passages;
   add_html_passages(source, 0, source.size(), passages);
   return passages;
+}
+
+std::string with_declared_language(std::string_view page, std::string_view language) {
+  static const Pattern well_formed = fixed_pattern(R"(\A[a-z]{2,3}(?:-[A-Za-z0-9]{2,8})*\z)");
+  std::string tag = name_language(language).value_or(LanguageName{.code = repair_utf8(language)}).code;
+  std::ranges::replace(tag, '_', '-');
+  if (!is_found(well_formed, tag)) return std::string(page);
+  std::string result;
+  std::size_t done = 0;
+  for (const auto& [begin, value] : HtmlReader(page, 0, page.size()).find_declared_languages()) {
+    result.append(page, done, begin - done) += tag;
+    done = begin + value.size();
+  }
+  return result.append(page, done);
 }
 
 Part html_tag_part(std::string_view source, std::size_t begin, std::size_t end) {

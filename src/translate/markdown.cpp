@@ -1,57 +1,14 @@
 #include <fmt/format.h>
-#include <md4c.h>
 
 #include <algorithm>
 #include <cctype>
-#include <functional>
 #include <utility>
 
 #include "translate/document_readers.h"
+#include "translate/markdown_events.h"
 
 namespace strop::documents {
 namespace {
-
-struct MarkdownEvent {
-  enum class Kind : unsigned char { kEnterBlock, kLeaveBlock, kEnterSpan, kLeaveSpan, kText };
-  Kind kind = Kind::kText;
-  int type = 0;           ///< an MD_BLOCKTYPE, an MD_SPANTYPE or an MD_TEXTTYPE
-  std::string_view text;  ///< part of the source, or else white space of the parser's own
-};
-
-// YAML or TOML, which site generators read before the Markdown.
-std::size_t front_matter_size(std::string_view source) {
-  static const Pattern front_matter =
-      fixed_pattern(R"(\A(---|\+\+\+)[ \t]*\n(?=[^\n]*[:=]|[#\[])(?m:.*?)\n(?:\1|\.\.\.)[ \t]*(?:\n|\z))");
-  std::size_t size = 0;
-  front_matter(source, [&](std::size_t /*begin*/, std::size_t end) { size = end; });
-  return size;
-}
-
-std::vector<MarkdownEvent> parse_markdown(std::string_view source) {
-  using Events = std::vector<MarkdownEvent>;
-  using enum MarkdownEvent::Kind;
-  static constexpr auto add = [](void* events, MarkdownEvent event) {
-    try {
-      static_cast<Events*>(events)->push_back(event);
-    } catch (const std::bad_alloc&) {
-      return -1;
-    }
-    return 0;
-  };
-  MD_PARSER parser{};
-  parser.flags = MD_FLAG_TABLES | MD_FLAG_STRIKETHROUGH | MD_FLAG_TASKLISTS;
-  parser.enter_block = [](MD_BLOCKTYPE type, void*, void* events) { return add(events, {kEnterBlock, type}); };
-  parser.leave_block = [](MD_BLOCKTYPE type, void*, void* events) { return add(events, {kLeaveBlock, type}); };
-  parser.enter_span = [](MD_SPANTYPE type, void*, void* events) { return add(events, {kEnterSpan, type}); };
-  parser.leave_span = [](MD_SPANTYPE type, void*, void* events) { return add(events, {kLeaveSpan, type}); };
-  parser.text = [](MD_TEXTTYPE type, const MD_CHAR* text, MD_SIZE size, void* events) {
-    return add(events, {kText, type, {text, size}});
-  };
-  source.remove_prefix(front_matter_size(source));
-  Events events;
-  if (md_parse(source.data(), static_cast<MD_SIZE>(source.size()), &parser, &events) != 0) throw std::bad_alloc();
-  return events;
-}
 
 bool is_inline_markup(std::string_view text, std::size_t position) {
   const std::string_view rest = text.substr(position + 1);
@@ -236,11 +193,7 @@ class MarkdownReader {
       ++breaks_;
       return parts_.push_back({Part::Kind::kMarkup, done_, done_});
     }
-    const std::less_equal<> precedes;
-    if (!precedes(source_.data() + done_, event.text.data()) ||
-        !precedes(event.text.data() + event.text.size(), source_.data() + source_.size())) {
-      return;
-    }
+    if (!lies_within(event.text, source_.substr(done_))) return;
     std::size_t begin = event.text.data() - source_.data();
     const std::size_t end = begin + event.text.size();
     if (std::exchange(breaks_, 0) == 1) place_break(begin);

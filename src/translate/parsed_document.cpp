@@ -183,6 +183,7 @@ DocumentTranslation ParsedDocument::translate(const Translator& translator, cons
     run.translate_whole(first, std::min(kPassagesAtOnce, passages_.size() - first));
   }
   DocumentTranslation result = std::move(run).finish();
+  if (format_ == DocumentFormat::kMarkdown) result.text = with_links_to_new_headings(source_, result.text);
   if (progress) progress(1);
   return result;
 }

@@ -16,6 +16,8 @@ class ParsedDocument {
   ParsedDocument(const ParsedDocument&) = delete;
   ParsedDocument& operator=(const ParsedDocument&) = delete;
 
+  const std::string& source() const { return source_; }
+  DocumentFormat format() const { return format_; }
   const std::vector<Passage>& passages() const { return passages_; }
   DocumentTranslation translate(const Translator& translator, const Poll& poll = {},
                                 const DocumentProgress& progress = {}) const;

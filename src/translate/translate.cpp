@@ -1,10 +1,16 @@
 #include "strop/translate.h"
 
+#include <fmt/ranges.h>
+
+#include <map>
+
 #include "base/error.h"
 #include "generate/model_state.h"
 #include "generate/search.h"
 #include "models/generation_config.h"
 #include "text/utf8.h"
+#include "translate/passages.h"
+#include "translate/source_language.h"
 #include "translate/translation_job.h"
 
 namespace strop {
@@ -46,6 +52,10 @@ void check_marked_text(const MarkedText& marked, std::size_t number) {
   }
 }
 
+std::string without_spans(const MarkedText& text) {
+  return fmt::format("{}", fmt::join(documents::stretches_of(text), " "));
+}
+
 }  // namespace
 
 std::vector<Translation> translate(const Model& model, std::span<const std::string> texts,
@@ -60,12 +70,30 @@ std::vector<Translation> translate_marked(const Model& model, std::span<const Ma
                                           const TranslateOptions& options, const Poll& poll) {
   check_translate_options(options);
   const TranslationModel translator = translation_model(model, poll);
-  TranslationJob job(translator, options, poll);
+  const SourceChooser chooser(translator.codec, options);
+  std::vector<Translation> results(texts.size());
+  // The fallback's job runs even without texts, since it checks the options.
+  std::map<std::string, std::vector<std::size_t>> by_source{{chooser.fallback(), {}}};
   for (std::size_t i = 0; i < texts.size(); ++i) {
+    if (poll) poll();
     check_marked_text(texts[i], i + 1);
-    job.add(texts[i].text, texts[i].spans);
+    const std::optional<std::string> source =
+        chooser.reads_texts() ? chooser.choose(without_spans(texts[i])) : chooser.fallback();
+    if (source) {
+      by_source[*source].push_back(i);
+    } else {
+      results[i] = {.text = texts[i].text, .spans = texts[i].spans};
+    }
   }
-  return job.run();
+  TranslateOptions settings = options;
+  for (const auto& [source, indexes] : by_source) {
+    settings.from = source;
+    TranslationJob job(translator, settings, poll);
+    for (const std::size_t index : indexes) job.add(texts[index].text, texts[index].spans);
+    std::vector<Translation> translations = job.run();
+    for (std::size_t i = 0; i < indexes.size(); ++i) results[indexes[i]] = std::move(translations[i]);
+  }
+  return results;
 }
 
 Languages languages(const Model& model) {

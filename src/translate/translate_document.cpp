@@ -6,8 +6,11 @@
 
 #include "base/atomic_file.h"
 #include "base/error.h"
+#include "generate/model_state.h"
 #include "text/text_file.h"
+#include "translate/document_readers.h"
 #include "translate/parsed_document.h"
+#include "translate/source_language.h"
 
 namespace strop {
 namespace {
@@ -105,9 +108,18 @@ DocumentTranslation TranslatableDocument::translate(const Model& model, const Tr
   const auto translator = [&](std::span<const MarkedText> texts) {
     return translate_marked(model, texts, settings, poll);
   };
-  // A wrong model or language is reported even for a document that has no text.
-  if (state_->passages().empty()) translator({});
-  return state_->translate(translator, poll, progress);
+  // A wrong model or language is reported even for a document that has nothing to translate.
+  translator({});
+  // Most passages are too short to tell their language.
+  if (const SourceChooser chooser(model.state().text_codec(), options); chooser.reads_texts()) {
+    const std::optional<std::string> source = chooser.choose(plain_text());
+    if (!source) return {.text = state_->source()};
+    settings.from = *source;
+  }
+  DocumentTranslation result = state_->translate(translator, poll, progress);
+  if (state_->format() == DocumentFormat::kHtml)
+    result.text = documents::with_declared_language(result.text, known_target(languages(model), options));
+  return result;
 }
 
 DocumentTranslation translate_file(const Model& model, const std::filesystem::path& input,

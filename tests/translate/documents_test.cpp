@@ -5,6 +5,7 @@
 
 #include "strop/error.h"
 #include "support/stand_in_translator.h"
+#include "translate/document_readers.h"
 
 namespace strop::documents {
 namespace {
@@ -78,6 +79,28 @@ TEST(Subtitles, LooseFilesAreRead) {
   EXPECT_EQ(in_capitals(kSrt, kCue + "a < b {0} --> c"), kCue + "A < B {0} --> C");
   EXPECT_EQ(in_capitals(kWebVtt, kVttCue + "a\n \nname\n00:03.000 --> 00:04.000\nb"),
             kVttCue + "A\n \nname\n00:03.000 --> 00:04.000\nB");
+}
+
+TEST(Markdown, LinksFollowTheirHeadings) {
+  const std::string links =
+      "[1](#set-up) [2](#Set-Up-1) [3](<#caf%C3%A9--x_y> \"t\") [4][r] <a href='#set-up'>5</a>\n\n";
+  const std::string kept = "[6](b.md#set-up) [7](#none) [8](#own) `[9](#set-up)`\n\n";
+  EXPECT_EQ(answered(kMarkdown,
+                     links + kept +
+                         "# Set up!\n\nSet up\n---\n\n# Café & `x_y`\n\n# Own\n\n<a id=own></a>\n\n[r]: #set-up-1\n",
+                     "Größe 2?")
+                .text,
+            "[1](#größe-2) [2](#größe-2-1) [3](<#größe-2x_y> \"t\") [4][r] <a href='#größe-2'>5</a>\n\n" + kept +
+                "# Größe 2?\n\nGröße 2?\n---\n\n# Größe 2?`x_y`\n\n# Größe 2?\n\n<a id=own></a>\n\n[r]: #größe-2-1\n");
+}
+
+TEST(Html, ThePageDeclaresItsNewLanguage) {
+  const std::string kept = "<q lang=fr>b</q><pre lang=en-GB>c</pre><!-- <html lang=en-GB> --><i lang>d</i>";
+  const std::string page = "<html LANG = 'en-GB' xml:lang=\"en-GB\"><p lang=en-gb>a</p>" + kept;
+  EXPECT_EQ(with_declared_language(page, "German"), "<html LANG = 'de' xml:lang=\"de\"><p lang=de>a</p>" + kept);
+  EXPECT_EQ(with_declared_language("<body lang=en>", "ace_Latn"), "<body lang=ace-Latn>");
+  EXPECT_EQ(with_declared_language(page, ""), page);
+  EXPECT_EQ(with_declared_language(page, "xx'><b>"), page);
 }
 
 TEST(Documents, DamageIsReportedWithItsLine) {

@@ -115,6 +115,9 @@ void RequestReader::take_head() {
   request.method = std::string(head.method_string());
   request.path = decode_path(target.substr(0, path_size));
   request.host = header(http::field::host);
+  // Each proxy of a chain may add its own, and the first is the client's.
+  const auto schemes = head["X-Forwarded-Proto"];
+  request.is_https = boost::beast::iequals(schemes.substr(0, schemes.find_first_of(", ")), "https");
   request.origin = header(http::field::origin);
   request.authorization = header(http::field::authorization);
   incoming_.query = target.substr(std::min(path_size + 1, target.size()));

@@ -18,7 +18,9 @@ def model():
 def test_the_structure_is_kept(model, path):
     source = path.read_text(encoding="utf-8")
     result = model.translate_file(path, target="de")
-    assert shape_of(result.text, path.suffix) == shape_of(source, path.suffix)
+    assert shape_of(result.text, path.suffix) == shape_of(
+        source.replace('<html lang="en"', '<html lang="de"'), path.suffix
+    )
     assert result.text != source and not any(loss.untranslated for loss in result.losses)
 
 

@@ -109,6 +109,14 @@ def test_a_file_is_translated_and_fetched(server, model, name, saved_as):
     assert (kind, unquote(extended)) == ("attachment", f"filename*=UTF-8''{saved_as}") and plain.isascii()
 
 
+@pytest.mark.parametrize(
+    ("forwarded", "scheme"), [("https", "https"), ("HTTPS, http", "https"), ("http", "http"), ("httpsx", "http")]
+)
+def test_a_file_has_the_scheme_that_the_proxy_was_reached_by(server, forwarded, scheme):
+    reply = server.post(**upload("a.txt", b"Yes"), Host="localhost", X_Forwarded_Proto=forwarded).json
+    assert reply["translatedFileUrl"].startswith(f"{scheme}://localhost/download_file/")
+
+
 def test_refusals(server):
     for request, status, named in [
         (wire(**upload("film.srt", b"1\nsoon\n")), 400, "film.srt: line 2"),
