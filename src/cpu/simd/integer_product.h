@@ -56,9 +56,15 @@ class IntegerProduct {
       // Rows are shared out evenly, because a short last tile would cost nearly as much as a full one.
       for (int row = 0, left = row_tiles; left > 0; --left) {
         const int rows = left == 1 ? p.rows - row : (p.rows - row + left - 1) / left;
+        // Tiles that pass over one panel in turn each ask for a share of the next, so that memory is never idle.
+        const std::size_t step = sizeof(Block) / row_tiles;
+        const Lookahead ahead =
+            row_tiles > 1 && tile.columns_outer
+                ? Lookahead{p.weights.panel_stride + (row_tiles - left) * step * blocks_in(p.depth), step}
+                : Lookahead{bytes_ahead, sizeof(Block)};
         int panel = first;
-        for (; panel + kMaxPanels <= last; panel += kMaxPanels) tile_of<kMaxPanels>(rows)(p, row, panel, bytes_ahead);
-        for (; panel < last; ++panel) tile_of<1>(rows)(p, row, panel, bytes_ahead);
+        for (; panel + kMaxPanels <= last; panel += kMaxPanels) tile_of<kMaxPanels>(rows)(p, row, panel, ahead);
+        for (; panel < last; ++panel) tile_of<1>(rows)(p, row, panel, ahead);
         row += rows;
       }
     }
@@ -69,7 +75,12 @@ class IntegerProduct {
   using Input = typename Format::Input;
   using Floats = typename V::Floats;
   using Words = typename V::Words;
-  using TileKernel = void (*)(const Product&, int, int, std::size_t);
+  /// What a tile prefetches: from `offset` bytes after its panel's start, `step` bytes further for each block.
+  struct Lookahead {
+    std::size_t offset;
+    std::size_t step;
+  };
+  using TileKernel = void (*)(const Product&, int, int, Lookahead);
 
   static constexpr bool kPacked = !std::is_same_v<Format, typename Format::Unpacked>;
   static constexpr int kPanelVectors = kPanelWidth / V::kLanes;
@@ -139,7 +150,7 @@ class IntegerProduct {
   }
 
   template <int Rows, int PanelCount>
-  static void multiply_tile(const Product& p, int row, int panel, std::size_t bytes_ahead) {
+  static void multiply_tile(const Product& p, int row, int panel, Lookahead ahead) {
     constexpr int kVectors = PanelCount * kPanelVectors;
     const Block* blocks[PanelCount];
     STROP_UNROLL for (int i = 0; i < PanelCount; ++i) blocks[i] = panel_at(p, panel + i);
@@ -154,8 +165,9 @@ class IntegerProduct {
       }
     }
 
-    for (int b = 0, count = blocks_in(p.depth); b < count; ++b) {
-      if constexpr (kPacked) prefetch(blocks[0], bytes_ahead);
+    const Block* const start = blocks[0];
+    for (int b = 0, count = blocks_in(p.depth); b < count; ++b, ahead.offset += ahead.step) {
+      if constexpr (kPacked) prefetch(start, ahead.offset);
       add_block(blocks, inputs, b, totals);
       STROP_UNROLL for (const Block*& block : blocks)++ block;
     }
