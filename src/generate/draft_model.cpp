@@ -16,6 +16,7 @@ Model load_draft(const LoadOptions& target, const Poll& poll) {
   options.device = target.device;
   options.threads = target.threads;
   options.tuning = target.tuning;
+  options.cache_mb = target.cache_mb;
   options.draft = "none";
   try {
     return Model(target.draft, options, poll);

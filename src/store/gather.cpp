@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <bit>
 #include <cstring>
+#include <numeric>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
@@ -29,6 +31,22 @@ struct RowRun {
   std::size_t slot;
 };
 
+// Shuffled rows are spread evenly, so dealing them into buckets leaves little to compare.
+void sort_by_row(std::vector<RowRun>& runs, std::uint64_t rows) {
+  const int shift = std::bit_width(rows / runs.size());
+  std::vector<std::uint32_t> ends((rows >> shift) + 2);
+  for (const RowRun& run : runs) ++ends[(run.row >> shift) + 1];
+  std::partial_sum(ends.begin(), ends.end(), ends.begin());
+  std::vector<RowRun> sorted(runs.size());
+  for (const RowRun& run : runs) sorted[ends[run.row >> shift]++] = run;
+  std::uint32_t start = 0;
+  for (const std::uint32_t end : ends) {
+    if (end - start > 1) std::ranges::sort(sorted.begin() + start, sorted.begin() + end, {}, &RowRun::row);
+    start = end;
+  }
+  runs = std::move(sorted);
+}
+
 class Gatherer {
  public:
   Gatherer(const Reader::State& store, std::size_t column, std::size_t rows, bool widen, std::byte* out)
@@ -38,6 +56,7 @@ class Gatherer {
         stored_bytes_(store.format.columns()[column].row_bytes),
         width_(widen ? store.manifest.layout.taps[column].width : 0),
         run_rows_(std::max<std::size_t>(kRunBytes / stored_bytes_, 1)),
+        runs_ahead_(std::clamp<std::size_t>(1024 / stored_bytes_, 1, 8)),
         out_bytes_(widen ? width_ * sizeof(float) : stored_bytes_),
         streaming_(out_bytes_ >= 512 && rows * out_bytes_ >= kStreamedBytes),
         use_maps_(store.maps.worthwhile(column, rows)),
@@ -78,7 +97,7 @@ class Gatherer {
         runs_.push_back({row, 1, slot});
       }
     }
-    std::sort(runs_.begin(), runs_.end(), [](const RowRun& a, const RowRun& b) { return a.row < b.row; });
+    sort_by_row(runs_, store_.manifest.rows);
     return slot;
   }
 
@@ -127,9 +146,11 @@ class Gatherer {
       if (use_maps_ && all_cached && i == kProbes) map = store_.maps.map(shard, file, offsets.back());
       const RowRun run{runs[i].row - first_row, runs[i].count, runs[i].slot};
       const std::uint64_t offset = offsets[column_] + run.row * stored_bytes_;
-      if (i + 1 < runs.size()) {
-        checker.prefetch(runs[i + 1].row - first_row);
-        if (!streaming_) prefetch_slot(runs[i + 1].slot);
+      if (i + runs_ahead_ < runs.size()) {
+        const RowRun& later = runs[i + runs_ahead_];
+        checker.prefetch(later.row - first_row);
+        if (!streaming_) prefetch_slot(later.slot);
+        if (map != nullptr) prefetch_row(map->bytes().data() + offset + (later.row - runs[i].row) * stored_bytes_);
       }
       if (!checkable || !checker.fetch(run.row, run.count, wait)) {
         platform::request_pages(file.descriptor(), offset, run.count * stored_bytes_);
@@ -140,7 +161,6 @@ class Gatherer {
         const std::byte* stored = map->bytes().data() + offset;
         const std::byte* upcoming =
             i + 1 < runs.size() ? stored + (runs[i + 1].row - runs[i].row) * stored_bytes_ : nullptr;
-        if (upcoming != nullptr) prefetch_row(upcoming);
         deliver(stored, run, upcoming, checker, scratch);
       } else if (!read_run(file, offset, run, wait, checker, scratch)) {
         all_cached = false;
@@ -205,6 +225,7 @@ class Gatherer {
   std::size_t stored_bytes_;
   std::size_t width_;  // 0 unless rows are widened
   std::size_t run_rows_;
+  std::size_t runs_ahead_;  // a narrow row is done long before the next could come from memory
   std::size_t out_bytes_;
   bool streaming_;
   bool use_maps_;
