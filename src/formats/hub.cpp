@@ -43,8 +43,8 @@ class Download {
       : name_(name), needed_(needed), poll_(poll), cache_(name) {}
 
   fs::path run() {
-    Names small_files = {"config.json",       "tokenizer.json",     "tokenizer_config.json", "special_tokens_map.json",
-                         "added_tokens.json", "chat_template.jinja"};
+    Names small_files = {"config.json",         "tokenizer.json",          "tokenizer_config.json",
+                         "chat_template.jinja", "special_tokens_map.json", "added_tokens.json"};
     if (needed_ == ModelFiles::kAll) {
       small_files.emplace_back("generation_config.json");
       if (!cache_.is_known_to_exist(kSingleWeightFile)) small_files.emplace_back(kWeightIndexFile);

@@ -102,7 +102,9 @@ TEST_F(Hub, DownloadsOnceAndKeepsStdoutClean) {
 TEST_F(Hub, ATokenizerNeedsNoWeights) {
   put("remote", {"config.json", "tokenizer.json", "model.safetensors"});
   resolve_model("org/model", ModelFiles::kTokenizer);
-  EXPECT_EQ(calls(), "download org/model tokenizer.json tokenizer_config.json chat_template.jinja\n");
+  EXPECT_EQ(calls(),
+            "download org/model config.json tokenizer.json tokenizer_config.json chat_template.jinja "
+            "special_tokens_map.json added_tokens.json\n");
 }
 
 TEST_F(Hub, FetchesOtherTokenizerFilesIfThereIsNoTokenizerJson) {
@@ -161,7 +163,8 @@ TEST_F(Hub, RefusesQuantisedWeightsBeforeDownloadingThem) {
 
 TEST_F(Hub, TrustsTheClientsRecordsOfAbsentFiles) {
   cache({"config.json", "model.safetensors", "tokenizer.json"});
-  put(root + "/.no_exist/abc", {"generation_config.json", "tokenizer_config.json", "chat_template.jinja"});
+  put(root + "/.no_exist/abc", {"generation_config.json", "tokenizer_config.json", "chat_template.jinja",
+                                "special_tokens_map.json", "added_tokens.json"});
   EXPECT_EQ(resolve(), snapshot);
   fs::remove_all(home.path() / root / ".no_exist");
   home.write(root + "/trees/abc.json", R"({"format_version":1,"files":{"config.json":{},"pytorch_model.bin":{}}})");

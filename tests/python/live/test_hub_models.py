@@ -59,7 +59,8 @@ def test_the_real_client_fills_an_empty_cache(strop_cli, tmp_path):
     arguments = ["tokenize", "openai-community/gpt2", "Hello world"]
     first = strop_cli(*arguments, env={"HF_HUB_CACHE": str(tmp_path), "PATH": sysconfig.get_path("scripts")})
     assert first.returncode == 0 and "downloading" in first.stderr, first.stderr
-    assert {file.name for file in tmp_path.glob("*/snapshots/*/*")} == {"tokenizer.json", "tokenizer_config.json"}
+    fetched = {file.name for file in tmp_path.glob("*/snapshots/*/*")}
+    assert fetched == {"config.json", "tokenizer.json", "tokenizer_config.json"}
     second = strop_cli(*arguments, env={"HF_HUB_CACHE": str(tmp_path), "PATH": ""})
     assert (second.stdout, second.returncode) == (first.stdout, 0)
     assert "download" not in second.stderr and "incomplete" not in second.stderr
