@@ -38,7 +38,7 @@ endif()
 # Homebrew keeps ICU and libarchive out of the usual folders.
 block(PROPAGATE strop_missing)
   if(APPLE)
-    foreach(brew $ENV{HOMEBREW_PREFIX} /opt/homebrew /usr/local)
+    foreach(brew $ENV{HOMEBREW_PREFIX} ${CMAKE_SYSTEM_PREFIX_PATH})
       list(APPEND CMAKE_PREFIX_PATH ${brew}/opt/icu4c ${brew}/opt/libarchive)
     endforeach()
   endif()

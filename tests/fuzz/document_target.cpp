@@ -10,7 +10,7 @@ void try_document(Trial& trial) {
   const std::string source = repair_utf8(trial.input.get("source"));
   detect_languages(source);
   const documents::ParsedDocument document(source, format, "the source");
-  const std::string answer = repair_utf8(trial.input.get("answer", "Wort"));
+  std::string answer = repair_utf8(trial.input.get("answer", "Wort"));
   const std::string result = document.translate(rewriting([&](const std::string&) { return answer; })).text;
   ensure(is_utf8(result), "a translated document is UTF-8");
 }

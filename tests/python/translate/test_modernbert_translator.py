@@ -114,7 +114,7 @@ def test_languages(strop_cli):
         ("tokenizer/config.json", {"layer_types": ["full_attention"]}, "4 layers"),
         ("tokenizer/config.json", {"num_hidden_layers": 3}, "4 layers"),
         ("vocab.json", {"dat_ids": [4, 5]}, "dat_ids has 2 entries"),
-        ("vocab.json", {"dat_ids": [9999]}, "joint.model has only"),
+        ("vocab.json", {"dat_ids": [9999] * 290}, "joint.model has only"),
         ("vocab.json", {"byte_piece_ids": [4]}, "256 bytes"),
     ],
 )
