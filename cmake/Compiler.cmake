@@ -33,4 +33,6 @@ endif()
 if(STROP_SANITIZE)
   add_compile_options(-fsanitize=${STROP_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${STROP_SANITIZE})
+  # Asio has fences, which ThreadSanitizer passes over. g++ would warn of each.
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
 endif()
