@@ -36,7 +36,7 @@ struct Device {
   ThreadPool pool;
   ScheduleTable schedules;
   std::vector<Matrix> matrices;  ///< by MatrixId
-  PagePool pages;
+  PagePool pages{pool};
   std::vector<std::vector<KvCache>> caches;  ///< by sequence, then by CacheId
   Buffer arena;                              ///< the values of whichever program runs
   std::vector<Buffer> scratch;               ///< by thread

@@ -7,7 +7,8 @@ namespace strop::cpu {
 namespace {
 
 TEST(PagePool, StopsGrowingWhenMemoryIsShort) {
-  PagePool pool;
+  ThreadPool threads(2);
+  PagePool pool(threads);
   const PagePool::Page first = pool.take(kCacheLine);
   ::setenv("STROP_MEMORY_MB", "1", 1);
   EXPECT_NO_THROW(pool.take(kCacheLine));
