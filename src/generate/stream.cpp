@@ -18,6 +18,12 @@ void check_beams(const Model::State& model, const GenerateOptions& options) {
     fail("beam search takes no temperature, logit bias, presence or frequency penalty, or logprobs. Set beams to 1");
 }
 
+Generation read_to_end(Stream stream, const Poll& poll) {
+  while (stream.next(poll)) {
+  }
+  return stream.result();
+}
+
 }  // namespace
 
 struct Stream::State {
@@ -99,10 +105,7 @@ Stream Model::stream(std::span<const TokenId> prompt, const GenerateOptions& opt
 }
 
 Generation Model::generate(std::span<const TokenId> prompt, const GenerateOptions& options, const Poll& poll) const {
-  Stream generation = stream(prompt, options);
-  while (generation.next(poll)) {
-  }
-  return generation.result();
+  return read_to_end(stream(prompt, options), poll);
 }
 
 std::vector<Generation> Model::generate_batch(std::span<const std::vector<TokenId>> prompts,
@@ -122,12 +125,7 @@ std::vector<Generation> Model::generate_batch(std::span<const std::vector<TokenI
   batched.is_read_later = true;
   InOrder<Stream> streams(prompts.size(), [&](std::size_t index) { return stream(prompts[index], batched); });
   std::vector<Generation> results;
-  while (results.size() < prompts.size()) {
-    Stream generation = streams.take();
-    while (generation.next(poll)) {
-    }
-    results.push_back(generation.result());
-  }
+  while (results.size() < prompts.size()) results.push_back(read_to_end(streams.take(), poll));
   return results;
 }
 

@@ -13,7 +13,7 @@ namespace strop {
 namespace {
 
 ModelGraph with_choices(ModelGraph model) {
-  if (model.choices == kAbsent) model.choices = Builder(model.graph).choose("choices", model.logits);
+  model.choices = Builder(model.graph).choose("choices", model.logits);
   return model;
 }
 
