@@ -31,7 +31,9 @@ class CpuBackend final : public Backend {
       (!storage ? urgent : sources[id].packed ? mapped_ : unpacked_).emplace(id, sources[id]);
       if (!storage) continue;
       layout.storage = *storage;
-      device_.matrices[id] = {layout, in_place(sources[id], layout)};
+      device_.matrices[id] = {layout};
+      for (int index = 0; index < layout.experts; ++index)
+        device_.matrices[id].experts.push_back(in_place(sources[id].expert(layout, index), layout));
     }
     pack_all(urgent, poll);
   }
@@ -51,9 +53,15 @@ class CpuBackend final : public Backend {
     }
   }
 
+  void copy_states(int from, int to) override {
+    device_.reserve_sequence(std::max(from, to));
+    device_.states[to] = device_.states[from];
+  }
+
   void truncate_sequence(int sequence, int length) override {
     if (sequence >= std::ssize(device_.caches)) return;
     for (KvCache& cache : device_.caches[sequence]) cache.truncate(length);
+    if (length == 0) std::ranges::fill(device_.states[sequence], RecurrentState{});
   }
 
   std::size_t cache_bytes() const override { return device_.pages.bytes_in_use(); }
@@ -72,7 +80,9 @@ class CpuBackend final : public Backend {
       if (poll) poll();
       const MatrixLayout& layout = device_.graph.matrices[next->first];
       pack_matrix(next->second, layout, target, device_.pool);
-      device_.matrices[next->first] = {layout, packed_panels(layout, target)};
+      Matrix& matrix = device_.matrices[next->first] = {layout};
+      for (int index = 0; index < layout.experts; ++index)
+        matrix.experts.push_back(packed_panels(layout, target + index * layout.expert_bytes()));
       target += room(next->first);
     }
   }

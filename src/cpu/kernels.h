@@ -109,6 +109,35 @@ struct Normalization {
   int width;
 };
 
+/// One token for one head of a scan.
+struct ScanRow {
+  const float* key;
+  const float* value;
+  float decay;
+  float rate = 1;
+  const float* query = nullptr;
+  float* output = nullptr;  ///< may be null
+  float* added = nullptr;   ///< likewise
+};
+
+/// Some columns of a head's matrix S, which has a row for each element of a key. For each of `rows`:
+///
+///   added = rate * (value - (corrects ? decay * key . S : 0));  S = decay * S + key x added;  output = query . S
+///
+/// With `added` for a value, a rate of 1 and no correction, a row leaves the same bits in S again.
+struct ScanStrip {
+  static constexpr int kColumns = 32;
+
+  const float* from;  ///< [key_size][kColumns]
+  float* to;          ///< may be `from`
+  std::size_t key_size;
+  int first_column;  ///< within each row's value, output and `added`
+  int columns;       ///< at most kColumns
+  bool corrects;
+  const ScanRow* rows;
+  int count;
+};
+
 /// Loops that find the machine's ceilings on one thread.
 struct Probes {
   /// Reads `size` bytes, a multiple of 4096 at a 64-byte boundary, prefetching `ahead` bytes. Returns a checksum.
@@ -142,6 +171,7 @@ struct Kernels {
   void (*normalize)(const Normalization& norm, const float* input, float* output);
   /// Rotates one head by `angles`: head_size / 2 cosines, then as many sines.
   void (*rotate)(const float* input, const float* angles, int head_size, float* output);
+  void (*scan)(const ScanStrip& strip);
   /// In place, of values times a positive scale. Minus infinity gives 0, and changes no other result's bits if it
   /// stands at the end, or at the start in runs of 16.
   void (*softmax)(float* values, int count, float scale);

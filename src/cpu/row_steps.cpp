@@ -30,7 +30,7 @@ class RowStep final : public Step {
     const Matrix& table = device_.matrices[op.table];
     // Matrices share one allocation, so AddressSanitizer would miss a row past the end.
     assert(index >= 0 && index < table.layout.columns);
-    read_column(table.layout, table.panels.data, index, frame.row(op.output, row));
+    read_column(table.layout, table.experts.front().data, index, frame.row(op.output, row));
   }
 
   void compute(const Norm& op, const Frame& frame, int row) const {
@@ -57,6 +57,20 @@ class RowStep final : public Step {
 
   void compute(const Slice& op, const Frame& frame, int row) const {
     std::copy_n(frame.row(op.input, row) + op.first, frame.slots[op.output].width, frame.row(op.output, row));
+  }
+
+  // A product of the row's weights with its slots, which are read as a row-major matrix.
+  void compute(const MixSlots& op, const Frame& frame, int row) const {
+    const std::size_t width = frame.slots[op.output].width;
+    const auto bytes = [&](ValueId value) { return reinterpret_cast<const std::byte*>(frame.row(value, row)); };
+    device_.kernels.multiply[static_cast<int>(WeightFormat::kF32)](
+        {.input = bytes(op.routes),
+         .weights = {bytes(op.slots), kPanelWidth * sizeof(float), width * sizeof(float)},
+         .output = frame.row(op.output, row),
+         .rows = 1,
+         .columns = static_cast<int>(width),
+         .depth = static_cast<int>(frame.slots[op.routes].width / 2)},
+        {1, kPanelWidth, true, 0}, nullptr);
   }
 
   void compute(const RotaryAngles& op, const Frame& frame, int row) const {
@@ -87,7 +101,13 @@ class RowStep final : public Step {
 std::unique_ptr<Step> make_step(Device& device, const Node& node) {
   const auto make = [&]<class TypedOp>(const TypedOp& op) -> std::unique_ptr<Step> {
     if constexpr (std::is_same_v<TypedOp, Linear>) {
-      return make_linear_step(device, op, node.rows);
+      return (op.routes == kAbsent ? make_linear_step : make_expert_step)(device, op, node.rows);
+    } else if constexpr (std::is_same_v<TypedOp, Route>) {
+      return make_route_step(device, op, node.rows);
+    } else if constexpr (std::is_same_v<TypedOp, Convolve>) {
+      return make_convolve_step(device, op);
+    } else if constexpr (std::is_same_v<TypedOp, Scan>) {
+      return make_scan_step(device, op);
     } else if constexpr (std::is_same_v<TypedOp, CacheWrite>) {
       return make_cache_write_step(device, op, node.rows);
     } else if constexpr (std::is_same_v<TypedOp, Attention>) {

@@ -14,7 +14,13 @@ namespace strop::cpu {
 
 struct Matrix {
   MatrixLayout layout;
-  Panels panels;
+  std::vector<Panels> experts;  ///< just one, unless the layout has more
+};
+
+/// What one recurrent op holds for one sequence. Sequences share its memory until one of them runs.
+struct RecurrentState {
+  PagePool::Page page;
+  int position = 0;  ///< of a scan's matrices. The rows from there on are only noted, so that they can be undone
 };
 
 /// What all programs of one model share.
@@ -28,7 +34,9 @@ struct Device {
   }
 
   void reserve_sequence(int sequence) {
+    if (sequence < std::ssize(caches)) return;
     while (std::ssize(caches) <= sequence) caches.emplace_back(graph.caches.begin(), graph.caches.end());
+    states.resize(caches.size(), std::vector<RecurrentState>(graph.states.size()));
   }
 
   const Graph& graph;
@@ -37,10 +45,11 @@ struct Device {
   ScheduleTable schedules;
   std::vector<Matrix> matrices;  ///< by MatrixId
   PagePool pages{pool};
-  std::vector<std::vector<KvCache>> caches;  ///< by sequence, then by CacheId
-  Buffer arena;                              ///< the values of whichever program runs
-  std::vector<Buffer> scratch;               ///< by thread
-  Buffer staging;                            ///< a matmul's encoded input, when the threads share the encoding
+  std::vector<std::vector<KvCache>> caches;         ///< by sequence, then by CacheId
+  std::vector<std::vector<RecurrentState>> states;  ///< by sequence, then by StateId
+  Buffer arena;                                     ///< the values of whichever program runs
+  std::vector<Buffer> scratch;                      ///< by thread
+  Buffer staging;                                   ///< a matmul's encoded input, when the threads share the encoding
 };
 
 /// A value's memory in a run.
@@ -111,6 +120,10 @@ class Step {
 };
 
 std::unique_ptr<Step> make_linear_step(Device& device, const Linear& op, Rows rows);
+std::unique_ptr<Step> make_expert_step(Device& device, const Linear& op, Rows rows);
+std::unique_ptr<Step> make_convolve_step(Device& device, const Convolve& op);
+std::unique_ptr<Step> make_scan_step(Device& device, const Scan& op);
+std::unique_ptr<Step> make_route_step(Device& device, const Route& op, Rows rows);
 std::unique_ptr<Step> make_cache_write_step(Device& device, const CacheWrite& op, Rows rows);
 std::unique_ptr<Step> make_attention_step(Device& device, const Attention& op, Rows rows);
 std::unique_ptr<Step> make_choose_step(Device& device, const Choose& op, Rows rows);

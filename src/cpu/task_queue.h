@@ -14,7 +14,7 @@ class TaskQueue {
  public:
   explicit TaskQueue(int threads) : shares_(threads) {}
 
-  /// Call it before the threads start.
+  /// Call it before the threads start, or on one of them before a barrier.
   void reset(int tasks) {
     const auto threads = static_cast<std::int64_t>(shares_.size());
     for (std::int64_t thread = 0; thread < threads; ++thread) {

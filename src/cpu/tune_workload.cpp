@@ -70,7 +70,7 @@ class LinearWorkload final : public Workload {
     const std::size_t work = elements(m.columns, m.depth) * (m.rows + 8);
     graph_.matrices.assign(std::clamp<std::size_t>(200'000'000 / work, 1, 32), m.layout());
     graph_.values = {{"input", m.depth}, {"output", m.columns}};
-    device_.matrices.assign(graph_.matrices.size(), {m.layout(), cpu::packed_panels(m.layout(), nullptr)});
+    device_.matrices.assign(graph_.matrices.size(), {m.layout(), {cpu::packed_panels(m.layout(), nullptr)}});
     fill_weights();
     round_input();
     compute_oracle(device_.pool,
@@ -87,7 +87,7 @@ class LinearWorkload final : public Workload {
     }
     Call run = [this, count, replay = std::shared_ptr(cpu::make_replay(device_, std::move(program)))] {
       for (MatrixId id = 0; id < count; ++id) {
-        device_.matrices[id].panels.data = weights_.data() + next_copy_++ % copies_ * stride_;
+        device_.matrices[id].experts.front().data = weights_.data() + next_copy_++ % copies_ * stride_;
       }
       float* const buffers[] = {input_.as<float>(), output_.as<float>()};
       replay->run({tokens_, 0, buffers});

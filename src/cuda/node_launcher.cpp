@@ -63,7 +63,11 @@ void NodeLauncher::prepare(RunShape shape) {
 void NodeLauncher::launch(const Node& node, RunShape shape) {
   const bool last_only = node.rows == Rows::kLast;
   const Launch at{{frame_.frame(), frame_.states(), last_only ? shape.last_bucket : shape.bucket, last_only}, shape};
-  std::visit([&](const auto& op) { launch(op, at); }, node.op);
+  // The device's row refuses a model with any other op.
+  const auto launch_if_known = [&](const auto& op) {
+    if constexpr (requires { this->launch(op, at); }) launch(op, at);
+  };
+  std::visit(launch_if_known, node.op);
 }
 
 NormGroup NodeLauncher::group_of(const NormParameters& norm) const {

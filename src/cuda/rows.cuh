@@ -119,6 +119,13 @@ __device__ __forceinline__ float activate(Activation activation, float x) {
       return 0.5F * x * (1 + tanhf(0.79788456F * (x + 0.044715F * x * x * x)));
     case Activation::kTanh:
       return tanhf(x);
+    case Activation::kSigmoid:
+      return 1 / (1 + expf(-x));
+    case Activation::kClampedSwish:
+      x = x > kSwigluLimit ? kSwigluLimit : x;
+      return x / (1 + expf(-1.702F * x));
+    case Activation::kClampedLinear:
+      return (x > kSwigluLimit ? kSwigluLimit : x < -kSwigluLimit ? -kSwigluLimit : x) + 1;
   }
   return x;
 }

@@ -64,6 +64,7 @@ class Guess final : public Request {
     Lane& lane = lanes.front();
     lane.text = ConstrainedTokens({sequence.begin(), sequence.end()}, *settings, own, vocab_size_);
     lane.sequence.truncate(std::min(shared_length(sequence, lane.sequence.tokens()), lane.text.size() - 1));
+    snapshot_lengths = {lane.text.size()};
     length_ = length;
   }
 

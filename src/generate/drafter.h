@@ -28,7 +28,7 @@ Drafting load_drafting(const Model::State& target, const LoadOptions& options, c
 /// Decides what to draft for one sequence. It reads no clock, so the same request takes the same passes every time.
 class Drafter {
  public:
-  static constexpr int kMostTokens = 11;
+  static constexpr int kMostTokens = kUndoRows - 1;
 
   /// `target` is the decoder's, and `source` an encoder-decoder's. The arguments must outlive this object.
   Drafter(Drafting& drafting, const Dimensions& target, std::span<const TokenId> source,

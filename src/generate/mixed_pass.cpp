@@ -22,6 +22,14 @@ int backlog_of(const Request& request) {
   return rows != 0 && request.lanes.size() == 1 ? rows + 1 : rows;
 }
 
+// A pass ends where a snapshot is due.
+int readable_rows(const Request& request, const Graph& graph) {
+  const int length = request.lanes.front().sequence.length();
+  const auto due = request.snapshot_lengths.upper_bound(length);
+  if (graph.states.empty() || due == request.snapshot_lengths.end()) return backlog_of(request);
+  return std::min(backlog_of(request), *due - length);
+}
+
 const Sequence* memory_of(const Request& request) { return request.own.source.empty() ? nullptr : &request.memory; }
 
 // A Chain bans stop tokens by the length of a row's history.
@@ -109,11 +117,11 @@ int MixedPass::share_prompt_rows() {
   is_paced_ = !reading.empty() && reading.size() < parts_.size();
   if (reading.empty()) return 0;
   const int writing = static_cast<int>(parts_.size() - reading.size());
-  const int most =
-      std::max(is_paced_ ? std::min(paced_rows_, Backend::kMaxRows - writing) : Backend::kMaxRows, kFewestPacedRows);
+  const int chunk = session_.chunk_rows();
+  const int most = std::max(is_paced_ ? std::min(paced_rows_, chunk - writing) : chunk, kFewestPacedRows);
   int left = most;
   const auto give = [&](Part& part, int rows) {
-    rows = std::min({rows, left, backlog_of(*part.request) - part.prompt_rows});
+    rows = std::min({rows, left, readable_rows(*part.request, session_.model().graph) - part.prompt_rows});
     part.prompt_rows += rows;
     left -= rows;
   };
@@ -196,6 +204,8 @@ void MixedPass::run_rows(const Poll& poll) {
   pace_prompts(prompt_rows, now_seconds() - start);
   try {
     for (Part& part : parts_) {
+      Sequence& sequence = part.request->lanes.front().sequence;
+      if (part.request->snapshot_lengths.contains(sequence.length())) sequence.snapshot();
       if (!part.gets_rows) continue;
       part.rows = next;
       next += (part.request->lanes.size() + part.draft.size()) * row_width_;

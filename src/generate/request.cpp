@@ -14,6 +14,10 @@ Request::Request(Input takes, std::shared_ptr<const SearchSettings> shared_setti
   for (int length = 1; own.source.empty() && length <= prompt_size; ++length) {
     if (length == prompt_size || is_stop(prompt[length - 1])) reuse.ends.insert(length);
   }
+  // Each takes a pass and a copy of the state. Later prompts mostly part from this one after the system prompt, or
+  // after the last message, where a template opens the answer differently from how it closes it.
+  if (!reuse.ends.empty()) snapshot_lengths = {prompt_size};
+  if (reuse.ends.size() > 1) snapshot_lengths.insert({*reuse.ends.begin(), *std::next(reuse.ends.rbegin())});
   lanes.push_back({ConstrainedTokens(std::move(prompt), *settings, own, vocab_size)});
 }
 

@@ -58,6 +58,7 @@ class Request {
   std::vector<Lane> lanes;
   Sequence memory;  ///< the encoded source
   ReuseRule reuse;
+  std::set<int> snapshot_lengths;  ///< where a recurrent model keeps its state for later requests
   std::optional<Drafter> drafter;
   bool is_bulk = false;  ///< part of a batch that nobody is waiting for yet, so others are admitted first
 

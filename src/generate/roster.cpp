@@ -48,7 +48,7 @@ CacheUsage Roster::usage() const {
 }
 
 std::size_t Roster::bytes_for(int tokens, bool of_source) const {
-  std::size_t bytes = 0;
+  std::size_t bytes = of_source || tokens == 0 ? 0 : state_bytes(session_.model().graph);
   for (const auto& [layout, page_bytes] : costs_) {
     if ((layout->kind != CacheKind::kCausal) == of_source) bytes += page_bytes * pages_for(*layout, tokens);
   }

@@ -25,14 +25,14 @@ std::vector<TensorFootprint> tensor_footprints(const ModelGraph& model) {
   };
   for (std::size_t id = 0; id < model.roles.size(); ++id) {
     const MatrixLayout& matrix = model.graph.matrices[id];
-    add(model.roles[id], matrix.format, matrix.columns, matrix.depth, matrix.bytes());
+    add(model.roles[id], matrix.format, matrix.weights() / matrix.depth, matrix.depth, matrix.bytes());
   }
   if (const auto& table = model.ple_table) add(table->role, table->format, table->rows, table->width, table->bytes());
   return tensors;
 }
 
 std::size_t kv_bytes(const ModelGraph& model, int positions) {
-  std::size_t total = 0;
+  std::size_t total = state_bytes(model.graph);
   for (const CacheLayout& cache : model.graph.caches) {
     total += bytes_per_position(cache) * pages_for(cache, positions) * kPagePositions;
   }

@@ -26,8 +26,8 @@ struct TensorFootprint {
 };
 std::vector<TensorFootprint> tensor_footprints(const ModelGraph& model);
 
-/// KV cache bytes that a sequence of `positions` tokens takes, in whole pages. Sliding layers stop growing a
-/// prefill chunk past their window. An encoder's source counts as equally long.
+/// KV cache bytes that a sequence of `positions` tokens takes, in whole pages, with its recurrent state. Sliding layers
+/// stop growing a prefill chunk past their window. An encoder's source counts as equally long.
 std::size_t kv_bytes(const ModelGraph& model, int positions);
 
 /// The work of computing the logits that follow `rows` new tokens, the first at `position`. Work that the engine

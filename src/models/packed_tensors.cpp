@@ -43,7 +43,7 @@ TensorSpec spec_of_blocks(const MatrixRole& role, WeightFormat format, int runs,
 }  // namespace
 
 TensorSpec packed_spec(const MatrixRole& role, const MatrixLayout& layout) {
-  return spec_of_blocks(role, layout.format, layout.panels(), layout.panel_bytes());
+  return spec_of_blocks(role, layout.format, layout.experts * layout.panels(), layout.panel_bytes());
 }
 
 TensorSpec packed_spec(const RowTable& table) {

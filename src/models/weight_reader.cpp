@@ -96,7 +96,9 @@ std::vector<float> WeightReader::floats(const std::string& name, const std::vect
 
 MatrixId WeightReader::add(MatrixSource source, MatrixRole role, int columns, int depth) {
   MatrixLayout layout{policy_.format(role, source.format), columns, depth};
+  layout.experts = std::max(static_cast<int>(source.experts.size()), 1);
   source.owner = checkpoint_.mappings();
+  for (MatrixSource& expert : source.experts) expert.owner = source.owner;
   role.original = source.format;
   use_packed(checkpoint_, policy_, role, layout, source);
   model_.sources.push_back(std::move(source));
@@ -145,6 +147,42 @@ std::vector<Affine> WeightReader::stacked_linear(const std::string& module, std:
     if (source.data != nullptr) source.data += info(source.format).element_bytes() * columns * depth;
   }
   return projections;
+}
+
+MatrixId WeightReader::add_experts(const std::string& name, std::vector<MatrixSource> experts, ExpertShape shape) {
+  MatrixSource whole = experts.front();
+  for (const MatrixSource& expert : experts) {
+    if (expert.format != whole.format) {
+      fail("{} is {}, but the layer's first expert is {}. Save the model in one type", expert.name,
+           info(expert.format).name, info(whole.format).name);
+    }
+    whole.has_values = whole.has_values && expert.has_values;
+  }
+  whole.experts = std::move(experts);
+  return add(std::move(whole), role_of(name, TensorClass::kExperts), shape.columns, shape.depth);
+}
+
+MatrixId WeightReader::separate_experts(const std::string& name, const std::function<std::string(int)>& tensor_of,
+                                        ExpertShape shape) {
+  std::vector<MatrixSource> experts;
+  for (int index = 0; index < shape.experts;
+       ++index)  // NOLINT(performance-inefficient-vector-operation): the count is unchecked
+    experts.push_back(source_of(require(tensor_of(index), {shape.columns, shape.depth}), shape.depth, 1));
+  return add_experts(name, std::move(experts), shape);
+}
+
+MatrixId WeightReader::fused_experts(const std::string& name, const std::string& tensor, ExpertShape shape,
+                                     ExpertPart place) {
+  const std::int64_t columns = std::int64_t{place.parts} * shape.columns;
+  MatrixSource source = place.transposed
+                            ? source_of(require(tensor, {shape.experts, shape.depth, columns}), 1, columns)
+                            : source_of(require(tensor, {shape.experts, columns, shape.depth}), shape.depth, 1);
+  const std::size_t first = source.column_stride * place.part * (place.interleaved ? 1 : shape.columns);
+  if (place.interleaved) source.column_stride *= place.parts;
+  std::vector<MatrixSource> experts(shape.experts, source);
+  for (int index = 0; source.has_values && index < shape.experts; ++index)
+    experts[index].data += info(source.format).element_bytes() * (first + index * columns * shape.depth);
+  return add_experts(name, std::move(experts), shape);
 }
 
 MatrixId WeightReader::computed_positions(const std::string& name, std::vector<float> table, int width) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,21 @@
 #include "weights/policy.h"
 
 namespace strop {
+
+/// One projection of every expert of a layer.
+struct ExpertShape {
+  int experts;
+  int columns;
+  int depth;
+};
+
+/// Where such a projection lies in a tensor of shape [experts, parts x columns, depth].
+struct ExpertPart {
+  int parts = 1;
+  int part = 0;
+  bool interleaved = false;  ///< the parts' columns take turns
+  bool transposed = false;   ///< the tensor's last two axes are swapped
+};
 
 /// Finds a checkpoint's tensors, checks them against the shapes that the config implies and adds them to a model.
 /// Names are given without the base model's prefix, which a checkpoint may use whole, in part or not at all.
@@ -28,6 +44,10 @@ class WeightReader {
   /// An nn.Linear module of shape [parts x columns, depth], as separate projections whose names end in the parts'.
   std::vector<Affine> stacked_linear(const std::string& module, std::initializer_list<const char*> parts,
                                      TensorClass kind, int columns, int depth, bool has_bias);
+  /// Experts with a tensor of shape [columns, depth] each. `name` is the whole's, as in "layers.3.mlp.experts.up_proj".
+  MatrixId separate_experts(const std::string& name, const std::function<std::string(int)>& tensor_of,
+                            ExpertShape shape);
+  MatrixId fused_experts(const std::string& name, const std::string& tensor, ExpertShape shape, ExpertPart place = {});
   /// A position table that is in no file, a row of `width` after another.
   MatrixId computed_positions(const std::string& name, std::vector<float> table, int width);
 
@@ -53,6 +73,7 @@ class WeightReader {
   const Tensor* find(const std::string& name) const;
   const Tensor& require(const std::string& name, const std::vector<std::int64_t>& shape) const;
   MatrixId add(MatrixSource source, MatrixRole role, int columns, int depth);
+  MatrixId add_experts(const std::string& name, std::vector<MatrixSource> experts, ExpertShape shape);
 
   const Checkpoint& checkpoint_;
   const Policy& policy_;

@@ -87,6 +87,9 @@ class Backend {
   /// Gives sequence `to` the causal caches of `from`, which has `length` positions. A back end with pages shares them
   /// until one of the two writes there.
   virtual void copy_sequence(int from, int to, int length) = 0;
+  /// Likewise for the recurrent states, on a back end that runs such ops. A run may continue a state from any position
+  /// that kUndoRows allows. An interrupted run of more rows than that leaves it useless.
+  virtual void copy_states(int /*from*/, int /*to*/) {}
   /// Says that no position from `length` on will be read, so that their memory may serve other sequences.
   virtual void truncate_sequence(int sequence, int length) = 0;
   /// What the sequences' caches take now. A shared page counts once.

@@ -3,6 +3,8 @@
 #include <cctype>
 #include <utility>
 
+#include "base/buffer.h"
+
 namespace strop {
 namespace {
 
@@ -54,6 +56,39 @@ ValueId Builder::linear(const std::string& name, ValueId input, Affine weights) 
   const ValueId output = new_value(name, graph_.matrices[weights.matrix].columns);
   add_node(Linear{input, {}, {{.main = weights, .output = output}}}, without_layer(name));
   return output;
+}
+
+ValueId Builder::route(const std::string& name, ValueId logits, const Routing& routing) {
+  return append(Route{logits, routing}, "route", name, 2 * routing.slots);
+}
+
+ValueId Builder::routed_linear(const std::string& name, ValueId input, Affine weights, ValueId routes) {
+  const ValueId output = new_value(name, width(routes) / 2 * graph_.matrices[weights.matrix].columns);
+  add_node(Linear{input, {}, {{.main = weights, .output = output}}, routes}, without_layer(name));
+  return output;
+}
+
+ValueId Builder::mix_slots(const std::string& name, ValueId slots, ValueId routes) {
+  return append(MixSlots{slots, routes}, "mix experts", name, width(slots) / (width(routes) / 2));
+}
+
+StateId Builder::state(int heads, std::size_t head_floats) {
+  return push(graph_.states, {heads, round_up(head_floats, kCacheLine / sizeof(float))});
+}
+
+// The rows that the taps reach back to, from any row that can be undone.
+ValueId Builder::convolve(const std::string& name, Convolve op) {
+  const std::size_t columns = width(op.input);
+  op.state = state(1, graph_.vectors[op.taps].size() + (kUndoRows - 1) * columns);
+  return append(op, "convolution", name, width(op.input));
+}
+
+// A head's matrix, and for each row that can be undone a key, what it added and its decay.
+ValueId Builder::scan(const std::string& name, Scan op) {
+  const int heads = width(op.steps);
+  const std::size_t columns = round_up(width(op.values) / heads, Scan::kStripColumns);
+  op.state = state(heads, op.key_size * columns + kUndoRows * (op.key_size + columns + 1));
+  return append(op, "scan", name, width(op.values));
 }
 
 ValueId Builder::activate(const std::string& name, ValueId input, Activation activation) {

@@ -37,6 +37,13 @@ class Builder {
   ValueId embed_positions(const std::string& name, MatrixId table, int offset = 0);
   ValueId norm(const std::string& name, ValueId input, const NormParameters& parameters);
   ValueId linear(const std::string& name, ValueId input, Affine weights);
+  ValueId route(const std::string& name, ValueId logits, const Routing& routing);
+  /// `weights` holds experts. The result has a slot for each that a row's `routes` name.
+  ValueId routed_linear(const std::string& name, ValueId input, Affine weights, ValueId routes);
+  ValueId mix_slots(const std::string& name, ValueId slots, ValueId routes);
+  /// These two fill in the op's state and output.
+  ValueId convolve(const std::string& name, Convolve op);
+  ValueId scan(const std::string& name, Scan op);
   ValueId activate(const std::string& name, ValueId input, Activation activation);
   ValueId multiply(const std::string& name, ValueId input, ValueId factor);
   ValueId add(const std::string& name, ValueId input, ValueId addend);
@@ -55,6 +62,7 @@ class Builder {
   template <class TypedOp>
   ValueId append(TypedOp op, const char* label, const std::string& name, int width);
 
+  StateId state(int heads, std::size_t head_floats);
   void add_node(Op op, std::string label);
 
   Graph& graph_;

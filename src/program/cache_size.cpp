@@ -31,4 +31,10 @@ int pages_for(const CacheLayout& cache, int length) {
   return ceil_div(cache.window == 0 ? length : std::min(length, cache.window + Backend::kMaxRows), kPagePositions);
 }
 
+std::size_t state_bytes(const Graph& graph) {
+  std::size_t bytes = 0;
+  for (const StateLayout& state : graph.states) bytes += state.bytes();
+  return bytes;
+}
+
 }  // namespace strop

@@ -34,4 +34,7 @@ std::size_t bytes_per_position(const CacheLayout& cache);
 /// How many pages a sequence of `length` positions takes. A sliding layer reuses those that its window has passed.
 int pages_for(const CacheLayout& cache, int length);
 
+/// Of one sequence's recurrent states, or of one snapshot of them.
+std::size_t state_bytes(const Graph& graph);
+
 }  // namespace strop

@@ -1,6 +1,7 @@
 #include "program/cost.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "program/cache_size.h"
 
@@ -11,13 +12,20 @@ Cost cost_of(const Graph& graph, const Node& node, int position, int rows, int m
   const int first = node.rows == Rows::kLast ? end - last_rows : position;
   Cost cost;
   if (const auto* linear = std::get_if<Linear>(&node.op)) {
+    const int slots = linear->routes == kAbsent ? 1 : graph.values[linear->routes].width / 2;
     for (const Projection& projection : linear->projections) {
       for (const MatrixId id : {projection.main.matrix, projection.factor.matrix}) {
         if (id == kAbsent) continue;
         const MatrixLayout& matrix = graph.matrices[id];
-        cost += {static_cast<double>(matrix.bytes()), 2.0 * (end - first) * matrix.columns * matrix.depth};
+        // The share of the experts that some row chooses, if rows choose evenly.
+        const double read = 1 - std::pow(1 - static_cast<double>(slots) / matrix.experts, end - first);
+        cost +=
+            {read * static_cast<double>(matrix.bytes()), 2.0 * (end - first) * slots * matrix.columns * matrix.depth};
       }
     }
+  } else if (const auto* scan = std::get_if<Scan>(&node.op)) {
+    const double elements = static_cast<double>(scan->key_size) * graph.values[scan->values].width;
+    cost = {sizeof(float) * elements, (scan->rates == kAbsent ? 4 : 6) * elements * rows};
   } else if (const auto* attention = std::get_if<Attention>(&node.op)) {
     const CacheLayout& cache = graph.caches[attention->cache];
     const auto seen_by = [&](int query) {

@@ -5,8 +5,8 @@
 namespace strop {
 
 struct Cost {
-  double bytes = 0;       ///< of weights and KV cache, each read once
-  double operations = 0;  ///< two for each multiply-add of a matmul or of attention
+  double bytes = 0;       ///< of weights, KV cache and recurrent state, each read once
+  double operations = 0;  ///< two for each multiply-add of a matmul, a scan or attention
 
   Cost& operator+=(const Cost& other) {
     bytes += other.bytes;

@@ -38,7 +38,7 @@ class Fuser {
   }
 
   bool share_input(const Linear& a, const Linear& b) const {
-    return a.input == b.input && input_type(a) == input_type(b);
+    return a.input == b.input && a.routes == b.routes && input_type(a) == input_type(b);
   }
 
   // A projection does activation, factor and addend in that order, so a step folds only if no later one has.

@@ -29,6 +29,14 @@ struct CacheLayout {
   int rope_pairs = 0;  ///< RoPE rotates dimensions i and i + head_size / 2 of a key for each i below this
 };
 
+/// What a Convolve or a Scan keeps for each sequence. It does not grow.
+struct StateLayout {
+  int heads;
+  std::size_t head_floats;  ///< whole cache lines
+
+  std::size_t bytes() const { return sizeof(float) * heads * head_floats; }
+};
+
 /// A forward pass as a model file wrote it, in order, with nothing fused or planned.
 struct Graph {
   std::vector<Node> nodes;
@@ -36,6 +44,7 @@ struct Graph {
   std::vector<MatrixLayout> matrices;
   std::vector<std::vector<float>> vectors;
   std::vector<CacheLayout> caches;
+  std::vector<StateLayout> states;
 };
 
 }  // namespace strop

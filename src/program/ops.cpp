@@ -10,13 +10,17 @@ Values inputs(const Norm& op) { return {op.input}; }
 Values inputs(const Pointwise& op) { return {op.input, op.factor, op.addend}; }
 Values inputs(const Scale& op) { return {op.input}; }
 Values inputs(const Slice& op) { return {op.input}; }
+Values inputs(const Route& op) { return {op.logits}; }
+Values inputs(const MixSlots& op) { return {op.slots, op.routes}; }
+Values inputs(const Convolve& op) { return {op.input}; }
+Values inputs(const Scan& op) { return {op.queries, op.keys, op.values, op.steps, op.rates}; }
 Values inputs(const RotaryAngles&) { return {}; }
 Values inputs(const Rotate& op) { return {op.input, op.angles}; }
 Values inputs(const CacheWrite& op) { return {op.keys, op.values}; }
 Values inputs(const Attention& op) { return {op.queries}; }
 Values inputs(const Choose& op) { return {op.logits}; }
 Values inputs(const Linear& op) {
-  Values values{op.input};
+  Values values{op.input, op.routes};
   for (const Projection& projection : op.projections) values.push_back(projection.addend);
   return values;
 }
@@ -48,6 +52,12 @@ MatrixId matrix_of(const Op& op) {
   if (const auto* linear = std::get_if<Linear>(&op)) return linear->projections.front().main.matrix;
   const auto* embed = std::get_if<Embed>(&op);
   return embed != nullptr ? embed->table : kAbsent;
+}
+
+StateId state_of(const Op& op) {
+  if (const auto* scan = std::get_if<Scan>(&op)) return scan->state;
+  const auto* convolve = std::get_if<Convolve>(&op);
+  return convolve != nullptr ? convolve->state : kAbsent;
 }
 
 }  // namespace strop

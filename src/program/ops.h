@@ -14,6 +14,7 @@ using ValueId = int;
 using MatrixId = int;
 using VectorId = int;
 using CacheId = int;
+using StateId = int;
 constexpr int kAbsent = -1;
 
 /// Looks up each row's token, or its position, among a matrix's columns.
@@ -77,10 +78,75 @@ struct Projection {
 };
 
 /// Projections of one input. The builder writes one plain projection; the rest comes from fusion.
+///
+/// With `routes`, the matrices and biases hold experts. A row then has a *slot* for each expert that it chose, and the
+/// outputs hold the slots side by side. The input holds them likewise, or is one slot that they all read.
 struct Linear {
   ValueId input;
   std::optional<NormParameters> norm;
   std::vector<Projection> projections;
+  ValueId routes = kAbsent;
+};
+
+struct Routing {
+  int slots;             ///< how many experts a row chooses
+  bool sigmoid = false;  ///< scores each expert by itself, in place of a softmax over all
+  /// Makes the chosen weights sum to 1. A softmax is then the same as one that is taken after choosing.
+  bool renormalize = true;
+  VectorId selection_bias = kAbsent;  ///< added to the scores for choosing, and not to the weights
+  float scale = 1;                    ///< of the final weights
+  VectorId expert_scales = kAbsent;   ///< likewise, by expert
+};
+
+/// Writes the weights of each row's best experts, and then their numbers: best first, the lowest of equals first.
+struct Route {
+  ValueId logits;
+  Routing routing;
+  ValueId output;
+};
+
+/// The sum of a row's slots times their weights, in slot order.
+struct MixSlots {
+  ValueId slots;
+  ValueId routes;
+  ValueId output;
+};
+
+/// A recurrent state can step back over the rows of its last run if there were at most this many, and else over one.
+constexpr int kUndoRows = 12;
+
+/// output = activation(bias + the sum of each tap times a recent row of the input), column by column. The last tap
+/// meets the row itself, and rows before the sequence's first are zeros.
+struct Convolve {
+  ValueId input;
+  VectorId taps;  ///< [taps][width]
+  VectorId bias = kAbsent;
+  Activation activation = Activation::kIdentity;
+  StateId state = kAbsent;
+  ValueId output = kAbsent;
+};
+
+/// A linear recurrence. Each head of `values` has a matrix S, which starts as zeros. Consecutive heads share a query
+/// and a key. For each row, with step = softplus(steps + step_bias):
+///
+///   S *= exp(step * log_decay)
+///   S += key x (step * value)                             Mamba2, if there are no `rates`
+///   S += key x (sigmoid(rates) * (value - key . S))       Gated DeltaNet
+///   output = query . S
+struct Scan {
+  /// A state holds each head's matrix in strips of this many columns.
+  static constexpr int kStripColumns = 32;
+
+  ValueId queries;
+  ValueId keys;
+  ValueId values;
+  ValueId steps;  ///< one for each head, like the next three
+  ValueId rates = kAbsent;
+  VectorId step_bias = kAbsent;
+  VectorId log_decay = kAbsent;  ///< negative
+  int key_size = 0;
+  StateId state = kAbsent;
+  ValueId output = kAbsent;
 };
 
 /// The cosines, then the sines, of each row's position times `frequencies`, all times `scale`.
@@ -125,8 +191,8 @@ struct Choose {
   ValueId output;
 };
 
-using Op =
-    std::variant<Embed, Norm, Pointwise, Scale, Slice, Linear, RotaryAngles, Rotate, CacheWrite, Attention, Choose>;
+using Op = std::variant<Embed, Norm, Pointwise, Scale, Slice, Linear, Route, MixSlots, Convolve, Scan, RotaryAngles,
+                        Rotate, CacheWrite, Attention, Choose>;
 
 /// Which of a run's rows are computed. kLast means the last rows of each segment, as many as it asks for.
 enum class Rows { kNone, kLast, kAll };
@@ -142,5 +208,7 @@ std::vector<ValueId> inputs_of(const Op& op);
 std::vector<ValueId> outputs_of(const Op& op);
 /// The matrix that an op of an unfused graph reads, or kAbsent.
 MatrixId matrix_of(const Op& op);
+/// The recurrent state that an op carries from row to row, or kAbsent.
+StateId state_of(const Op& op);
 
 }  // namespace strop

@@ -8,14 +8,14 @@ namespace strop {
 namespace {
 
 Cost cost_in_run(const Graph& graph, const Node& node, std::span<const Segment> segments) {
-  Cost attention;
+  Cost by_sequence;
   int rows = 0;
   for (const Segment& segment : segments) {
     if (node.rows == Rows::kLast && segment.last_rows == 0) continue;
-    attention += cost_of(graph, node, segment.position, segment.rows, segment.memory_length, segment.last_rows);
+    by_sequence += cost_of(graph, node, segment.position, segment.rows, segment.memory_length, segment.last_rows);
     rows += segment.rows;
   }
-  return std::holds_alternative<Attention>(node.op) ? attention : cost_of(graph, node, 0, rows, 0, rows);
+  return !std::holds_alternative<Linear>(node.op) ? by_sequence : cost_of(graph, node, 0, rows, 0, rows);
 }
 
 }  // namespace

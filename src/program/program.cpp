@@ -32,6 +32,7 @@ std::vector<Node> needed_nodes(const Graph& graph, const ProgramRequest& request
       if (!supplied[output]) rows = std::max(rows, needed[output]);
       supplied[output] = true;
     }
+    if (state_of(node->op) != kAbsent && (rows != Rows::kNone || request.fill == Fill::kCausal)) rows = Rows::kAll;
     if (rows == Rows::kNone) continue;
     if (const auto* attention = std::get_if<Attention>(&node->op)) {
       // Memory comes from another program, run on other tokens.

@@ -41,7 +41,7 @@ Upgrade best_upgrade(const ModelGraph& model, std::span<const Sensitivity> sensi
 Formats uniform_formats(const ModelGraph& model, WeightFormat format) {
   Formats formats{.table = format};
   for (std::size_t id = 0; id < model.roles.size(); ++id) {
-    formats.matrices.push_back(model.roles[id].kind == TensorClass::kPositions ? model.sources[id].format : format);
+    formats.matrices.push_back(is_never_quantized(model.roles[id].kind) ? model.sources[id].format : format);
   }
   return formats;
 }

@@ -23,6 +23,6 @@ void pack_matrices(const ModelGraph& model, std::span<const PackingJob> jobs, St
 
 void pack_table(const RowTable& table, const File& file, std::size_t offset, int threads, Phase& phase);
 
-inline double count_weights(const MatrixLayout& layout) { return static_cast<double>(layout.columns) * layout.depth; }
+inline double count_weights(const MatrixLayout& layout) { return static_cast<double>(layout.weights()); }
 
 }  // namespace strop::shrink

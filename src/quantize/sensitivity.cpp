@@ -30,7 +30,7 @@ std::vector<PackingJob> plan_trials(const ModelGraph& model) {
       trials.push_back({id, {format, model.graph.matrices[id].columns, model.graph.matrices[id].depth}, offset});
       offset += trials.back().layout.bytes();
     };
-    if (model.roles[id].kind != TensorClass::kPositions) add(WeightFormat::kQ4);
+    if (!is_never_quantized(model.roles[id].kind)) add(WeightFormat::kQ4);
     if (model.roles[id].kind == TensorClass::kHead) add(WeightFormat::kQ6);
   }
   return trials;

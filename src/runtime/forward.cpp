@@ -158,7 +158,8 @@ void next_logits(Session& session, Sequence& sequence, std::span<const TokenId> 
   float* row = out.data();
   while (sequence.length() < length) {
     const std::span<const TokenId> rest = tokens.subspan(sequence.length());
-    const Feed feed{&sequence, rest.first(std::min(rest.size(), kChunk)), rest.size() <= kChunk ? 1 : 0};
+    const std::size_t rows = std::min<std::size_t>(rest.size(), session.chunk_rows());
+    const Feed feed{&sequence, rest.first(rows), rows == rest.size() ? 1 : 0};
     session.run({.feeds = {&feed, 1}, .outputs = {&model.logits, 1}, .results = {&row, 1}}, poll);
   }
   if (!all_finite(out)) throw explain_non_finite(session, {tokens}, poll);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -30,17 +31,32 @@ class Sequence {
   /// How many of the first `wanted` tokens would be left after truncate(wanted).
   int keepable(int wanted) const;
   /// Steps back to `wanted` tokens, or further if the state for those is gone, as when a sliding window has passed
-  /// them. Returns the length that it kept; the caller feeds the rest again.
+  /// them or a scan has no snapshot there. Returns the length that it kept; the caller feeds the rest again.
   int truncate(int wanted);
+  /// Lets a recurrent model step back to the present length later. The first snapshot and the latest few are kept.
+  void snapshot();
 
  private:
   friend class Session;
+  /// Recurrent states that serve any length in a range.
+  struct Snapshot {
+    std::shared_ptr<const Sequence> states;  ///< it has no tokens and no pages
+    int shortest;
+    int longest;
+  };
+
   void swap(Sequence& other) noexcept;
+  Snapshot save_states() const;
+  void restore_states(const Snapshot& snapshot);
+  /// The one that gets closest to `wanted` tokens, or null.
+  const Snapshot* snapshot_for(int wanted) const;
 
   Session* session_ = nullptr;
   int slot_ = 0;  ///< the back end's name for its caches
   std::vector<TokenId> tokens_;
-  int furthest_ = 0;  ///< positions that any run may have written, an interrupted one included
+  int furthest_ = 0;                 ///< positions that any run may have written, an interrupted one included
+  int shortest_ = 0;                 ///< the least length that its recurrent states can step back to by themselves
+  std::vector<Snapshot> snapshots_;  ///< by length
 };
 
 /// How many tokens the two have in common at their start.

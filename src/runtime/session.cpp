@@ -29,6 +29,18 @@ int bucket_for(int rows) {
   return rows <= 1 ? 1 : static_cast<int>(std::max(std::bit_ceil<unsigned>(rows), kSmallestBucket));
 }
 
+// Where many experts share a chunk's rows, each would get too few to repay reading its weights.
+int chunk_rows_for(const Graph& graph) {
+  constexpr int kRowsForEachExpert = 32;
+  if (std::ranges::any_of(graph.caches, &CacheLayout::window)) return Backend::kMaxRows;
+  const auto starves = [&](const Node& node) {
+    const auto* route = std::get_if<Route>(&node.op);
+    return route != nullptr &&
+           Backend::kMaxRows * route->routing.slots < kRowsForEachExpert * graph.values[route->logits].width;
+  };
+  return std::ranges::any_of(graph.nodes, starves) ? 2 * Backend::kMaxRows : Backend::kMaxRows;
+}
+
 }  // namespace
 
 Session::Session(const OpenedModel& opened, const LoadOptions& options, const Poll& poll)
@@ -39,6 +51,7 @@ Session::Session(ModelGraph model, const std::filesystem::path& folder, const Lo
                  const Poll& poll)
     : model_(with_choices(std::move(model))),
       packing_(packing),
+      chunk_rows_(chunk_rows_for(model_.graph)),
       memory_(packing == Packing::kNever ? std::nullopt : std::make_optional<MemoryFit>(model_, folder, options)),
       inputs_(model_, folder, options, poll),
       backend_(make_backend(device_row(options.device), model_.graph, model_.sources, options, poll)) {
@@ -158,20 +171,40 @@ void Session::commit(const Pass& pass) {
   most_cache_bytes_ = std::max(most_cache_bytes_, cache_bytes());
 }
 
+void Session::advance(const Pass& pass, const Poll& poll, const std::function<void(const RunArguments&)>& execute) {
+  const RunArguments arguments = arguments_for(pass, poll);
+  // Recurrent states cannot undo a long feed by themselves.
+  std::vector<std::pair<Sequence*, Sequence::Snapshot>> saved;
+  for (const Feed& feed : model_.graph.states.empty() ? std::span<const Feed>() : pass.feeds) {
+    Sequence& sequence = *feed.sequence;
+    const int rows = static_cast<int>(feed.tokens.size());
+    if (rows > kUndoRows) saved.emplace_back(&sequence, sequence.save_states());
+    sequence.shortest_ = sequence.length() + (rows > kUndoRows ? rows - 1 : 0);
+  }
+  try {
+    execute(arguments);
+    commit(pass);
+  } catch (...) {
+    for (const auto& [sequence, snapshot] : saved) sequence->restore_states(snapshot);
+    throw;
+  }
+}
+
 void Session::run(const Pass& pass, const Poll& poll) {
   if (settles_next_) settle(poll);
   ProgramRequest request = request_for(pass);
   const bool has_outputs = !request.outputs.empty();
-  program_for(std::move(request)).run(arguments_for(pass, poll));
-  commit(pass);
+  Executable& program = program_for(std::move(request));
+  advance(pass, poll, [&](const RunArguments& arguments) { program.run(arguments); });
   settles_next_ = has_outputs && packing_ == Packing::kAfterFirstOutput;
 }
 
 ValueId Session::find_non_finite(const Pass& pass, const Poll& poll) {
   ProgramRequest request = request_for(pass);
   request.fuse = false;
-  const ValueId culprit = program_for(std::move(request)).find_non_finite(arguments_for(pass, poll));
-  commit(pass);
+  Executable& program = program_for(std::move(request));
+  ValueId culprit = kAbsent;
+  advance(pass, poll, [&](const RunArguments& arguments) { culprit = program.find_non_finite(arguments); });
   return culprit;
 }
 

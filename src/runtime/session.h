@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <list>
 #include <memory>
 #include <optional>
@@ -58,6 +59,9 @@ class Session {
   /// The most greedy steps that one Chain may ask for; 0 if the back end takes none.
   int chain_steps() const;
 
+  /// How many tokens of a prompt are best read in one pass.
+  int chunk_rows() const { return chunk_rows_; }
+
   /// Appends each feed's tokens to its sequence. If it throws, as `poll` may, no sequence has changed.
   void run(const Pass& pass, const Poll& poll = {});
   /// Runs the pass op by op, and returns the first value that holds NaN or infinity, or kAbsent.
@@ -89,10 +93,13 @@ class Session {
   ProgramRequest request_for(const Pass& pass) const;
   Executable& program_for(ProgramRequest request);
   RunArguments arguments_for(const Pass& pass, const Poll& poll);
+  /// Calls `execute` with the pass's arguments, and then appends its tokens.
+  void advance(const Pass& pass, const Poll& poll, const std::function<void(const RunArguments&)>& execute);
   void commit(const Pass& pass);
 
   ModelGraph model_;
   Packing packing_;
+  int chunk_rows_;
   std::optional<MemoryFit> memory_;  ///< none if nothing is ever packed
   TokenInputs inputs_;
   std::unique_ptr<Backend> backend_;

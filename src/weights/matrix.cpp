@@ -31,7 +31,7 @@ void gather_block(const MatrixSource& source, const MatrixLayout& layout, int co
   const std::size_t depth_stride = source.depth_stride;
   const std::byte* corner = source.data + (column * column_stride + k * depth_stride) * sizeof(Word);
   auto& block = reinterpret_cast<DenseBlock<Word>*>(out)->values;
-  if (columns < kPanelWidth || depth < kBlockDepth) {
+  if (columns < kPanelWidth || depth < kBlockDepth || (column_stride != 1 && depth_stride != 1)) {
     std::memset(block, 0, sizeof block);
     for (int c = 0; c < columns; ++c) {
       for (int d = 0; d < depth; ++d) block[d][c] = load<Word>(corner, c * column_stride + d * depth_stride);
@@ -84,6 +84,11 @@ void copy_packed(const MatrixSource& source, std::size_t bytes, std::byte* out) 
 
 }  // namespace
 
+MatrixSource MatrixSource::expert(const MatrixLayout& layout, int index) const {
+  if (!packed) return experts.empty() ? *this : experts[index];
+  return {name, data + index * layout.expert_bytes(), format, column_stride, depth_stride, mapped, owner, true};
+}
+
 void widen(WeightFormat format, const std::byte* values, std::size_t count, float* out) {
   if (format == WeightFormat::kF16) return widen_as<F16>(values, count, out);
   if (format == WeightFormat::kBF16) return widen_as<BF16>(values, count, out);
@@ -105,6 +110,10 @@ std::optional<Storage> storage_in_place(const MatrixSource& source, const Matrix
 }
 
 void release_source(const MatrixSource& source, const MatrixLayout& layout) {
+  if (!source.packed && !source.experts.empty()) {
+    for (const MatrixSource& expert : source.experts) release_source(expert, layout.one_expert());
+    return;
+  }
   const std::size_t elements =
       source.column_stride * (layout.columns - 1) + source.depth_stride * (layout.depth - 1) + 1;
   const std::size_t bytes = source.packed ? layout.bytes() : elements * info(source.format).element_bytes();
@@ -118,6 +127,11 @@ void refuse_weights(const MatrixSource& source, WeightFormat format) {
 
 void pack_matrix(const MatrixSource& source, const MatrixLayout& layout, std::byte* out, ThreadPool& pool) {
   if (source.packed) return copy_packed(source, layout.bytes(), out);
+  if (!source.experts.empty()) {
+    for (int index = 0; index < layout.experts; ++index)
+      pack_matrix(source.experts[index], layout.one_expert(), out + index * layout.expert_bytes(), pool);
+    return;
+  }
   const std::size_t element_bytes = info(source.format).element_bytes();
   const std::size_t block_bytes = info(layout.format).block_bytes;
   const std::size_t panel_bytes = layout.panel_bytes();

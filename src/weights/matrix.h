@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/arithmetic.h"
 #include "base/thread_pool.h"
@@ -22,10 +23,15 @@ struct MatrixLayout {
   int columns;
   int depth;
   Storage storage = Storage::kPanels;
+  int experts = 1;  ///< how many such matrices it stands for; packed, they lie one after another
 
   int panels() const { return ceil_div(columns, kPanelWidth); }
   std::size_t panel_bytes() const { return ceil_div(depth, kBlockDepth) * info(format).block_bytes; }
-  std::size_t bytes() const { return panels() * panel_bytes(); }
+  std::size_t expert_bytes() const { return panels() * panel_bytes(); }
+  std::size_t bytes() const { return experts * expert_bytes(); }
+  std::size_t weights() const { return static_cast<std::size_t>(experts) * columns * depth; }
+  MatrixLayout one_expert() const { return {format, columns, depth, storage}; }
+  MatrixLayout in_format(WeightFormat other) const { return {other, columns, depth, storage, experts}; }
 };
 
 /// Weights as a file or a caller holds them, possibly unaligned.
@@ -33,13 +39,18 @@ struct MatrixSource {
   std::string name;  ///< for errors
   const std::byte* data;
   WeightFormat format;
-  std::size_t column_stride;  ///< in elements; this or depth_stride is 1
+  std::size_t column_stride;  ///< in elements
   std::size_t depth_stride;
   bool mapped = false;                ///< lies in a MappedFile, whose pages are released as they are packed
   std::shared_ptr<const void> owner;  ///< keeps `data` alive; without one, a source is packed at once
   /// `data` holds the layout's panels already. The format and the strides are then only those of the original.
   bool packed = false;
   bool has_values = true;  ///< false for a placeholder, until its packed tensor is found
+  /// Each expert's weights, which have this source's format and strides. Ignored if the source is packed.
+  std::vector<MatrixSource> experts = {};
+
+  /// For a layout with any number of experts.
+  MatrixSource expert(const MatrixLayout& layout, int index) const;
 };
 
 /// How the kernels can read a source where it lies; nothing if it has to be packed first.

@@ -16,16 +16,16 @@ constexpr int kPolicyVersion = 1;
 
 // In the order of TensorClass.
 constexpr const char* kClassNames[kTensorClasses] = {
-    "sliding_attention", "global_attention", "sliding_mlp", "global_mlp", "ple_projections",
-    "ple_table",         "embedding",        "head",        "positions"};
+    "sliding_attention", "global_attention", "sliding_mlp", "global_mlp", "experts",   "recurrent",
+    "ple_projections",   "ple_table",        "embedding",   "head",       "positions", "gates"};
 constexpr int kNamedClasses = static_cast<int>(TensorClass::kPositions);
 
-// "attention" and "mlp" each stand for the sliding and the global class.
+// "attention" and "mlp" each stand for the sliding and the global class, and "mlp" for the experts too.
 bool is_class_group(std::string_view key) { return key == "attention" || key == "mlp"; }
 
 bool names_class(std::string_view key, int index) {
   const std::string_view name = kClassNames[index];
-  return is_class_group(key) ? name.ends_with(key) : name == key;
+  return is_class_group(key) ? name.ends_with(key) || (key == "mlp" && name == "experts") : name == key;
 }
 
 bool is_class_key(std::string_view key) {
@@ -153,8 +153,7 @@ void Policy::read_document(const Json& document) {
 }
 
 Policy::Choice Policy::choose(const MatrixRole& matrix) const {
-  // A position table is small and never multiplied, so shrinking it would buy nothing.
-  if (matrix.kind == TensorClass::kPositions) return {};
+  if (is_never_quantized(matrix.kind)) return {};
   for (auto entry = overrides_.rbegin(); entry != overrides_.rend(); ++entry) {
     if (pattern_matches(entry->pattern, matrix)) return entry->choice;
   }

@@ -12,13 +12,19 @@ enum class TensorClass {
   kAttention,
   kSlidingMlp,
   kMlp,
+  kExperts,
+  kRecurrent,  ///< the projections of a layer that scans or convolves in place of attending
   kPleProjections,
   kPleTable,
   kEmbedding,
   kHead,
-  kPositions,  ///< never quantised, so a policy cannot name it
+  kPositions,
+  kGates,  ///< routers, and the narrow projections that steer a scan or a shared expert
 };
-constexpr int kTensorClasses = 9;
+constexpr int kTensorClasses = 12;
+
+/// Such matrices are small, so shrinking them would buy nothing, and a policy cannot name them.
+inline bool is_never_quantized(TensorClass kind) { return kind >= TensorClass::kPositions; }
 
 /// As a policy spells it: "sliding_attention", "global_mlp", ...
 const char* to_string(TensorClass kind);

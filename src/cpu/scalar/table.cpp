@@ -21,6 +21,12 @@ float activate(Activation activation, float x) {
       return 0.5F * x * (1 + std::tanh(0.79788456F * (x + 0.044715F * x * x * x)));
     case Activation::kTanh:
       return std::tanh(x);
+    case Activation::kSigmoid:
+      return 1 / (1 + std::exp(-x));
+    case Activation::kClampedSwish:
+      return std::min(x, kSwigluLimit) / (1 + std::exp(-1.702F * std::min(x, kSwigluLimit)));
+    case Activation::kClampedLinear:
+      return std::clamp(x, -kSwigluLimit, kSwigluLimit) + 1;
   }
   return x;
 }
@@ -58,6 +64,27 @@ void rotate(const float* input, const float* angles, int head_size, float* outpu
   for (int i = 0; i < half; ++i) {
     output[i] = input[i] * angles[i] - input[half + i] * angles[half + i];
     output[half + i] = input[half + i] * angles[i] + input[i] * angles[half + i];
+  }
+}
+
+void scan(const ScanStrip& strip) {
+  for (int column = 0; column < strip.columns; ++column) {
+    const int index = strip.first_column + column;
+    const float* from = strip.from + column;
+    float* to = strip.to + column;
+    for (const ScanRow* row = strip.rows; row != strip.rows + strip.count; ++row, from = to) {
+      float recalled = 0;
+      for (std::size_t k = 0; strip.corrects && k < strip.key_size; ++k)
+        recalled += row->key[k] * from[k * ScanStrip::kColumns];
+      const float added = (row->value[index] - recalled * row->decay) * row->rate;
+      float output = 0;
+      for (std::size_t k = 0; k < strip.key_size; ++k) {
+        to[k * ScanStrip::kColumns] = from[k * ScanStrip::kColumns] * row->decay + row->key[k] * added;
+        if (row->output != nullptr) output += row->query[k] * to[k * ScanStrip::kColumns];
+      }
+      if (row->added != nullptr) row->added[index] = added;
+      if (row->output != nullptr) row->output[index] = output;
+    }
   }
 }
 
@@ -115,6 +142,7 @@ const Kernels& table() {
                   .combine = combine,
                   .normalize = normalize,
                   .rotate = rotate,
+                  .scan = scan,
                   .softmax = softmax,
                   .maximum = maximum,
                   .argmax = argmax,

@@ -2,6 +2,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/simd/macros.h"
+#include "cpu/simd/scan.h"
 
 namespace strop::cpu::simd {
 
@@ -13,6 +14,7 @@ class RowKernels {
     table.combine = combine;
     table.normalize = normalize;
     table.rotate = rotate;
+    table.scan = ScanKernel<V>::scan;
     table.softmax = softmax;
     table.maximum = maximum;
     table.argmax = argmax;
@@ -82,6 +84,13 @@ class RowKernels {
       return x / (1.0F + exp(x * V::fma(x * x, V::all(-1.59576912F * 0.044715F), V::all(-1.59576912F))));
     }
     if constexpr (Kind == Activation::kTanh) return 2.0F / (1.0F + exp(x * -2.0F)) - 1.0F;
+    if constexpr (Kind == Activation::kSigmoid) return 1.0F / (1.0F + exp(-x));
+    if constexpr (Kind == Activation::kClampedSwish) {
+      const Floats bounded = V::at_most(x, V::all(kSwigluLimit));
+      return bounded / (1.0F + exp(bounded * -1.702F));
+    }
+    if constexpr (Kind == Activation::kClampedLinear)
+      return V::at_most(V::at_least(x, V::all(-kSwigluLimit)), V::all(kSwigluLimit)) + 1.0F;
     return x;
   }
 
@@ -116,6 +125,12 @@ class RowKernels {
         return combine_with<Activation::kGeluTanh>(c);
       case Activation::kTanh:
         return combine_with<Activation::kTanh>(c);
+      case Activation::kSigmoid:
+        return combine_with<Activation::kSigmoid>(c);
+      case Activation::kClampedSwish:
+        return combine_with<Activation::kClampedSwish>(c);
+      case Activation::kClampedLinear:
+        return combine_with<Activation::kClampedLinear>(c);
     }
   }
 
