@@ -10,6 +10,7 @@
 #include <filesystem>
 #include <span>
 #include <string>
+#include <vector>
 
 // What Linux and macOS do differently. platform_linux.cpp and platform_macos.cpp each implement all of it.
 namespace strop::platform {
@@ -47,10 +48,18 @@ void release_free_memory();
 /// The names under which the dynamic loader may find a BLAS library, best first.
 std::span<const char* const> blas_libraries();
 
+struct Core {
+  std::vector<int> cpus;      ///< its hyperthreads; empty where threads cannot be bound
+  std::string neighbourhood;  ///< equal for cores that share a NUMA node and an L3 cache
+  bool is_efficient = false;  ///< the slower kind in a CPU that has two
+};
+/// Keeps the calling thread on these CPUs, if the system allows it.
+void bind_thread(std::span<const int> cpus);
+
 /// These three give nothing, or zeros, where the system does not tell.
 std::string cpu_name();
 /// Those that this process may use; on macOS, those of the fastest kind.
-int physical_cores();
+std::vector<Core> physical_cores();
 /// Bytes of data cache at levels 1 to 3.
 std::array<std::size_t, 3> cache_bytes();
 bool has_arm_dot_product();

@@ -12,11 +12,11 @@
 #include <unistd.h>
 
 #include <fstream>
-#include <set>
 #include <sstream>
 #include <string>
 
 #include "base/platform.h"
+#include "base/topology.h"
 
 namespace strop::platform {
 namespace {
@@ -132,18 +132,21 @@ std::string cpu_name() {
   return part.empty() ? "" : "Arm " + field("/proc/cpuinfo", "CPU implementer") + ":" + part;
 }
 
-// Hyperthreads share the vector units and the memory path, so a second one only adds waiting at barriers.
-int physical_cores() {
+std::vector<Core> physical_cores() {
   cpu_set_t mask;
-  if (::sched_getaffinity(0, sizeof mask, &mask) != 0) return 0;
-  std::set<std::string> cores;
+  if (::sched_getaffinity(0, sizeof mask, &mask) != 0) return {};
+  std::vector<int> cpus;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &mask)) continue;
-    const std::string name = "cpu" + std::to_string(cpu);
-    const std::string siblings = first_word("/sys/devices/system/cpu/" + name + "/topology/thread_siblings_list");
-    cores.insert(siblings.empty() ? name : siblings);
+    if (CPU_ISSET(cpu, &mask)) cpus.push_back(cpu);
   }
-  return static_cast<int>(cores.size());
+  return read_cores("/sys/devices", cpus);
+}
+
+void bind_thread(std::span<const int> cpus) {
+  cpu_set_t mask;
+  CPU_ZERO(&mask);
+  for (const int cpu : cpus) CPU_SET(cpu, &mask);
+  ::sched_setaffinity(0, sizeof mask, &mask);
 }
 
 std::array<std::size_t, 3> cache_bytes() {

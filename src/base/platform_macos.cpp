@@ -131,7 +131,9 @@ std::string cpu_name() {
 }
 
 // Level 0 is the performance cores. The others would hold these up at every barrier.
-int physical_cores() { return static_cast<int>(sysctl_number("hw.perflevel0.physicalcpu")); }
+std::vector<Core> physical_cores() { return std::vector<Core>(sysctl_number("hw.perflevel0.physicalcpu")); }
+
+void bind_thread(std::span<const int> /*cpus*/) {}
 
 // A cluster shares its L2, and schedules want one core's part.
 std::array<std::size_t, 3> cache_bytes() {

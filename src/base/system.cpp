@@ -41,7 +41,7 @@ std::optional<int> cpu_quota(const std::filesystem::path& root) {
 }
 
 int available_cores() {
-  const int physical = platform::physical_cores();
+  const int physical = static_cast<int>(platform::physical_cores().size());
   const int cores = std::max(1, physical > 0 ? physical : static_cast<int>(std::thread::hardware_concurrency()));
   return std::min(cores, cpu_quota().value_or(cores));
 }

@@ -12,6 +12,7 @@
 #include "base/error.h"
 #include "base/fork.h"
 #include "base/system.h"
+#include "base/topology.h"
 #include "strop/runtime.h"
 
 namespace strop {
@@ -80,7 +81,23 @@ class alignas(kCacheLine) Signal {
 }  // namespace
 
 struct ThreadPool::Team {
-  explicit Team(int threads) : size(threads) {
+  struct alignas(kCacheLine) Gathering {
+    std::atomic<int> arrived = 0;
+
+    /// True for the last of `expected` to call it.
+    bool completes(int expected) {
+      if (++arrived != expected) return false;
+      arrived.store(0, std::memory_order_relaxed);
+      return true;
+    }
+  };
+
+  explicit Team(int threads)
+      : size(threads),
+        groups(group_threads(threads > 2 ? platform::physical_cores() : std::vector<platform::Core>(), threads)),
+        gatherings(groups.size()) {
+    for (std::size_t group = 0; group < groups.size(); ++group)
+      group_of.insert(group_of.end(), groups[group].threads, group);
     try {
       for (int thread = 1; thread < size; ++thread) workers.emplace_back([this, thread] { serve(thread); });
     } catch (const std::system_error& error) {
@@ -98,7 +115,9 @@ struct ThreadPool::Team {
     for (std::thread& worker : workers) worker.join();
   }
 
+  // Thread 0 is the caller's, and is never bound.
   void serve(int thread) {
+    if (const std::vector<int>& cpus = groups[group_of[thread]].cpus; !cpus.empty()) platform::bind_thread(cpus);
     for (std::uint32_t jobs = 0;; ++jobs) {
       started.await_change(jobs);
       if (call == nullptr) return;
@@ -112,14 +131,16 @@ struct ThreadPool::Team {
     } catch (...) {
       if (!failed.exchange(true)) failure = std::current_exception();
     }
-    barrier();
+    barrier(thread);
   }
 
-  void barrier() {
+  // On one counter, many threads would each wait for its cache line to cross the machine.
+  void barrier(int thread) {
     if (size == 1) return;
     const std::uint32_t seen = released.value();
-    if (++arrived == size) {
-      arrived.store(0, std::memory_order_relaxed);
+    const std::size_t group = group_of[thread];
+    const int count = static_cast<int>(groups.size());
+    if (gatherings[group].completes(groups[group].threads) && (count == 1 || all_groups.completes(count))) {
       released.advance();
     } else {
       released.await_change(seen);
@@ -128,10 +149,13 @@ struct ThreadPool::Team {
 
   Signal started;
   Signal released;
-  alignas(kCacheLine) std::atomic<int> arrived = 0;
+  Gathering all_groups;
   alignas(kCacheLine) void (*call)(const void*, int) = nullptr;
   const void* body = nullptr;
   const int size;
+  const std::vector<ThreadGroup> groups;
+  std::vector<Gathering> gatherings;  ///< by group
+  std::vector<std::size_t> group_of;  ///< by thread
   const int forks_at_start = count_forks();
   std::atomic<bool> failed = false;
   std::exception_ptr failure;
@@ -163,7 +187,7 @@ void ThreadPool::run_erased(void (*call)(const void*, int), const void* body) {
   std::rethrow_exception(std::exchange(team.failure, nullptr));
 }
 
-void ThreadPool::barrier() { team_->barrier(); }
+void ThreadPool::barrier(int thread) { team_->barrier(thread); }
 
 int default_threads() {
   const int chosen = chosen_threads;
@@ -177,6 +201,11 @@ std::shared_ptr<ThreadPool> shared_pool() {
   const std::lock_guard lock(process_mutex<ThreadPool>());
   if (!pool || pool->size() != default_threads()) pool = std::make_shared<ThreadPool>();
   return pool;
+}
+
+std::shared_ptr<ThreadPool> pool_of(int threads) {
+  const bool takes_all = threads == 0 || threads == default_threads();
+  return takes_all && default_threads() > 1 ? shared_pool() : std::make_shared<ThreadPool>(threads);
 }
 
 void set_threads(int threads) { chosen_threads = checked_threads(threads); }

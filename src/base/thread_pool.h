@@ -38,7 +38,7 @@ class ThreadPool {
   }
 
   /// Inside run(): waits for every thread to arrive.
-  void barrier();
+  void barrier(int thread);
 
  private:
   struct Team;
@@ -52,7 +52,11 @@ class ThreadPool {
 /// What set_threads chose, else available_cores().
 int default_threads();
 
-/// The process-wide pool of default_threads(), for work that belongs to no model.
+/// The process-wide pool of default_threads().
 std::shared_ptr<ThreadPool> shared_pool();
+
+/// That pool, if it has this many threads or `threads` is 0, so that models take turns on the cores and do not fight
+/// for them. Any other number gets a pool of its own, and so does 1.
+std::shared_ptr<ThreadPool> pool_of(int threads);
 
 }  // namespace strop

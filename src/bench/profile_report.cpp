@@ -16,6 +16,8 @@ Report describe_profile(Profile profile) {
                   .add("calls", "calls", entry.calls)
                   .add("seconds", "time", {entry.seconds, Unit::kSeconds})
                   .add("share", "share", {entry.seconds / total, Unit::kShare})
+                  .add("tasks", entry.tasks)
+                  .add("barriers", entry.barriers)
                   .add("bytes", entry.bytes)
                   .add("operations", entry.operations)
                   .add("bytes_per_second", "read", rate(entry.bytes, Unit::kBytesPerSecond))

@@ -12,33 +12,6 @@ namespace {
 // Queries of one KV head that are scored together. Their scores are all the memory that attention needs.
 constexpr int kTileQueries = 24;
 
-class CacheWriteStep final : public Step {
- public:
-  CacheWriteStep(Device& device, const CacheWrite& op, Rows rows) : Step(device, rows), op_(op) {}
-
-  void begin(const Frame& frame) override {
-    for (const Segment& segment : frame.segments) {
-      KvCache& cache = device_.caches[segment.sequence][op_.cache];
-      cache.prepare_writes(device_.pages, segment.position, segment.position + segment.rows);
-      device_.reserve_scratch(cache.write_scratch_bytes());
-    }
-  }
-
-  void run(const Frame& frame, int thread) override {
-    const RowRange range = share_of_rows(frame, thread);
-    for (int row = range.first; row < range.last; ++row) {
-      const auto [sequence, position] = frame.places[row];
-      device_.caches[sequence][op_.cache].write(device_.kernels, position, frame.row(op_.keys, row),
-                                                frame.row(op_.values, row), device_.scratch[thread].data());
-    }
-  }
-
-  bool keeps_to_own_rows() const override { return true; }
-
- private:
-  CacheWrite op_;
-};
-
 // Scores and mixes a tile of queries with the matmul kernels. Each query's softmax spans its whole window and each
 // sum runs in position order, so prefill and decoding give the same bits.
 class AttentionStep final : public Step {
@@ -51,7 +24,8 @@ class AttentionStep final : public Step {
         heads_(device.graph.values[op.queries].width / head_size_),
         group_(heads_ / layout_.heads),
         tile_rows_(std::max(1, kTileQueries / group_)),
-        queue_(device.pool.size()) {}
+        queue_(device.pool.size()),
+        mixing_queue_(device.pool.size()) {}
 
   void begin(const Frame& frame) override {
     tiles_.clear();
@@ -68,29 +42,41 @@ class AttentionStep final : public Step {
       }
       first = end;
     }
-    queue_.reset(static_cast<int>(tiles_.size()) * layout_.heads);
     const std::size_t span = std::bit_ceil<unsigned>(widest + 3 * kPanelWidth);
     device_.reserve_scratch(sizeof(float) * tile_rows_ * group_ * (span + round_up(head_size_, kPanelWidth)));
+    choose_sharing(widest, span);
   }
 
   void run(const Frame& frame, int thread) override {
     auto* scratch = device_.scratch[thread].as<float>();
-    const int tiles = static_cast<int>(tiles_.size());
-    if (tiles > 1) {
-      queue_.drain(thread,
-                   [&](int task) { attend(frame, tiles_[task % tiles], task / tiles * group_, group_, scratch); });
-      return;
-    }
-    // KV heads alone are too few to share out evenly, so a group's query heads may go to different threads.
-    const int last = heads_ * (thread + 1) / device_.pool.size();
-    for (int head = heads_ * thread / device_.pool.size(); head < last;) {
+    if (awaits_writes()) device_.pool.barrier(thread);
+    if (sharing_ == Sharing::kPieces) return attend_in_pieces(frame, thread, scratch);
+    if (sharing_ == Sharing::kTiles)
+      return queue_.drain(thread, [&](int task) { attend(block_of(frame, task), scratch); });
+    const bool whole_groups = sharing_ == Sharing::kKvHeads;
+    const RowRange share = share_of(whole_groups ? layout_.heads : heads_, thread);
+    const int unit = whole_groups ? group_ : 1;
+    for (int head = share.first * unit, last = share.last * unit; head < last;) {
       const int count = std::min(last - head, group_ - head % group_);
-      attend(frame, tiles_[0], head, count, scratch);
+      attend(block_of(frame, tiles_[0], head, count), scratch);
       head += count;
     }
   }
 
+  Division division() const override {
+    const bool in_pieces = sharing_ == Sharing::kPieces;
+    return {in_pieces ? std::min(queue_.size(), mixing_queue_.size()) : queue_.size(),
+            (awaits_writes() ? 1 : 0) + (in_pieces ? 1 : 0)};
+  }
+
  private:
+  enum class Sharing {
+    kTiles,       ///< a task is one tile's queries of one KV head
+    kKvHeads,     ///< of a single tile, in fixed shares
+    kQueryHeads,  ///< likewise, where the KV heads would not share out evenly
+    kPieces,      ///< scores are split by position, and then sums by dimension, which changes no bit
+  };
+
   struct QueryTile {
     const Segment* segment;
     RowRange rows;
@@ -100,6 +86,71 @@ class AttentionStep final : public Step {
     int start;
     int end;
   };
+
+  /// A tile's queries of some heads that share a KV head.
+  struct Block {
+    const Frame& frame;
+    const QueryTile& tile;
+    const KvCache& cache;
+    int first_head;
+    int heads;
+    int queries;
+    Keys keys;
+    int origin;          ///< the position of a row's first score
+    std::size_t stride;  ///< of the scores
+
+    int row(int query) const { return tile.rows.first + query / heads; }
+    int head(int query) const { return first_head + query % heads; }
+  };
+
+  void choose_sharing(int keys, std::size_t span) {
+    // Elements of keys that one KV head's queries meet in about the time that a barrier takes on many cores.
+    constexpr int kLittleWork = 1 << 14;
+    const int threads = device_.pool.size();
+    const int blocks = static_cast<int>(tiles_.size()) * layout_.heads;
+    const bool is_short = keys <= kLittleWork / (group_ * head_size_);
+    queue_.reset(blocks);
+    if (threads > 2 && blocks < 2 * threads && !is_short) {
+      sharing_ = Sharing::kPieces;
+      pieces_ = ceil_div(2 * threads, blocks);
+      column_pieces_ = is_quantized(layout_.formats.values) ? 1 : std::min(pieces_, ceil_div(head_size_, kPanelWidth));
+      head_pieces_ = std::min(ceil_div(pieces_, column_pieces_), group_);
+      queue_.reset(blocks * pieces_);
+      mixing_queue_.reset(blocks * column_pieces_ * head_pieces_);
+      int rows = 0;
+      for (const QueryTile& tile : tiles_) rows = std::max(rows, tile.rows.last - tile.rows.first);
+      block_floats_ = span * rows * group_;
+      device_.staging.reserve(sizeof(float) * blocks * block_floats_);
+    } else if (tiles_.size() > 1) {
+      sharing_ = Sharing::kTiles;
+    } else {
+      sharing_ = layout_.heads % threads == 0 || (threads > 2 && is_short) ? Sharing::kKvHeads : Sharing::kQueryHeads;
+    }
+  }
+
+  // Another thread may have written the keys, or turned the queries, that this one is about to read.
+  bool awaits_writes() const { return head_groups_ != 0 && sharing_ != Sharing::kKvHeads; }
+
+  Block block_of(const Frame& frame, const QueryTile& tile, int first_head, int heads) const {
+    const Segment& segment = *tile.segment;
+    const Keys keys = keys_of(frame, tile);
+    const int origin = keys.start / kPanelWidth * kPanelWidth;
+    return {.frame = frame,
+            .tile = tile,
+            .cache = device_.caches[layout_.kind == CacheKind::kMemory ? segment.memory : segment.sequence][op_.cache],
+            .first_head = first_head,
+            .heads = heads,
+            .queries = (tile.rows.last - tile.rows.first) * heads,
+            .keys = keys,
+            .origin = origin,
+            // An odd number of cache lines, as for a matmul's input.
+            .stride = (ceil_div(keys.end - origin, kPanelWidth) | 1) * static_cast<std::size_t>(kPanelWidth)};
+  }
+
+  Block block_of(const Frame& frame, int index) const {
+    const int tiles = static_cast<int>(tiles_.size());
+    return block_of(frame, tiles_[index % tiles], index / tiles * group_, group_);
+  }
 
   Keys keys_of(const Segment& segment, int position) const {
     if (layout_.kind == CacheKind::kMemory) return {0, segment.memory_length};
@@ -123,45 +174,80 @@ class AttentionStep final : public Step {
       *scores++ += table[head * size + std::clamp(size / 2 + key - position, 0, size - 1)];
   }
 
-  void attend(const Frame& frame, const QueryTile& tile, int first_head, int heads, float* scratch) const {
-    const Segment& segment = *tile.segment;
-    const KvCache& cache =
-        device_.caches[layout_.kind == CacheKind::kMemory ? segment.memory : segment.sequence][op_.cache];
-    const RowRange rows = tile.rows;
-    const int kv_head = first_head / group_;
-    const int queries = (rows.last - rows.first) * heads;
-    const Keys keys = keys_of(frame, tile);
-    const int start = keys.start;
-    const int end = keys.end;
-    const int origin = start / kPanelWidth * kPanelWidth;
-    const std::size_t width = round_up(head_size_, kPanelWidth);
-    // An odd number of cache lines, as for a matmul's input.
-    const std::size_t stride = (ceil_div(end - origin, kPanelWidth) | 1) * static_cast<std::size_t>(kPanelWidth);
-    float* vectors = scratch;
-    float* scores = scratch + queries * width;
-    const auto head_of = [&](ValueId value, int query) {
-      return frame.row(value, rows.first + query / heads) + (first_head + query % heads) * head_size_;
-    };
+  FloatRows vectors_in(float* scratch, const Block& block) const {
+    return {scratch, static_cast<std::size_t>(round_up(head_size_, kPanelWidth)), block.queries};
+  }
 
-    for (int q = 0; q < queries; ++q) cache.to_key_space(head_of(op_.queries, q), vectors + q * width);
-    cache.score(device_.kernels, kv_head, origin, round_up(end, kPanelWidth), {vectors, width, queries},
-                {scores, stride, queries});
-
-    for (int q = 0; q < queries; ++q) {
-      const int position = frame.places[rows.first + q / heads].position;
-      const Keys seen = keys_of(segment, position);
-      float* row = scores + q * stride;
-      const int span = round_up(end - origin, kPanelWidth);
-      std::fill(row, row + (seen.start - origin), -std::numeric_limits<float>::infinity());
-      std::fill(row + (seen.end - origin), row + span, -std::numeric_limits<float>::infinity());
-      if (op_.relative_bias != kAbsent)
-        add_relative_bias(first_head + q % heads, position, seen, row + (seen.start - origin));
-      device_.kernels.softmax(row, span, op_.scale);
+  // Writes one of `pieces` runs of panels in each row of `scores`.
+  void score(const Block& block, FloatRows vectors, float* scores, int piece = 0, int pieces = 1) const {
+    for (int q = 0; q < block.queries; ++q) {
+      block.cache.to_key_space(block.frame.row(op_.queries, block.row(q)) + block.head(q) * head_size_,
+                               vectors.data + q * vectors.stride);
     }
+    const std::int64_t panels = ceil_div(block.keys.end - block.origin, kPanelWidth);
+    const auto bound = [&](int index) { return static_cast<int>(panels * index / pieces) * kPanelWidth; };
+    block.cache.score(device_.kernels, block.first_head / group_, block.origin + bound(piece),
+                      block.origin + bound(piece + 1), vectors, {scores + bound(piece), block.stride, block.queries});
+  }
 
-    cache.mix(device_.kernels, kv_head, start, end, {scores + (start - origin), stride, queries},
-              {vectors, width, queries});
-    for (int q = 0; q < queries; ++q) std::copy_n(vectors + q * width, head_size_, head_of(op_.output, q));
+  // Turns one query's scores into weights.
+  void weigh(const Block& block, int query, float* row) const {
+    const int position = block.frame.places[block.row(query)].position;
+    const Keys seen = keys_of(*block.tile.segment, position);
+    const int span = round_up(block.keys.end - block.origin, kPanelWidth);
+    float* first = row + (seen.start - block.origin);
+    std::fill(row, first, -std::numeric_limits<float>::infinity());
+    std::fill(row + (seen.end - block.origin), row + span, -std::numeric_limits<float>::infinity());
+    if (op_.relative_bias != kAbsent) add_relative_bias(block.head(query), position, seen, first);
+    device_.kernels.softmax(row, span, op_.scale);
+  }
+
+  // Writes one of `pieces` runs of each head's output.
+  void mix(const Block& block, FloatRows vectors, float* scores, int piece = 0, int pieces = 1) const {
+    for (int q = 0; q < block.queries; ++q) weigh(block, q, scores + q * block.stride);
+    const auto bound = [&](int index) { return ceil_div(head_size_, kPanelWidth) * index / pieces; };
+    block.cache.mix(device_.kernels, block.first_head / group_, block.keys.start, block.keys.end,
+                    {scores + (block.keys.start - block.origin), block.stride, block.queries}, vectors, bound(piece),
+                    bound(piece + 1));
+    const int first = bound(piece) * kPanelWidth;
+    const int count = std::min(bound(piece + 1) * kPanelWidth, head_size_) - first;
+    for (int q = 0; q < block.queries; ++q) {
+      std::copy_n(vectors.data + q * vectors.stride + first, count,
+                  block.frame.row(op_.output, block.row(q)) + block.head(q) * head_size_ + first);
+    }
+  }
+
+  void attend(const Block& block, float* scratch) const {
+    const FloatRows vectors = vectors_in(scratch, block);
+    float* scores = scratch + vectors.count * vectors.stride;
+    score(block, vectors, scores);
+    mix(block, vectors, scores);
+  }
+
+  // Each piece of a sum takes the softmax for itself, which spares a barrier.
+  void attend_in_pieces(const Frame& frame, int thread, float* scratch) {
+    const auto shared_scores = [&](int index) { return device_.staging.as<float>() + index * block_floats_; };
+    queue_.drain(thread, [&](int task) {
+      const Block block = block_of(frame, task / pieces_);
+      score(block, vectors_in(scratch, block), shared_scores(task / pieces_), task % pieces_, pieces_);
+    });
+    device_.pool.barrier(thread);
+    mixing_queue_.drain(thread, [&](int task) {
+      const int index = task / column_pieces_ / head_pieces_;
+      const Block whole = block_of(frame, index);
+      const int piece = task / column_pieces_ % head_pieces_;
+      const int first = group_ * piece / head_pieces_;
+      const Block block =
+          block_of(frame, whole.tile, whole.first_head + first, group_ * (piece + 1) / head_pieces_ - first);
+      const FloatRows vectors = vectors_in(scratch, block);
+      float* scores = scratch + vectors.count * vectors.stride;
+      for (int q = 0; q < block.queries; ++q) {
+        const int query = q / block.heads * group_ + first + q % block.heads;
+        std::copy_n(shared_scores(index) + query * block.stride, block.keys.end - block.origin,
+                    scores + q * block.stride);
+      }
+      mix(block, vectors, scores, task % column_pieces_, column_pieces_);
+    });
   }
 
   Attention op_;
@@ -171,14 +257,16 @@ class AttentionStep final : public Step {
   int group_;
   int tile_rows_;
   std::vector<QueryTile> tiles_;
+  Sharing sharing_ = Sharing::kTiles;
   TaskQueue queue_;
+  TaskQueue mixing_queue_;
+  int pieces_ = 1;  ///< of each block's scores
+  int column_pieces_ = 1;
+  int head_pieces_ = 1;
+  std::size_t block_floats_ = 0;  ///< between the blocks' shared scores
 };
 
 }  // namespace
-
-std::unique_ptr<Step> make_cache_write_step(Device& device, const CacheWrite& op, Rows rows) {
-  return std::make_unique<CacheWriteStep>(device, op, rows);
-}
 
 std::unique_ptr<Step> make_attention_step(Device& device, const Attention& op, Rows rows) {
   return std::make_unique<AttentionStep>(device, op, rows);

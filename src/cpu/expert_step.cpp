@@ -49,9 +49,11 @@ class ExpertStep final : public ProjectionStep {
     if (thread == 0) queue_.reset(grouping.first_tasks.back());
     std::byte* scratch = device_.scratch[thread].data();
     encode_share(frame, grouping, thread, scratch);
-    device_.pool.barrier();
+    device_.pool.barrier(thread);
     queue_.drain(thread, [&](int number) { run_task(frame, grouping, number, scratch); });
   }
+
+  Division division() const override { return {queue_.size(), 1}; }
 
  private:
   // A slot's number is row * slots + its index in the row.

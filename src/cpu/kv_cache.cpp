@@ -153,17 +153,15 @@ void KvCache::write_value(const Kernels& kernels, int head, int position, const 
   }
 }
 
-void KvCache::write(const Kernels& kernels, int position, const float* keys, const float* values, std::byte* scratch) {
-  const int size = layout_.head_size;
-  for (int head = 0; head < layout_.heads; ++head, keys += size, values += size) {
-    auto* key = reinterpret_cast<float*>(scratch);
-    to_key_space(keys, key);
-    for (const Region& region : keys_) {
-      if (region.size > 0) write_key(kernels, region, head, position, key, scratch + size * sizeof(float));
-      key += region.size;
-    }
-    write_value(kernels, head, position, values, scratch);
+void KvCache::write(const Kernels& kernels, int head, int position, const float* key, const float* value,
+                    std::byte* scratch) {
+  auto* part = reinterpret_cast<float*>(scratch);
+  to_key_space(key, part);
+  for (const Region& region : keys_) {
+    if (region.size > 0) write_key(kernels, region, head, position, part, scratch + layout_.head_size * sizeof(float));
+    part += region.size;
   }
+  write_value(kernels, head, position, value, scratch);
 }
 
 void KvCache::score(const Kernels& kernels, int head, int first, int end, FloatRows queries, FloatRows scores) const {
@@ -197,7 +195,8 @@ void KvCache::score(const Kernels& kernels, int head, int first, int end, FloatR
   }
 }
 
-void KvCache::mix(const Kernels& kernels, int head, int first, int end, FloatRows weights, FloatRows out) const {
+void KvCache::mix(const Kernels& kernels, int head, int first, int end, FloatRows weights, FloatRows out,
+                  int first_panel, int end_panel) const {
   const bool quantized = is_quantized(values_.format);
   const Multiply multiply = float_kernel(kernels, values_.format);
   for_each_run(first, end, quantized ? KvTile::kSide : kPagePositions, [&](int position, int count) {
@@ -212,8 +211,9 @@ void KvCache::mix(const Kernels& kernels, int head, int first, int end, FloatRow
     };
     if (!quantized) {
       const std::size_t panel_bytes = kPanelWidth * kv_bits(values_.format) / 8;
-      return add({data, panel_bytes, values_.bytes}, 0, round_up(values_.size, kPanelWidth),
-                 static_cast<int>(ahead / values_.bytes));
+      const int panels = std::min(end_panel, ceil_div(values_.size, kPanelWidth)) - first_panel;
+      return add({data + first_panel * panel_bytes, panel_bytes, values_.bytes}, first_panel * kPanelWidth,
+                 panels * kPanelWidth, static_cast<int>(ahead / values_.bytes));
     }
     alignas(kCacheLine) float tile[KvTile::kSide * KvTile::kSide];
     const Panels floats{reinterpret_cast<const std::byte*>(tile), kPanelWidth * sizeof(float),

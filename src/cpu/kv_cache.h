@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <vector>
 
 #include "cpu/kernels.h"
@@ -30,8 +31,8 @@ class KvCache {
   void share(const KvCache& other, int end);
   /// Lets go of the pages that no position below `end` needs.
   void truncate(int end);
-  /// Takes all heads of one position. `scratch` holds write_scratch_bytes().
-  void write(const Kernels& kernels, int position, const float* keys, const float* values, std::byte* scratch);
+  /// Takes one head of one position. `scratch` holds write_scratch_bytes().
+  void write(const Kernels& kernels, int head, int position, const float* key, const float* value, std::byte* scratch);
   std::size_t write_scratch_bytes() const { return 2 * sizeof(float) * round_up(layout_.head_size, kPanelWidth); }
 
   /// Puts one head of a query or a key into the order and rotation in which keys are held.
@@ -40,7 +41,9 @@ class KvCache {
   /// multiples of 16.
   void score(const Kernels& kernels, int head, int first, int end, FloatRows queries, FloatRows scores) const;
   /// Writes the sums of the values from `first` to `end` times `weights`. A row of `out` has room for whole panels.
-  void mix(const Kernels& kernels, int head, int first, int end, FloatRows weights, FloatRows out) const;
+  /// Values that are not quantised can be summed a few panels at a time; the other columns of `out` are left alone.
+  void mix(const Kernels& kernels, int head, int first, int end, FloatRows weights, FloatRows out, int first_panel = 0,
+           int end_panel = std::numeric_limits<int>::max()) const;
 
  private:
   /// A part, and where a head's first position of it lies among that head's bytes in a page.

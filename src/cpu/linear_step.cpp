@@ -26,7 +26,7 @@ class LinearStep final : public ProjectionStep {
     const RowRange range = shared ? share_of_rows(frame, thread) : RowRange{0, planned_rows_};
     for (int row = range.first; row < range.last; ++row)
       encode(frame.row(op_.input, row), scratch, input + row * input_stride_);
-    if (shared) device_.pool.barrier();
+    if (shared) device_.pool.barrier(thread);
     queue_.drain(thread, [&](int number) {
       std::size_t index = 0;
       for (; number >= cuts_[index].tasks.size(); ++index) number -= cuts_[index].tasks.size();
@@ -39,6 +39,8 @@ class LinearStep final : public ProjectionStep {
       device_.kernels.combine(result);
     });
   }
+
+  Division division() const override { return {tasks_, planned_rows_ > kPrivateRows ? 1 : 0}; }
 
  private:
   void plan(int rows) {

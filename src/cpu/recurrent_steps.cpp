@@ -13,6 +13,9 @@ static_assert(Scan::kStripColumns == ScanStrip::kColumns);
 
 // An op that takes each sequence's rows in order. Prompts use the plain recurrence too, so no chunking changes a bit.
 class RecurrentStep : public Step {
+ public:
+  Division division() const override { return {queue_.size()}; }
+
  protected:
   /// The rows that one sequence has in a run. RowOrder may have moved its last ones to the front.
   struct Stretch {

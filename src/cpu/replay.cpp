@@ -27,6 +27,7 @@ class Replay final : public Executable {
       if (place.output != kAbsent) outputs_.push_back(static_cast<ValueId>(id));
       if (place.input != kAbsent) inputs_.push_back(static_cast<ValueId>(id));
     }
+    const std::vector<int> head_groups = find_head_groups(device.graph, program_);
     std::vector<bool> own_rows;
     double operations = 0;
     for (const Node& node : program_.nodes) {
@@ -36,10 +37,11 @@ class Replay final : public Executable {
       }
       operations += cost_of(device.graph, node, 0, program_.max_rows, 0, program_.max_last_rows).operations;
       steps_.push_back(make_step(device, node));
+      steps_.back()->share_by_heads(head_groups[steps_.size() - 1]);
       own_rows.push_back(steps_.back()->keeps_to_own_rows());
     }
     region_ends_.push_back(steps_.size());
-    barrier_before_ = place_barriers(program_, own_rows);
+    barrier_before_ = place_barriers(program_, own_rows, head_groups);
   }
 
   void run(const RunArguments& arguments) override {
@@ -112,7 +114,7 @@ class Replay final : public Executable {
   void run_steps(std::size_t first, std::size_t end) {
     device_.pool.run([&](int thread) {
       for (std::size_t i = first; i < end; ++i) {
-        if (i != first && barrier_before_[i]) device_.pool.barrier();
+        if (i != first && barrier_before_[i]) device_.pool.barrier(thread);
         steps_[i]->run(frame_, thread);
       }
     });
@@ -123,13 +125,16 @@ class Replay final : public Executable {
     device_.pool.run([&](int thread) {
       for (std::size_t i = first; i < end; ++i) {
         steps_[i]->run(frame_, thread);
-        if (i + 1 == end || barrier_before_[i + 1]) device_.pool.barrier();
+        if (i + 1 == end || barrier_before_[i + 1]) device_.pool.barrier(thread);
         if (thread == 0) times[i + 1] = Clock::now();
       }
     });
     for (std::size_t i = first; i < end; ++i) {
-      add_to_profile(profile, device_.graph, program_.nodes[i], frame_.segments,
-                     std::chrono::duration<double>(times[i + 1] - times[i]).count());
+      Profile::Entry& entry = add_to_profile(profile, device_.graph, program_.nodes[i], frame_.segments,
+                                             std::chrono::duration<double>(times[i + 1] - times[i]).count());
+      const auto [tasks, inner_barriers] = steps_[i]->division();
+      entry.tasks = entry.calls == 1 ? tasks : std::min(entry.tasks, tasks);
+      entry.barriers += inner_barriers + (barrier_before_[i] ? 1 : 0);
     }
   }
 

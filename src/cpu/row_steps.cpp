@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cassert>
 #include <cmath>
+#include <utility>
 
 #include "cpu/step.h"
 
@@ -19,7 +20,13 @@ class RowStep final : public Step {
 
   void run(const Frame& frame, int thread) override {
     const RowRange range = share_of_rows(frame, thread);
-    for (int row = range.first; row < range.last; ++row) compute(op_, frame, row);
+    for (int row = range.first; row < range.last; ++row) {
+      if constexpr (std::is_same_v<TypedOp, Norm> || std::is_same_v<TypedOp, Rotate>) {
+        compute(op_, frame, row, share_of_columns(frame.slots[op_.input].width, thread));
+      } else {
+        compute(op_, frame, row);
+      }
+    }
   }
 
   bool keeps_to_own_rows() const override { return true; }
@@ -33,8 +40,9 @@ class RowStep final : public Step {
     read_column(table.layout, table.experts.front().data, index, frame.row(op.output, row));
   }
 
-  void compute(const Norm& op, const Frame& frame, int row) const {
-    normalize(op.parameters, frame.row(op.input, row), frame.slots[op.input].width, frame.row(op.output, row));
+  void compute(const Norm& op, const Frame& frame, int row, RowRange columns) const {
+    normalize(op.parameters, frame.row(op.input, row) + columns.first, columns.last - columns.first,
+              frame.row(op.output, row) + columns.first);
   }
 
   void compute(const Pointwise& op, const Frame& frame, int row) const {
@@ -84,9 +92,9 @@ class RowStep final : public Step {
     }
   }
 
-  void compute(const Rotate& op, const Frame& frame, int row) const {
+  void compute(const Rotate& op, const Frame& frame, int row, RowRange columns) const {
     const std::size_t head_size = frame.slots[op.angles].width;
-    for (std::size_t head = 0; head < frame.slots[op.input].width; head += head_size) {
+    for (std::size_t head = columns.first; std::cmp_less(head, columns.last); head += head_size) {
       device_.kernels.rotate(frame.row(op.input, row) + head, frame.row(op.angles, row), static_cast<int>(head_size),
                              frame.row(op.output, row) + head);
     }

@@ -50,9 +50,14 @@ Schedule streaming_schedule(const MatrixLayout& weights, int rows, int threads) 
   const int narrowest = format.is_float() ? 2 : step;
   const int widest =
       round_up(std::max(static_cast<int>(kTaskBytes / weights.panel_bytes()), format.is_float() ? 4 : 1), step);
+  // With two tasks each, a thread that is held up can be helped. Many threads make many streams by themselves.
+  const int shared = std::max(weights.panels() / (2 * threads), threads > 2 ? 1 : widest);
+  const int panels = shared < narrowest ? shared
+                                        : balanced_panels(weights.panels(), threads, narrowest,
+                                                          std::min(widest, shared / step * step), step);
   return {.tile = {format.is_float() ? shapes().float_rows : shapes().streaming_rows, kPanelWidth, true, prefetch},
           .block_rows = rows,
-          .block_columns = balanced_panels(weights.panels(), threads, narrowest, widest, step) * kPanelWidth,
+          .block_columns = panels * kPanelWidth,
           .block_depth = round_up(weights.depth, kBlockDepth),
           .unpack = false};
 }

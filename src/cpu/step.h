@@ -26,7 +26,7 @@ struct RecurrentState {
 /// What all programs of one model share.
 struct Device {
   Device(const Graph& model_graph, const Kernels& table, int threads)
-      : graph(model_graph), kernels(table), pool(threads), scratch(pool.size()) {}
+      : graph(model_graph), kernels(table), pool_owner(pool_of(threads)), pool(*pool_owner), scratch(pool.size()) {}
 
   const float* vector(VectorId id) const { return id == kAbsent ? nullptr : graph.vectors[id].data(); }
   void reserve_scratch(std::size_t bytes) {
@@ -41,7 +41,8 @@ struct Device {
 
   const Graph& graph;
   const Kernels& kernels;
-  ThreadPool pool;
+  std::shared_ptr<ThreadPool> pool_owner;
+  ThreadPool& pool;
   ScheduleTable schedules;
   std::vector<Matrix> matrices;  ///< by MatrixId
   PagePool pages{pool};
@@ -93,6 +94,15 @@ class Step {
   virtual void run(const Frame& frame, int thread) = 0;
   /// True if a thread touches only the rows of share_of_rows().
   virtual bool keeps_to_own_rows() const { return false; }
+  /// See find_head_groups().
+  void share_by_heads(int groups) { head_groups_ = groups; }
+
+  /// How the run that has begun is divided, for profiles.
+  struct Division {
+    int tasks = 0;
+    int inner_barriers = 0;
+  };
+  virtual Division division() const { return {}; }
 
  protected:
   struct RowRange {
@@ -101,11 +111,20 @@ class Step {
   };
 
   int count_rows(const Frame& frame) const { return rows_ == Rows::kLast ? frame.last_rows : frame.rows; }
-  /// A single row goes to thread 0.
-  RowRange share_of_rows(const Frame& frame, int thread) const {
-    const int count = count_rows(frame);
+  /// A single item goes to thread 0.
+  RowRange share_of(int count, int thread) const {
     const int threads = device_.pool.size();
     return {ceil_div(count * thread, threads), ceil_div(count * (thread + 1), threads)};
+  }
+  RowRange share_of_rows(const Frame& frame, int thread) const {
+    return head_groups_ != 0 ? RowRange{0, 1} : share_of(count_rows(frame), thread);
+  }
+  /// All of them, unless the step is shared out by heads.
+  RowRange share_of_columns(std::size_t count, int thread) const {
+    if (head_groups_ == 0) return {0, static_cast<int>(count)};
+    const RowRange groups = share_of(head_groups_, thread);
+    const int each = static_cast<int>(count) / head_groups_;
+    return {groups.first * each, groups.last * each};
   }
   void normalize(const NormParameters& norm, const float* input, std::size_t width, float* output) const {
     const Normalization group{norm.centered, norm.epsilon, device_.vector(norm.gain), device_.vector(norm.bias),
@@ -114,6 +133,7 @@ class Step {
   }
 
   Device& device_;
+  int head_groups_ = 0;
 
  private:
   Rows rows_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <vector>
@@ -9,7 +10,7 @@
 namespace strop::cpu {
 
 /// Hands out task numbers. Each thread starts on its own contiguous share, which keeps its reads sequential, and
-/// then helps with the others', so that a slow or descheduled thread holds nobody up.
+/// then helps with the next few threads', so that a slow or descheduled thread holds nobody up.
 class TaskQueue {
  public:
   explicit TaskQueue(int threads) : shares_(threads) {}
@@ -23,9 +24,11 @@ class TaskQueue {
     }
   }
 
+  int size() const { return shares_.back().end; }
+
   template <class Body>
   void drain(int thread, const Body& body) {
-    for (std::size_t visited = 0; visited < shares_.size(); ++visited) {
+    for (std::size_t visited = 0; visited < std::min(shares_.size(), kMostShares); ++visited) {
       Share& share = shares_[(thread + visited) % shares_.size()];
       while (share.next.load(std::memory_order_relaxed) < share.end) {
         const int task = share.next.fetch_add(1, std::memory_order_relaxed);
@@ -35,9 +38,12 @@ class TaskQueue {
   }
 
  private:
+  // Looking at a share moves its cache line, and neighbouring threads share a cache.
+  static constexpr std::size_t kMostShares = 4;
+
   struct alignas(kCacheLine) Share {
     std::atomic<int> next;
-    int end;
+    int end = 0;
   };
   std::vector<Share> shares_;
 };

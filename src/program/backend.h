@@ -20,8 +20,10 @@ struct Profile {
     std::string label;
     double seconds = 0;
     std::size_t calls = 0;
-    double bytes = 0;       ///< of weights and KV cache read
-    double operations = 0;  ///< two for each multiply-add
+    double bytes = 0;          ///< of weights and KV cache read
+    double operations = 0;     ///< two for each multiply-add
+    int tasks = 0;             ///< the fewest pieces that a call's work was cut into; 0 if threads take fixed shares
+    std::size_t barriers = 0;  ///< how often the threads met before or within its calls
   };
   std::vector<Entry> entries;
 };

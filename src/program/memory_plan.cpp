@@ -35,7 +35,13 @@ void plan_memory(const Graph& graph, const ProgramRequest& request, Program& pro
   }
 
   Ranges occupied;
+  std::vector<std::size_t> finished;
   for (const Node& node : program.nodes) {
+    // Between matmuls, threads may work on different columns of a single row without waiting for each other.
+    if (program.max_rows > 1 || std::holds_alternative<Linear>(node.op)) {
+      for (const std::size_t offset : finished) occupied.erase(offset);
+      finished.clear();
+    }
     for (const ValueId output : outputs_of(node.op)) {
       Placement& place = program.placements[output];
       place.rows = node.rows;
@@ -48,7 +54,7 @@ void plan_memory(const Graph& graph, const ProgramRequest& request, Program& pro
     }
     for (const ValueId input : inputs_of(node.op)) {
       const Placement& place = program.placements[input];
-      if (--unread[input] == 0 && place.output == kAbsent && place.input == kAbsent) occupied.erase(place.offset);
+      if (--unread[input] == 0 && place.output == kAbsent && place.input == kAbsent) finished.push_back(place.offset);
     }
   }
 }

@@ -20,8 +20,8 @@ Cost cost_in_run(const Graph& graph, const Node& node, std::span<const Segment> 
 
 }  // namespace
 
-void add_to_profile(Profile& profile, const Graph& graph, const Node& node, std::span<const Segment> segments,
-                    double seconds) {
+Profile::Entry& add_to_profile(Profile& profile, const Graph& graph, const Node& node,
+                               std::span<const Segment> segments, double seconds) {
   auto entry = std::ranges::find(profile.entries, node.label, &Profile::Entry::label);
   if (entry == profile.entries.end()) entry = profile.entries.insert(entry, {node.label});
   const Cost cost = cost_in_run(graph, node, segments);
@@ -29,6 +29,7 @@ void add_to_profile(Profile& profile, const Graph& graph, const Node& node, std:
   entry->calls += 1;
   entry->bytes += cost.bytes;
   entry->operations += cost.operations;
+  return *entry;
 }
 
 }  // namespace strop

@@ -4,8 +4,8 @@
 
 namespace strop {
 
-/// Files one run of an op under its label.
-void add_to_profile(Profile& profile, const Graph& graph, const Node& node, std::span<const Segment> segments,
-                    double seconds);
+/// Files one run of an op under its label, and returns that entry.
+Profile::Entry& add_to_profile(Profile& profile, const Graph& graph, const Node& node,
+                               std::span<const Segment> segments, double seconds);
 
 }  // namespace strop

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "base/thread_pool.h"
+#include "base/topology.h"
 #include "cpu/task_queue.h"
 #include "strop/runtime.h"
 #include "support/testing.h"
@@ -22,9 +23,9 @@ TEST(ThreadPool, ABarrierPublishesEveryThreadsWritesEvenToSleepers) {
     for (int round = 1; round <= 200; ++round) {
       if (round % 50 == thread) std::this_thread::sleep_for(std::chrono::milliseconds(2));
       rounds[thread] = round;
-      pool.barrier();
+      pool.barrier(thread);
       for (const int seen : rounds) stale += seen != round ? 1 : 0;
-      pool.barrier();
+      pool.barrier(thread);
     }
   });
   EXPECT_EQ(stale, 0);
@@ -77,6 +78,44 @@ TEST(Cores, FollowTheAffinityMask) {
   EXPECT_EQ(cores, 1);
 }
 #endif
+
+// CPUs 0-3 are two fast cores with two hyperthreads each, and 4-7 are four efficient ones.
+TEST(Cores, FastOnesAreTakenFirst) {
+  const TempFolder devices;
+  devices.write("cpu_atom/cpus", "4-6,7\n");
+  const std::vector<int> cpus{0, 1, 2, 3, 4, 5, 6, 7};
+  for (const int cpu : cpus) {
+    const std::string siblings = cpu < 2 ? "0-1" : cpu < 4 ? "2-3" : std::to_string(cpu);
+    devices.write("system/cpu/cpu" + std::to_string(cpu) + "/topology/thread_siblings_list", siblings + "\n");
+  }
+  const std::vector<platform::Core> cores = read_cores(devices.path(), cpus);
+  ASSERT_EQ(cores.size(), 6U);
+  const std::vector<ThreadGroup> groups = group_threads(cores, 5);
+  ASSERT_EQ(groups.size(), 2U);
+  EXPECT_EQ(groups[0].threads, 2);
+  EXPECT_EQ(groups[0].cpus, (std::vector{0, 1, 2, 3}));
+  EXPECT_EQ(groups[1].threads, 3);
+  EXPECT_EQ(groups[1].cpus, (std::vector{4, 5, 6, 7}));
+  for (const int unbound : {3, 7}) EXPECT_TRUE(group_threads(cores, unbound).front().cpus.empty());
+}
+
+TEST(Cores, ThreadsSpreadOverCachesAndNodes) {
+  const TempFolder devices;
+  std::vector<int> cpus;
+  for (int cpu = 0; cpu < 48; ++cpu) {
+    const std::string folder = "system/cpu/cpu" + std::to_string(cpu);
+    devices.write(folder + "/cache/index3/shared_cpu_list", cpu < 24 ? "0-23" : "24-47");
+    devices.write(folder + "/node" + std::to_string(cpu / 12) + "/cpulist", "");
+    cpus.push_back(cpu);
+  }
+  const std::vector<ThreadGroup> groups = group_threads(read_cores(devices.path(), cpus), 40);
+  ASSERT_EQ(groups.size(), 8U);
+  for (int index = 0; index < 8; ++index) {
+    EXPECT_EQ(groups[index].threads, 5);
+    EXPECT_EQ(groups[index].cpus.size(), 12U);
+    EXPECT_EQ(groups[index].cpus.front(), index / 2 * 12);
+  }
+}
 
 TEST(Cores, FollowTheTightestCgroupQuota) {
   const TempFolder v2;

@@ -44,7 +44,8 @@ class FilledCache {
     for (int position = 0; position < positions; ++position) {
       KvFloats row(4 * size);
       for (float& value : row) value = normal(random);
-      cache_.write(kernels, position, row.data(), &row[2 * size], scratch.data());
+      for (const int head : {0, 1})
+        cache_.write(kernels, head, position, &row[head * size], &row[(2 + head) * size], scratch.data());
       keys.insert(keys.end(), row.begin() + size, row.begin() + 2 * size);
       values.insert(values.end(), row.begin() + 3 * size, row.end());
     }

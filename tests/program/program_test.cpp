@@ -141,9 +141,9 @@ TEST(Barriers, StandOnlyWhereAThreadNeedsAnothersRows) {
   for (const std::size_t offset : {0, 64, 128, 0, 192, 256})
     program.placements.push_back({Rows::kAll, kAbsent, offset, 64});
   const std::vector own_rows{true, true, true, true, false};
-  EXPECT_EQ(cpu::place_barriers(program, own_rows), (std::vector{false, false, true, true, true}));
+  EXPECT_EQ(cpu::place_barriers(program, own_rows, {0, 0, 0, 0, 0}), (std::vector{false, false, true, true, true}));
   program.max_rows = 1;
-  EXPECT_EQ(cpu::place_barriers(program, own_rows), (std::vector{false, false, false, false, true}));
+  EXPECT_EQ(cpu::place_barriers(program, own_rows, {0, 0, 0, 0, 0}), (std::vector{false, false, false, false, true}));
 }
 
 TEST_F(Programs, FootprintCountsTheCheckpointsParameters) {

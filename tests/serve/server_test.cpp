@@ -168,7 +168,7 @@ TEST(ThreadPoolOrdering, PlainDataCrossesBarriersCallersAndFailures) {
       std::array<int, 3> seen{};
       pool.run([&](int thread) {
         written[thread] = round + thread;
-        pool.barrier();
+        pool.barrier(thread);
         seen[thread] = written[(thread + 1) % 3];
       });
       EXPECT_EQ(seen, (std::array{round + 1, round + 2, round}));
