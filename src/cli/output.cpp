@@ -1,7 +1,11 @@
 #include "cli/output.h"
 
+#include <poll.h>
+#include <unistd.h>
+
 #include <cerrno>
 #include <cstdio>
+#include <mutex>
 #include <system_error>
 
 #include "base/error.h"
@@ -30,6 +34,13 @@ void write_report(const Report& report, bool json, const std::optional<std::stri
 void write_note(std::string_view text) {
   // If this fails there is nowhere left to say so.
   static_cast<void>(std::fputs((printable(text) + "\n").c_str(), stderr));
+}
+
+void write_note_without_waiting(std::string_view text) {
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  pollfd errors{.fd = STDERR_FILENO, .events = POLLOUT};
+  if (::poll(&errors, 1, 0) > 0) write_note(text);
 }
 
 }  // namespace strop::cli

@@ -19,5 +19,7 @@ void write_report(const Report& report, bool json);
 void write_report(const Report& report, bool json, const std::optional<std::string>& failure);
 /// One line on standard error, with control characters escaped.
 void write_note(std::string_view text);
+/// The same from any thread, but the line is dropped if standard error is not being read.
+void write_note_without_waiting(std::string_view text);
 
 }  // namespace strop::cli

@@ -1,5 +1,6 @@
+#include <fmt/ranges.h>
+
 #include <cstdlib>
-#include <filesystem>
 #include <memory>
 
 #include "cli/commands.h"
@@ -14,22 +15,27 @@ namespace {
 
 struct ServeArguments {
   ModelArguments model;
+  std::vector<std::string> other_models;
+  bool is_quiet = false;
   TranslateArguments translation;
   serve::Options server;
 };
 
-// A hub name is public, but of a folder's path clients see only the last part.
-std::string served_name(const std::string& path_or_name) {
-  std::error_code ignored;
-  if (!std::filesystem::exists(path_or_name, ignored)) return path_or_name;
-  const std::filesystem::path path = std::filesystem::absolute(path_or_name).lexically_normal();
-  return (path.has_filename() ? path : path.parent_path()).filename().string();
+void announce(const serve::Server& server, const serve::Options& options, bool json) {
+  std::vector<std::string> names;
+  for (const std::string& model : options.models) names.push_back(serve::served_name(model));
+  Report address = Report::record().add("url", server.url()).add("port", server.port());
+  if (json) write_report(address.add("model", names.front()).add("models", Report::list(names)), true);
+  write_note(fmt::format("serving {} at {}", fmt::join(names, ", "), server.url()));
 }
 
 void run_server(const ServeArguments& arguments, bool json) {
   serve::Options options = arguments.server;
   options.translation = arguments.translation.options();
-  options.name = served_name(arguments.model.path_or_name);
+  options.models = arguments.other_models;
+  options.models.insert(options.models.begin(), arguments.model.path_or_name);
+  options.loading = arguments.model.options;
+  if (!arguments.is_quiet) options.log = write_note_without_waiting;
   if (const char* key = std::getenv("STROP_API_KEY"); key != nullptr && !options.api_key) options.api_key = key;
   try {
     serve::check_options(options);
@@ -41,13 +47,7 @@ void run_server(const ServeArguments& arguments, bool json) {
   if (const auto warning = serve::exposure_warning(server.address(), options))
     write_note("strop: warning: " + *warning);
   try {
-    const Model model(arguments.model.path_or_name, arguments.model.options, CaughtSignals::poll);
-    server.run(model, CaughtSignals::poll, [&] {
-      if (json)
-        write_report(Report::record().add("url", server.url()).add("port", server.port()).add("model", options.name),
-                     true);
-      write_note("serving " + options.name + " at " + server.url());
-    });
+    server.run(CaughtSignals::poll, [&] { announce(server, options, json); });
   } catch (const Interrupted&) {
     write_note("stopped");
   }
@@ -62,6 +62,7 @@ void add_serve(Command& parent) {
                                    "strop serve HuggingFaceTB/SmolLM2-135M-Instruct -w q8 --port 8080",
                                    [arguments](bool json) { run_server(*arguments, json); });
   add_model_arguments(command, arguments->model);
+  command.files("MORE", arguments->other_models, "Further models, which a request picks by name", "MODEL");
   add_draft_options(command, arguments->model.options);
   add_batching_options(command, arguments->model.options);
   command.option("--host", server.host, "The address to listen on")
@@ -72,7 +73,8 @@ void add_serve(Command& parent) {
               "Answer requests whose Host header has this name, such as a proxy's, or any with '*'; may be repeated")
       .option("--max-body", server.max_body_bytes, 1, 1 << 28, "Most bytes in a request's body")
       .option("--max-queue", server.max_queue, 0, 256, "Most requests that wait for the model")
-      .option("--idle-timeout", server.idle_seconds, "Seconds that a silent or slow client is waited for");
+      .option("--idle-timeout", server.idle_seconds, "Seconds that a silent or slow client is waited for")
+      .flag("--quiet", arguments->is_quiet, "Do not log requests");
   arguments->translation.declare(command);
 }
 

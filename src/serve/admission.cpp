@@ -6,7 +6,7 @@
 namespace strop::serve {
 
 Admission::Place::Place(Admission& admission) : admission_(admission) {
-  const int most_running = admission.model_.parallel();
+  const int most_running = admission.most_running_;
   int taken = admission.places_;
   do {
     if (taken - admission.most_waiting_ >= most_running) {

@@ -25,7 +25,7 @@ Outcome generate_choice(ChatStream stream, std::size_t prompt_tokens, const Poll
 }
 
 // Line by line, so that a streaming client has each line as soon as it is done.
-Outcome translate_choice(const Engine& engine, std::string_view source, const GenerateOptions& options,
+Outcome translate_choice(const ServedModel& served, std::string_view source, const GenerateOptions& options,
                          const Poll& poll, const Receiver& receive) {
   StopFilter stops(options.stop);
   const auto send = [&](std::string text) {
@@ -37,8 +37,8 @@ Outcome translate_choice(const Engine& engine, std::string_view source, const Ge
     poll();
     const std::string line(source.substr(0, std::min(source.find('\n'), source.size() - 1) + 1));
     source.remove_prefix(line.size());
-    TranslateOptions settings = engine.translate_options();
-    Translation translation = translate(engine.model, {&line, 1}, settings, poll).front();
+    TranslateOptions settings = served.listing.translate_options();
+    Translation translation = translate(served.model, {&line, 1}, settings, poll).front();
     // A client's generous limit must not replace the cap that ends a repeating sentence, so it applies only if passed.
     const int tokens_left = options.max_tokens - outcome.completion_tokens;
     is_cut = translation.output_tokens > tokens_left;
@@ -47,7 +47,7 @@ Outcome translate_choice(const Engine& engine, std::string_view source, const Ge
       // The cap holds for each piece, and even an unsplit line may have several.
       for (settings.max_tokens = tokens_left; translation.output_tokens > tokens_left; settings.max_tokens /= 2) {
         translation =
-            settings.max_tokens == 0 ? Translation() : translate(engine.model, {&line, 1}, settings, poll).front();
+            settings.max_tokens == 0 ? Translation() : translate(served.model, {&line, 1}, settings, poll).front();
       }
     }
     // It is the one sign of a missing part that every client knows.
@@ -69,8 +69,8 @@ std::size_t count_choices(const Completion& completion) {
   return (completion.prompts.size() + completion.sources.size()) * completion.choices_per_prompt;
 }
 
-Choices::Choices(const Engine& engine, const Completion& completion)
-    : engine_(engine),
+Choices::Choices(const ServedModel& served, const Completion& completion)
+    : served_(served),
       completion_(completion),
       streams_(count_choices(completion), [this](std::size_t index) { return start(index); }) {}
 
@@ -79,14 +79,14 @@ ChatStream Choices::start(std::size_t index) const {
   if (options.seed) options.seed = *options.seed + index % completion_.choices_per_prompt;
   options.is_read_later = index > 0;
   const std::vector<TokenId>& prompt = completion_.prompts[index / completion_.choices_per_prompt];
-  return completion_.is_chat ? engine_.chat->stream(prompt, options)
-                             : ChatStream(engine_.model.stream(prompt, options));
+  return completion_.is_chat ? served_.chat->stream(prompt, options)
+                             : ChatStream(served_.model.stream(prompt, options));
 }
 
 Outcome Choices::produce_next(const Poll& poll, const Receiver& receive) {
   const std::size_t index = next_++;
   if (!completion_.sources.empty())
-    return translate_choice(engine_, completion_.sources[index], completion_.options, poll, receive);
+    return translate_choice(served_, completion_.sources[index], completion_.options, poll, receive);
   const std::size_t prompt_tokens = completion_.prompts[index / completion_.choices_per_prompt].size();
   Outcome outcome = generate_choice(streams_.take(), prompt_tokens, poll, receive);
   // A prompt counts once.

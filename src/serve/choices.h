@@ -27,7 +27,7 @@ std::size_t count_choices(const Completion& completion);
 /// A completion's choices, which are computed side by side and handed over in order. It refers to its arguments.
 class Choices {
  public:
-  Choices(const Engine& engine, const Completion& completion);
+  Choices(const ServedModel& served, const Completion& completion);
 
   /// Hands over each piece of the next choice that is not empty.
   Outcome produce_next(const Poll& poll, const std::function<void(const Piece&)>& receive);
@@ -35,7 +35,7 @@ class Choices {
  private:
   ChatStream start(std::size_t index) const;
 
-  const Engine& engine_;
+  const ServedModel& served_;
   const Completion& completion_;
   InOrder<ChatStream> streams_;
   std::size_t next_ = 0;

@@ -30,27 +30,12 @@ struct Request {
   bool is_https = false;  ///< between the client and a proxy, which says so in X-Forwarded-Proto
   std::string origin;
   std::string authorization;
+  std::string api_key;  ///< the header X-Api-Key
   std::string body;
   Fields fields;  ///< of the query, and of a body that is a form
   std::vector<Upload> files;
   Poll poll;  ///< throws once the client has gone or the server is stopping
-  /// A route calls it once the request is checked, before it uses the model. Throws Refusal if the queue is full.
-  std::function<void()> admit = [] {};
 };
-
-/// Sends one server-sent event. One that is not `urgent` travels with the next, which spares the client a wake-up.
-using SendEvent = std::function<void(std::string_view data, bool urgent)>;
-
-struct Reply {
-  int status = 200;
-  std::string json;
-  std::function<void(const SendEvent&)> events;  ///< in place of `json`, once the head has been sent
-  std::string content_type;                      ///< if set, `body` is sent in place of `json`
-  std::string body;
-  Fields headers;  ///< a value must not hold a control character
-};
-
-inline Reply reply_with(const Report& body) { return {.json = to_json(body)}; }
 
 /// A request that is turned down. A plain Error is one with status 400.
 class Refusal : public std::runtime_error {
@@ -61,6 +46,29 @@ class Refusal : public std::runtime_error {
   int status;
   const char* code;
 };
+
+/// A server-sent event.
+struct Event {
+  std::string_view name;   ///< may be empty
+  std::string data;        ///< one line
+  bool is_urgent = false;  ///< otherwise it travels with the next, which spares the client a wake-up
+};
+using SendEvent = std::function<void(const Event&)>;
+
+struct Reply {
+  int status = 200;
+  std::string json;
+  std::function<void(const SendEvent&)> events;  ///< in place of `json`
+  /// The last event of a stream that fails after it has begun. `error` is what a whole reply would have been.
+  std::function<Event(const Refusal&, std::string error)> failure_event = [](const Refusal&, std::string error) {
+    return Event{.data = std::move(error)};
+  };
+  std::string content_type;  ///< if set, `body` is sent in place of `json`
+  std::string body;
+  Fields headers;  ///< a value must not hold a control character
+};
+
+inline Reply reply_with(const Report& body) { return {.json = to_json(body)}; }
 
 /// There is nobody left to reply to.
 class ClientGone : public std::exception {};

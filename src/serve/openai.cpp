@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "generate/sampler.h"
 #include "serve/logprobs.h"
+#include "serve/routes.h"
 
 namespace strop::serve {
 namespace {
@@ -11,13 +12,14 @@ constexpr std::size_t kMostWholeLogprobs = 200'000;
 // Words one completion's reply, whole or as a stream of chunks.
 class Responder {
  public:
-  Responder(Engine& engine, const Request& request, bool is_chat)
-      : engine_(engine),
-        poll_(request.poll),
-        completion_(read_completion(engine, parse_body(request.body), is_chat)),
+  Responder(Call& call, const Json& body, bool is_chat)
+      : served_(call.use_model(body["model"].string_or(""), kGenerators)),
+        tally_(call.tally),
+        poll_(call.request.poll),
+        completion_(read_completion(served_, body, is_chat)),
         id_(fmt::format("{}cmpl-{:08x}{:08x}", is_chat ? "chat" : "", fresh_seed(), fresh_seed())) {
-    completion_.options.cache_scope = key_of(request);
-    request.admit();
+    completion_.options.cache_scope = key_of(call.request);
+    call.admit();
   }
 
   bool streams() const { return completion_.streams; }
@@ -44,24 +46,28 @@ class Responder {
   void stream(const SendEvent& send) {
     for (std::size_t index = 0; index < count_choices(completion_); ++index) {
       const auto send_choice = [&](const Piece& piece, FinishReason reason, bool opens) {
-        send(to_json(envelope(Report::list().push(choice(index, piece, reason, opens)))),
-             !opens && reason == FinishReason::kNone);
+        send({.data = to_json(envelope(Report::list().push(choice(index, piece, reason, opens)))),
+              .is_urgent = !opens && reason == FinishReason::kNone});
       };
       if (completion_.is_chat) send_choice({}, FinishReason::kNone, true);
       const FinishReason reason = produce([&](const Piece& piece) { send_choice(piece, FinishReason::kNone, false); });
       send_choice({}, reason, false);
     }
-    if (completion_.streams_usage) send(to_json(envelope(Report::list()).add("usage", usage())), false);
+    if (completion_.streams_usage) send({.data = to_json(envelope(Report::list()).add("usage", usage()))});
+    send({.data = "[DONE]"});
   }
 
  private:
   FinishReason produce(const std::function<void(const Piece&)>& receive) {
     offset_ = 0;
-    const Outcome outcome = choices_.produce_next(poll_, receive);
+    const Outcome outcome = choices_.produce_next(poll_, [&](const Piece& piece) {
+      tally_.note_first_token();
+      receive(piece);
+    });
     last_ = outcome;
-    total_.prompt_tokens += outcome.prompt_tokens;
-    total_.cached_tokens += outcome.cached_tokens;
-    total_.completion_tokens += outcome.completion_tokens;
+    tally_.prompt_tokens += outcome.prompt_tokens;
+    tally_.cached_tokens += outcome.cached_tokens;
+    tally_.output_tokens += outcome.completion_tokens;
     return outcome.finish_reason;
   }
 
@@ -79,7 +85,7 @@ class Responder {
     }
     Report logprobs;
     if (completion_.options.logprobs && (!streams() || !piece.steps.empty())) {
-      const Tokenizer& tokenizer = engine_.model.tokenizer();
+      const Tokenizer& tokenizer = served_.model.tokenizer();
       logprobs = completion_.is_chat ? chat_logprobs(tokenizer, piece) : completion_logprobs(tokenizer, piece, offset_);
     }
     // OpenAI has no word for a full context.
@@ -101,54 +107,39 @@ class Responder {
                        : streams()          ? "chat.completion.chunk"
                                             : "chat.completion")
         .add("created", created_)
-        .add("model", engine_.options.name)
+        .add("model", served_.listing.name)
         .add("choices", std::move(choices));
     return result;
   }
 
   Report usage() const {
     return Report::record()
-        .add("prompt_tokens", total_.prompt_tokens)
-        .add("completion_tokens", total_.completion_tokens)
-        .add("total_tokens", total_.prompt_tokens + total_.completion_tokens)
-        .add("prompt_tokens_details", Report::record().add("cached_tokens", total_.cached_tokens));
+        .add("prompt_tokens", tally_.prompt_tokens)
+        .add("completion_tokens", tally_.output_tokens)
+        .add("total_tokens", tally_.prompt_tokens + tally_.output_tokens)
+        .add("prompt_tokens_details", Report::record().add("cached_tokens", tally_.cached_tokens));
   }
 
-  const Engine& engine_;
+  const ServedModel& served_;
+  Tally& tally_;
   Poll poll_;
   Completion completion_;
-  Choices choices_{engine_, completion_};
+  Choices choices_{served_, completion_};
   std::string id_;
   std::time_t created_ = std::time(nullptr);
   Outcome last_;
-  Outcome total_;
   std::size_t offset_ = 0;
 };
 
-Reply complete(Engine& engine, const Request& request, bool is_chat) {
-  const auto responder = std::make_shared<Responder>(engine, request, is_chat);
+Reply complete(Call& call, bool is_chat) {
+  const auto responder = std::make_shared<Responder>(call, parse_body(call.request.body), is_chat);
   if (!responder->streams()) return reply_with(responder->whole());
   return {.events = [responder](const SendEvent& send) { responder->stream(send); }};
 }
 
-Report model_report(const Engine& engine) {
-  return Report::record()
-      .add("id", engine.options.name)
-      .add("object", "model")
-      .add("created", engine.started)
-      .add("owned_by", "strop");
-}
-
 }  // namespace
 
-Reply chat_completions(Engine& engine, const Request& request) { return complete(engine, request, true); }
-Reply completions(Engine& engine, const Request& request) { return complete(engine, request, false); }
-
-Reply list_models(Engine& engine, const Request& /*request*/) {
-  return reply_with(Report::record().add("object", "list").add("data", Report::list().push(model_report(engine))));
-}
-
-// Any name will do, as in a completion request, since many clients cannot change theirs.
-Reply describe_served_model(Engine& engine, const Request& /*request*/) { return reply_with(model_report(engine)); }
+Reply chat_completions(Call& call) { return complete(call, true); }
+Reply completions(Call& call) { return complete(call, false); }
 
 }  // namespace strop::serve

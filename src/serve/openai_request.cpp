@@ -163,7 +163,7 @@ std::string last_user_message(const Json& messages) {
   return *text;
 }
 
-std::vector<TokenId> chat_prompt(const Engine& engine, const Json& body) {
+std::vector<TokenId> chat_prompt(const ServedModel& served, const Json& body) {
   const Json extra = body["chat_template_kwargs"];
   const Json continues = extra["continue_final_message"];
   const bool opens_turn = !continues.is_string() && !continues.boolean_or(false);
@@ -184,9 +184,9 @@ std::vector<TokenId> chat_prompt(const Engine& engine, const Json& body) {
     messages.push(std::move(turn));
   }
   variables.add("messages", std::move(messages));
-  if (!engine.chat) throw Refusal(400, "no_chat_template", engine.chat_problem + " to /v1/completions");
-  return engine.chat->chat_template().encode_json(compact_json(variables), {},
-                                                  [&](std::string_view text) { engine.refuse_oversized(text); });
+  if (!served.chat) throw Refusal(400, "no_chat_template", served.chat_problem + " to /v1/completions");
+  return served.chat->chat_template().encode_json(compact_json(variables), {},
+                                                  [&](std::string_view text) { served.refuse_oversized(text); });
 }
 
 // Each is a text or a list of ids.
@@ -207,16 +207,16 @@ std::vector<TokenId> read_prompt(const Model& model, const Json& prompt) {
 
 }  // namespace
 
-Completion read_completion(const Engine& engine, const Json& body, bool is_chat) {
+Completion read_completion(const ServedModel& served, const Json& body, bool is_chat) {
   constexpr int kOpenAiCompletionTokens = 16;
-  const Model& model = engine.model;
+  const Model& model = served.model;
   refuse_other_keys(body, is_chat);
   Completion completion{
       .is_chat = is_chat,
       .streams = body["stream"].boolean_or(false),
       .streams_usage = body["stream_options"]["include_usage"].boolean_or(false),
       .choices_per_prompt = body["n"].integer_or(1, 1, kMostChoices),
-      .options = read_options(body, is_chat, engine.sampling,
+      .options = read_options(body, is_chat, served.sampling,
                               is_chat || model.is_encoder_decoder() ? kLargestInt : kOpenAiCompletionTokens)};
   const std::vector<Json> prompts =
       is_chat ? std::vector<Json>() : list_prompts(body["prompt"], completion.choices_per_prompt);
@@ -226,9 +226,9 @@ Completion read_completion(const Engine& engine, const Json& body, bool is_chat)
     for (const Json& prompt : prompts) completion.sources.push_back(prompt.string());
     return completion;
   }
-  if (is_chat) completion.prompts = {chat_prompt(engine, body)};
+  if (is_chat) completion.prompts = {chat_prompt(served, body)};
   for (const Json& prompt : prompts) {
-    if (prompt.is_string()) engine.refuse_oversized(prompt.string());
+    if (prompt.is_string()) served.refuse_oversized(prompt.string());
     completion.prompts.push_back(read_prompt(model, prompt));
     if (std::ssize(completion.prompts.back()) > model.context_length()) break;
   }

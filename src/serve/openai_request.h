@@ -1,6 +1,6 @@
 #pragma once
 
-#include "serve/engine.h"
+#include "serve/call.h"
 
 namespace strop::serve {
 
@@ -16,6 +16,6 @@ struct Completion {
 };
 
 /// Throws Error or Refusal for whatever is malformed or not supported.
-Completion read_completion(const Engine& engine, const Json& body, bool is_chat);
+Completion read_completion(const ServedModel& served, const Json& body, bool is_chat);
 
 }  // namespace strop::serve

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <filesystem>
 
 #include "base/error.h"
 #include "serve/http/url.h"
@@ -6,10 +7,23 @@
 
 namespace strop::serve {
 
+std::string served_name(const std::string& path_or_name) {
+  std::error_code ignored;
+  if (!std::filesystem::exists(path_or_name, ignored)) return path_or_name;
+  const std::filesystem::path path = std::filesystem::absolute(path_or_name).lexically_normal();
+  return (path.has_filename() ? path : path.parent_path()).filename().string();
+}
+
 void check_options(const Options& options) {
   const auto is_usable = [](char c) { return c > ' ' && c <= '~'; };
   if (options.api_key && (options.api_key->empty() || !std::ranges::all_of(*options.api_key, is_usable))) {
     fail("the API key must be one or more ASCII characters, without spaces");
+  }
+  if (options.models.empty()) fail("give at least one model");
+  for (const std::string& model : options.models) {
+    const std::string name = served_name(model);
+    if (std::ranges::count(options.models, name, served_name) == 1) continue;
+    fail("two models would both be called \"{}\". Rename one's folder, or give a link to it", name);
   }
   if (options.host.empty()) fail("the host is empty; give an address such as 127.0.0.1");
   if (!(options.idle_seconds > 0 && options.idle_seconds <= 86'400)) {

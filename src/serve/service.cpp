@@ -7,22 +7,11 @@
 
 #include "base/error.h"
 #include "serve/http/url.h"
+#include "serve/routes.h"
 #include "text/utf8.h"
 
 namespace strop::serve {
 namespace {
-
-Reply health(Engine& engine, const Request& /*request*/) {
-  const CacheUsage usage = engine.model.cache_usage();
-  const Report cache = Report::record()
-                           .add("running", usage.running)
-                           .add("waiting", usage.waiting)
-                           .add("prefixes", usage.prefixes)
-                           .add("preemptions", usage.preemptions)
-                           .add("bytes", usage.bytes)
-                           .add("budget_bytes", usage.budget_bytes);
-  return reply_with(Report::record().add("status", "ok").add("requests", engine.admission.size()).add("cache", cache));
-}
 
 enum class Key {
   kNotNeeded,
@@ -30,12 +19,15 @@ enum class Key {
   kInHeaderOrField  ///< checked by the route, which has the body
 };
 
+/// Decides how errors are worded.
+enum class Protocol { kOpenAi, kLibreTranslate };
+
 struct Route {
   std::string_view method;
   std::string_view path;  ///< a final * stands for anything
-  Reply (*answer)(Engine&, const Request&);
+  Reply (*answer)(Call&);
   Key key;
-  bool translates = false;
+  Protocol protocol = Protocol::kOpenAi;
 
   bool matches(std::string_view wanted) const {
     if (path.ends_with('*')) return wanted.starts_with(path.substr(0, path.size() - 1));
@@ -45,18 +37,19 @@ struct Route {
 
 constexpr Route kRoutes[] = {
     {"GET", "/health", health, Key::kNotNeeded},
+    {"GET", "/metrics", show_metrics, Key::kInHeader},
     {"GET", "/v1/models", list_models, Key::kInHeader},
     {"GET", "/v1/models/*", describe_served_model, Key::kInHeader},
     {"POST", "/v1/chat/completions", chat_completions, Key::kInHeader},
     {"POST", "/v1/completions", completions, Key::kInHeader},
-    {"POST", "/translate", libre_translate, Key::kInHeaderOrField, true},
-    {"POST", "/translate_file", libre_translate_file, Key::kInHeaderOrField, true},
-    {"GET", "/download_file/*", libre_download, Key::kNotNeeded, true},
-    {"POST", "/detect", libre_detect, Key::kInHeaderOrField, true},
-    {"GET", "/frontend/settings", libre_settings, Key::kNotNeeded, true},
-    {"GET", "/languages", libre_languages, Key::kNotNeeded, true},
-    {"POST", "/languages", libre_languages, Key::kNotNeeded, true},
-    {"POST", "/", sugoi, Key::kInHeaderOrField, true},
+    {"POST", "/translate", libre_translate, Key::kInHeaderOrField, Protocol::kLibreTranslate},
+    {"POST", "/translate_file", libre_translate_file, Key::kInHeaderOrField, Protocol::kLibreTranslate},
+    {"GET", "/download_file/*", libre_download, Key::kNotNeeded, Protocol::kLibreTranslate},
+    {"POST", "/detect", libre_detect, Key::kInHeaderOrField, Protocol::kLibreTranslate},
+    {"GET", "/frontend/settings", libre_settings, Key::kNotNeeded, Protocol::kLibreTranslate},
+    {"GET", "/languages", libre_languages, Key::kNotNeeded, Protocol::kLibreTranslate},
+    {"POST", "/languages", libre_languages, Key::kNotNeeded, Protocol::kLibreTranslate},
+    {"POST", "/", sugoi, Key::kInHeaderOrField, Protocol::kLibreTranslate},
 };
 
 const Route* route_at(std::string_view path) {
@@ -72,7 +65,16 @@ const Route& route_for(const Request& request) {
   if (const Route* other = route_at(request.path)) {
     throw Refusal(405, "method_not_allowed", fmt::format("{} takes {}, not {}", other->path, other->method, method));
   }
-  throw Refusal(404, "unknown_url", "there is no such route. An OpenAI client's base URL ends in /v1");
+  if (route_at("/v1" + request.path) != nullptr)
+    throw Refusal(404, "unknown_url", "there is no such route. An OpenAI client's base URL ends in /v1");
+  if (request.path.starts_with("/v1/v1/"))
+    throw Refusal(404, "unknown_url",
+                  "there is no such route. This client adds /v1 itself, so leave it out of the base URL");
+  std::string paths;
+  for (const Route& route : kRoutes) {
+    if (route.path.starts_with("/v1/")) paths += fmt::format("{}{}", paths.empty() ? "" : ", ", route.path);
+  }
+  throw Refusal(404, "unknown_url", "there is no such route. Those under /v1 are " + paths);
 }
 
 Refusal refusal_for(const std::exception_ptr& failure) {
@@ -115,10 +117,21 @@ void Service::screen_host(const std::string& header) const {
                             printable(repair_utf8(host.name))));
 }
 
+// On a server that answers to every name, anyone's page could have its own name point here. So without a key, a name
+// counts only if the server was given it.
+bool Service::comes_from_own_page(const Request& request) const {
+  if (request.host.empty() || request.origin != (request.is_https ? "https://" : "http://") + request.host)
+    return false;
+  const Host host = read_host(request.host);
+  const auto names_it = [&](const std::string& name) { return ::strcasecmp(name.c_str(), host.name.c_str()) == 0; };
+  return host.is_loopback || host.is_address || options().api_key ||
+         std::ranges::any_of(options().allowed_hosts, names_it);
+}
+
 void Service::screen(const Request& request) const {
   screen_host(request.host);
   // Leaving out the CORS headers would only hide the reply: a page could still make the model work with a plain POST.
-  if (!request.origin.empty() && !allows_origin(request.origin)) {
+  if (!request.origin.empty() && !allows_origin(request.origin) && !comes_from_own_page(request)) {
     throw Refusal(
         403, "origin_not_allowed",
         fmt::format("requests from web pages are off. To allow this one, start the server with --cors {:.200}",
@@ -126,39 +139,42 @@ void Service::screen(const Request& request) const {
   }
   if (request.method == "OPTIONS") return;
   const Route& route = route_for(request);
-  if (route.key == Key::kInHeader) engine_.authorize(request);
-  if (route.translates && !engine_.model.is_encoder_decoder()) {
-    throw Refusal(404, "unknown_url",
-                  "this route needs a translation model. Use /v1/chat/completions or /v1/completions");
-  }
+  if (route.key == Key::kInHeader) authorize(options(), request);
+  if (route.protocol == Protocol::kLibreTranslate) engine_.catalog.find("", kTranslators);
 }
 
-Reply Service::answer(const Request& request) {
-  if (request.method == "OPTIONS") return {.status = 204};
-  return route_for(request).answer(engine_, request);
+Reply Service::answer(Call& call) {
+  if (call.request.method == "OPTIONS") return {.status = 204};
+  return route_for(call.request).answer(call);
 }
 
 std::string Service::without_paths(std::string message) const {
-  const std::string& name = engine_.options.name;
-  const std::string folder = engine_.model.has_tokenizer() ? engine_.model.tokenizer().folder() : "";
-  if (folder.find('/') != std::string::npos && folder.find_first_not_of("./") != std::string::npos) {
-    for (std::size_t at = 0; (at = message.find(folder, at)) != std::string::npos; at += name.size()) {
-      message.replace(at, folder.size(), name);
+  for (const ModelListing* listing : engine_.catalog.listings()) {
+    const std::string& folder = listing->folder;
+    if (folder.find('/') == std::string::npos || folder.find_first_not_of("./") == std::string::npos) continue;
+    for (std::size_t at = 0; (at = message.find(folder, at)) != std::string::npos; at += listing->name.size()) {
+      message.replace(at, folder.size(), listing->name);
     }
   }
   // An error about any other file, such as a draft model's, begins with its path.
   const std::string_view subject = std::string_view(message).substr(0, message.find(": "));
   const bool is_path = subject.starts_with('/') || subject.find(' ') == std::string_view::npos;
-  if (subject.size() < message.size() && is_path && !subject.starts_with(name))
+  const auto is_named = [&](const ModelListing* listing) { return subject.starts_with(listing->name); };
+  if (subject.size() < message.size() && is_path && std::ranges::none_of(engine_.catalog.listings(), is_named))
     message.erase(0, subject.rfind('/') + 1);
   return message;
 }
 
-Reply Service::explain(std::string_view path, const std::exception_ptr& failure) const {
+Refusal Service::explain(const std::exception_ptr& failure) const {
   const Refusal refusal = refusal_for(failure);
-  const std::string message = without_paths(refusal.what());
+  return {refusal.status, refusal.code, without_paths(refusal.what())};
+}
+
+Reply Service::word(std::string_view path, const Refusal& refusal) {
+  const std::string message = refusal.what();
   const Route* route = route_at(path);
-  if (route != nullptr && route->translates) {
+  const Protocol protocol = route != nullptr ? route->protocol : Protocol::kOpenAi;
+  if (protocol == Protocol::kLibreTranslate) {
     // LibreTranslate has no status 401.
     return {refusal.status == 401 ? 403 : refusal.status, to_json(Report::record().add("error", message))};
   }
@@ -168,6 +184,17 @@ Reply Service::explain(std::string_view path, const std::exception_ptr& failure)
   const Report error =
       Report::record().add("message", message).add("type", type).add("param", {}).add("code", refusal.code);
   return {refusal.status, to_json(Report::record().add("error", error))};
+}
+
+// The method and the path are the table's own strings, since a client's could forge a line or hold a download's key.
+void Service::record(const Request& request, Tally tally) {
+  for (const std::string_view method : {"GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS"}) {
+    if (request.method == method) tally.method = method;
+  }
+  if (const Route* route = request.path.empty() ? nullptr : route_at(request.path)) tally.route = route->path;
+  tally.seconds = now_seconds() - tally.started;
+  engine_.metrics.add(tally);
+  if (options().log) options().log(log_line(tally));
 }
 
 }  // namespace strop::serve

@@ -26,23 +26,24 @@ void choose_language(const Json& field, const std::vector<std::string>& known, c
   }
 }
 
-void choose_detected_source(const Engine& engine, const std::string& target, std::string_view text,
+void choose_detected_source(const ModelListing& listing, const std::string& target, std::string_view text,
                             LanguageChoice& choice) {
-  const std::vector<std::string> sources = offered_sources(engine);
-  const std::optional<LanguageName> usual = default_source(engine);
+  const std::vector<std::string> sources = offered_sources(listing);
+  const std::optional<LanguageName> usual = default_source(listing);
   const DetectedSource found = detect_source(text, sources, usual ? usual->code : "", target);
   choice.detected = detection_report(usual ? usual->code : "en", 0);
   if (!found.language) return;
   choice.detected = detection_report(found.index ? listed_language(sources, *found.index).code : found.language->code,
                                      found.language->confidence);
   choice.is_in_target = found.is_in_target;
-  if (found.index && !found.is_usual && !engine.known_languages.sources.empty())
+  if (found.index && !found.is_usual && !listing.known_languages.sources.empty())
     choice.options.from = sources[*found.index];
 }
 
 }  // namespace
 
-Json read_translation_arguments(const Engine& engine, const Request& request) {
+Json read_translation_arguments(const Call& call) {
+  const Request& request = call.request;
   std::map<std::string, std::vector<std::string>> fields;
   for (const auto& [name, value] : request.fields) {
     if (!is_utf8(name) || !is_utf8(value)) fail("a field of the form is not UTF-8. Convert it before encoding it");
@@ -52,7 +53,8 @@ Json read_translation_arguments(const Engine& engine, const Request& request) {
   for (const auto& [name, values] : fields)
     form.add(name, values.size() == 1 ? Report(values[0]) : Report::list(values));
   Json arguments = parse_body(request.body.empty() ? compact_json(form) : request.body);
-  engine.authorize(request, arguments["api_key"].string_or(fields.contains("api_key") ? fields["api_key"][0] : ""));
+  authorize(call.engine.options, request,
+            arguments["api_key"].string_or(fields.contains("api_key") ? fields["api_key"][0] : ""));
   return arguments;
 }
 
@@ -63,12 +65,12 @@ std::vector<std::string> texts_in(const Json& field) {
   return texts;
 }
 
-std::vector<std::string> offered_sources(const Engine& engine) {
-  return offered(engine.known_languages.sources, engine.options.translation.from);
+std::vector<std::string> offered_sources(const ModelListing& listing) {
+  return offered(listing.known_languages.sources, listing.translation.from);
 }
 
-std::vector<std::string> offered_targets(const Engine& engine) {
-  return offered(engine.known_languages.targets, engine.options.translation.to);
+std::vector<std::string> offered_targets(const ModelListing& listing) {
+  return offered(listing.known_languages.targets, listing.translation.to);
 }
 
 // Clients know languages by their short codes. Where two of the model's share one, the other keeps its own.
@@ -78,20 +80,20 @@ LanguageName listed_language(const std::vector<std::string>& codes, std::size_t 
   return language;
 }
 
-std::optional<LanguageName> default_source(const Engine& engine) {
-  const std::vector<std::string> sources = offered_sources(engine);
-  const auto index = sources.size() == 1 ? 0 : match_language(engine.options.translation.from, sources);
+std::optional<LanguageName> default_source(const ModelListing& listing) {
+  const std::vector<std::string> sources = offered_sources(listing);
+  const auto index = sources.size() == 1 ? 0 : match_language(listing.translation.from, sources);
   return index ? std::optional(listed_language(sources, *index)) : std::nullopt;
 }
 
-LanguageChoice choose_languages(const Engine& engine, const Json& arguments, std::string_view text) {
-  const TranslateOptions& labels = engine.options.translation;
-  LanguageChoice choice{.options = engine.translate_options()};
-  choose_language(arguments["source"], engine.known_languages.sources, labels.from, choice.options.from);
-  choose_language(arguments["target"], engine.known_languages.targets, labels.to, choice.options.to);
+LanguageChoice choose_languages(const ModelListing& listing, const Json& arguments, std::string_view text) {
+  const TranslateOptions& labels = listing.translation;
+  LanguageChoice choice{.options = listing.translate_options()};
+  choose_language(arguments["source"], listing.known_languages.sources, labels.from, choice.options.from);
+  choose_language(arguments["target"], listing.known_languages.targets, labels.to, choice.options.to);
   if (arguments["source"].string_or("") == "auto") {
-    const std::string target = known_target(engine.known_languages, choice.options);
-    choose_detected_source(engine, target.empty() ? arguments["target"].string_or(labels.to) : target, text, choice);
+    const std::string target = known_target(listing.known_languages, choice.options);
+    choose_detected_source(listing, target.empty() ? arguments["target"].string_or(labels.to) : target, text, choice);
   }
   return choice;
 }

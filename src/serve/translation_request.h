@@ -1,6 +1,6 @@
 #pragma once
 
-#include "serve/engine.h"
+#include "serve/call.h"
 #include "strop/translate_document.h"
 #include "text/languages.h"
 
@@ -8,17 +8,17 @@
 namespace strop::serve {
 
 /// A JSON body, or else the fields of a form, where a repeated name makes a list. Checks the key.
-Json read_translation_arguments(const Engine& engine, const Request& request);
+Json read_translation_arguments(const Call& call);
 /// Of a string, or of a list of them.
 std::vector<std::string> texts_in(const Json& field);
 
 /// The model's languages on one side. If it names none, the one that the server was told.
-std::vector<std::string> offered_sources(const Engine& engine);
-std::vector<std::string> offered_targets(const Engine& engine);
+std::vector<std::string> offered_sources(const ModelListing& listing);
+std::vector<std::string> offered_targets(const ModelListing& listing);
 /// As clients know it.
 LanguageName listed_language(const std::vector<std::string>& codes, std::size_t index);
 /// What a request that names none gets; nothing if the server cannot tell.
-std::optional<LanguageName> default_source(const Engine& engine);
+std::optional<LanguageName> default_source(const ModelListing& listing);
 
 /// How to translate one text of a request.
 struct LanguageChoice {
@@ -27,7 +27,7 @@ struct LanguageChoice {
   bool is_in_target = false;       ///< so it comes back as it is
 };
 /// From the arguments "source" and "target".
-LanguageChoice choose_languages(const Engine& engine, const Json& arguments, std::string_view text);
+LanguageChoice choose_languages(const ModelListing& listing, const Json& arguments, std::string_view text);
 Report detection_report(const std::string& code, int confidence);
 
 /// What a request's translations lack.

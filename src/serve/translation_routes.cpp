@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "models/generation_config.h"
+#include "serve/routes.h"
 #include "serve/translation_request.h"
 #include "text/utf8.h"
 #include "translate/detect_language.h"
@@ -38,13 +39,29 @@ bool asks_for_html(const Json& field) {
   return format == "html";
 }
 
+const ServedModel& use_translator(Call& call, const Json& arguments) {
+  return call.use_model(arguments["model"].string_or(""), kTranslators);
+}
+
+// For the routes that run no model.
+const ModelListing& listed_translator(const Call& call) {
+  const auto field = std::ranges::find(call.request.fields, "model", &Fields::value_type::first);
+  return call.engine.catalog.find(field == call.request.fields.end() ? "" : field->second, kTranslators);
+}
+
+template <class Result>
+void count_tokens_of(const Result& translation, Tally& tally) {
+  tally.prompt_tokens += translation.source_tokens;
+  tally.output_tokens += translation.output_tokens;
+}
+
 // The texts of one LibreTranslate request, and what has become of them.
 class LibreBatch {
  public:
-  LibreBatch(const Engine& engine, const Request& request)
-      : engine_(engine),
-        request_(request),
-        arguments_(read_translation_arguments(engine, request)),
+  explicit LibreBatch(Call& call)
+      : call_(call),
+        arguments_(read_translation_arguments(call)),
+        served_(use_translator(call, arguments_)),
         alternatives_(count_alternatives(arguments_["alternatives"])) {
     for (std::string& text : texts_in(arguments_["q"])) results_.push_back({.text = std::move(text)});
     if (asks_for_html(arguments_["format"])) {
@@ -76,8 +93,8 @@ class LibreBatch {
   };
 
   void assign(std::size_t index, std::string_view text) {
-    request_.poll();
-    LanguageChoice choice = choose_languages(engine_, arguments_, text);
+    call_.request.poll();
+    LanguageChoice choice = choose_languages(served_.listing, arguments_, text);
     if (choice.detected) detected_.push_back(std::move(*choice.detected));
     if (choice.is_in_target) return;
     choice.options.alternatives = alternatives_;
@@ -86,19 +103,22 @@ class LibreBatch {
 
   void translate_texts() {
     for (std::size_t i = 0; i < results_.size(); ++i) assign(i, results_[i].text);
-    request_.admit();
+    call_.admit();
     for (const auto& [source, group] : groups_) {
       std::vector<std::string> texts;
       for (const std::size_t index : group.indexes) texts.push_back(results_[index].text);
-      std::vector<Translation> translations = translate(engine_.model, texts, group.options, request_.poll);
+      std::vector<Translation> translations = translate(served_.model, texts, group.options, call_.request.poll);
       for (std::size_t i = 0; i < texts.size(); ++i) results_[group.indexes[i]] = std::move(translations[i]);
     }
-    for (std::size_t i = 0; i < results_.size(); ++i) losses_.add(i, results_[i]);
+    for (std::size_t i = 0; i < results_.size(); ++i) {
+      losses_.add(i, results_[i]);
+      count_tokens_of(results_[i], call_.tally);
+    }
   }
 
   void translate_pages() {
     // Parsing takes time and memory too.
-    request_.admit();
+    call_.admit();
     std::vector<TranslatableDocument> pages;
     for (std::size_t i = 0; i < results_.size(); ++i) {
       pages.emplace_back(results_[i].text, DocumentFormat::kHtml, "q");
@@ -106,16 +126,17 @@ class LibreBatch {
     }
     for (const auto& [source, group] : groups_) {
       for (const std::size_t index : group.indexes) {
-        DocumentTranslation page = pages[index].translate(engine_.model, group.options, request_.poll);
+        DocumentTranslation page = pages[index].translate(served_.model, group.options, call_.request.poll);
         losses_.add(index, page);
+        count_tokens_of(page, call_.tally);
         results_[index].text = std::move(page.text);
       }
     }
   }
 
-  const Engine& engine_;
-  const Request& request_;
+  Call& call_;
   Json arguments_;
+  const ServedModel& served_;
   int alternatives_;
   std::vector<Translation> results_;  ///< each holds its source until it is translated
   std::vector<Report> detected_;
@@ -148,10 +169,11 @@ Report language_report(const LanguageName& language) {
 
 }  // namespace
 
-Reply libre_translate(Engine& engine, const Request& request) { return LibreBatch(engine, request).reply(); }
+Reply libre_translate(Call& call) { return LibreBatch(call).reply(); }
 
-Reply libre_translate_file(Engine& engine, const Request& request) {
-  const Json arguments = read_translation_arguments(engine, request);
+Reply libre_translate_file(Call& call) {
+  const Request& request = call.request;
+  const Json arguments = read_translation_arguments(call);
   const auto upload = std::ranges::find(request.files, "file", &Upload::field);
   if (upload == request.files.end()) fail("file is missing. Send it in a multipart form, with its name");
   const std::filesystem::path name = name_of_upload(*upload);
@@ -159,19 +181,21 @@ Reply libre_translate_file(Engine& engine, const Request& request) {
   const auto format = extension.empty() ? std::nullopt : document_format_named(extension.substr(1));
   if (!format) fail("the file's name must end in one of {}", fmt::join(document_extensions(), " "));
 
-  request.admit();
+  const ServedModel& served = use_translator(call, arguments);
+  call.admit();
   const TranslatableDocument document(upload->bytes, *format, name);
-  const LanguageChoice choice = choose_languages(engine, arguments, document.plain_text());
+  const LanguageChoice choice = choose_languages(served.listing, arguments, document.plain_text());
   DocumentTranslation result = choice.is_in_target ? DocumentTranslation{.text = upload->bytes}
-                                                   : document.translate(engine.model, choice.options, request.poll);
+                                                   : document.translate(served.model, choice.options, request.poll);
   Losses losses;
   losses.add(0, result);
+  count_tokens_of(result, call.tally);
 
   const std::optional<LanguageName> target =
-      name_language(arguments["target"].string_or(engine.options.translation.to));
+      name_language(arguments["target"].string_or(served.listing.translation.to));
   const std::string new_name =
       fmt::format("{}_{}{}", name.stem().string(), target ? target->code : "translated", extension);
-  const std::string key = engine.downloads.add({.name = new_name, .bytes = std::move(result.text)});
+  const std::string key = call.engine.downloads.add({.name = new_name, .bytes = std::move(result.text)});
   // Some clients name the file after its address.
   const char* scheme = request.is_https ? "https://" : "http://";
   const std::string host = request.host.empty() ? "" : scheme + percent_encoded(request.host, "-._:[]");
@@ -181,9 +205,9 @@ Reply libre_translate_file(Engine& engine, const Request& request) {
   return losses.reply_listing_them(std::move(record));
 }
 
-Reply libre_download(Engine& engine, const Request& request) {
-  const std::string_view name = std::string_view(request.path).substr(kDownloadPath.size());
-  const std::shared_ptr<const Downloads::File> file = engine.downloads.find(name.substr(0, name.find('.')));
+Reply libre_download(Call& call) {
+  const std::string_view name = std::string_view(call.request.path).substr(kDownloadPath.size());
+  const std::shared_ptr<const Downloads::File> file = call.engine.downloads.find(name.substr(0, name.find('.')));
   if (!file) throw Refusal(404, "unknown_url", "there is no such file, or it has expired. Translate it again");
   const std::string spelled = percent_encoded(file->name, "-._");
   // A browser must save a page, and not run it as one of this server's.
@@ -195,21 +219,23 @@ Reply libre_download(Engine& engine, const Request& request) {
                   {"Cache-Control", "no-store"}}};
 }
 
-Reply libre_detect(Engine& engine, const Request& request) {
-  const Json arguments = read_translation_arguments(engine, request);
+Reply libre_detect(Call& call) {
+  const Json arguments = read_translation_arguments(call);
   if (!can_detect_languages()) throw Refusal(501, "not_implemented", "this build has no CLD2 to detect languages with");
   Report result = Report::list();
   const std::vector<DetectedLanguage> found =
       detect_languages(fmt::format("{}", fmt::join(texts_in(arguments["q"]), "\n")));
   for (const DetectedLanguage& language : found) result.push(detection_report(language.code, language.confidence));
   // Clients read the first entry without looking.
-  if (found.empty()) result.push(detection_report(default_source(engine).value_or(LanguageName{.code = "en"}).code, 0));
+  if (found.empty())
+    result.push(detection_report(default_source(listed_translator(call)).value_or(LanguageName{.code = "en"}).code, 0));
   return reply_with(result);
 }
 
-Reply libre_languages(Engine& engine, const Request& /*request*/) {
-  const std::vector<std::string> sources = offered_sources(engine);
-  const std::vector<std::string> targets = offered_targets(engine);
+Reply libre_languages(Call& call) {
+  const ModelListing& listing = listed_translator(call);
+  const std::vector<std::string> sources = offered_sources(listing);
+  const std::vector<std::string> targets = offered_targets(listing);
   std::vector<LanguageName> all;
   for (std::size_t i = 0; i < sources.size(); ++i) all.push_back(listed_language(sources, i));
   Report target_codes = Report::list();
@@ -224,14 +250,15 @@ Reply libre_languages(Engine& engine, const Request& /*request*/) {
   return reply_with(result);
 }
 
-Reply libre_settings(Engine& engine, const Request& /*request*/) {
+Reply libre_settings(Call& call) {
+  const ModelListing& listing = listed_translator(call);
   constexpr int kTypingPauseMs = 500;
-  const std::vector<std::string> targets = offered_targets(engine);
-  const LanguageName source = default_source(engine).value_or(LanguageName{.code = "auto", .name = "Auto Detect"});
+  const std::vector<std::string> targets = offered_targets(listing);
+  const LanguageName source = default_source(listing).value_or(LanguageName{.code = "auto", .name = "Auto Detect"});
   const LanguageName target =
       targets.empty() ? LanguageName{.code = "en", .name = "English"}
-                      : listed_language(targets, match_language(engine.options.translation.to, targets).value_or(0));
-  const bool needs_key = engine.options.api_key.has_value();
+                      : listed_language(targets, match_language(listing.translation.to, targets).value_or(0));
+  const bool needs_key = call.engine.options.api_key.has_value();
   return reply_with(
       Report::record()
           .add("apiKeys", needs_key)
@@ -245,8 +272,8 @@ Reply libre_settings(Engine& engine, const Request& /*request*/) {
                Report::record().add("source", language_report(source)).add("target", language_report(target))));
 }
 
-Reply sugoi(Engine& engine, const Request& request) {
-  const Json arguments = read_translation_arguments(engine, request);
+Reply sugoi(Call& call) {
+  const Json arguments = read_translation_arguments(call);
   const std::string& message = arguments["message"].string();
   if (message == "check if server is ready") return reply_with(true);
   const bool is_batch = message == "translate batch";
@@ -256,11 +283,14 @@ Reply sugoi(Engine& engine, const Request& request) {
   const bool has_batch = is_batch && (!arguments["batch"].is_null() || arguments["content"].is_null());
   const Json field = arguments[has_batch ? "batch" : "content"];
   const std::vector<std::string> sources = texts_in(field);
-  request.admit();
+  const ServedModel& served = use_translator(call, arguments);
+  call.admit();
   std::vector<Report> texts;
   Losses losses;
-  for (const Translation& translation : translate(engine.model, sources, engine.translate_options(), request.poll)) {
+  for (const Translation& translation :
+       translate(served.model, sources, served.listing.translate_options(), call.request.poll)) {
     losses.add(texts.size(), translation);
+    count_tokens_of(translation, call.tally);
     texts.emplace_back(translation.text);
   }
   return losses.reply(has_batch ? Report::list(texts) : shaped_like(field, texts));

@@ -10,46 +10,60 @@
 namespace strop::fuzz {
 namespace {
 
-struct ServedModel {
+struct ModelRecipe {
   const char* name;
   const char* files;  ///< a Bundle
   serve::Options options;
 };
 
-const ServedModel kServedModels[] = {
+const ModelRecipe kServedModels[] = {
     {"llama",
      R"(=== copy
 models/llama
 === chat_template.jinja
 {% for m in messages %}{{ m.role[0] }}{{ m.name }}:{{ m.content | trim }}{% endfor %}{{ lead }}{{ extra | tojson if extra }}
 )",
-     {.name = "llama", .origins = {"http://localhost"}, .allowed_hosts = {"proxy"}}},
+     {.origins = {"http://localhost"}, .allowed_hosts = {"proxy"}}},
     {"marian",
      "=== copy\ntranslators/marian\ntranslation_tokenizers/marian\n",
-     {.name = "marian", .api_key = "key", .translation = {.from = "en", .to = "de", .max_tokens = 3}}},
-    {"modernbert", "=== copy\nmodernbert_translator\n", {.name = "modernbert", .translation = {.max_tokens = 3}}},
+     {.api_key = "key", .translation = {.from = "en", .to = "de", .max_tokens = 3}}},
+    {"modernbert", "=== copy\nmodernbert_translator\n", {.translation = {.max_tokens = 3}}},
 };
 
-const ServedModel& served_model(const std::string& name) {
-  for (const ServedModel& known : kServedModels) {
+const ModelRecipe& served_model(const std::string& name) {
+  for (const ModelRecipe& known : kServedModels) {
     if (name == known.name) return known;
   }
   return kServedModels[0];
 }
 
-serve::Service& service_for(const ServedModel& served, const Trial& trial) {
+struct RunningService {
+  RunningService(const ModelRecipe& served, const std::string& folder) : options(served.options) {
+    options.models = {folder};
+    options.loading = {.threads = 1, .tuning = "none"};
+    options.log = [](std::string_view line) {
+      ensure(printable(line) == line, "a log's line has no control character");
+    };
+    service.emplace(options);
+  }
+
+  serve::Options options;
+  std::optional<serve::Service> service;
+};
+
+serve::Service& service_for(const ModelRecipe& served, const Trial& trial) {
   // Loaded once, and never freed: the thread pool may end first.
-  static auto& services = *new std::map<std::string, serve::Service>;
+  static auto& services = *new std::map<std::string, RunningService>;
   if (!services.contains(served.name)) {
     Trial{Bundle::parse(served.files), trial.data, trial.folder}.unpack();
-    services.try_emplace(served.name, Model(trial.folder, {.threads = 1, .tuning = "none"}), served.options);
+    services.try_emplace(served.name, served, trial.folder);
   }
-  return services.at(served.name);
+  return *services.at(served.name).service;
 }
 
 void check_reply(std::string_view json) {
   try {
-    if (!json.empty()) Json::parse(json, "the reply");
+    if (!json.empty() && json != "[DONE]") Json::parse(json, "the reply");
   } catch (const Error&) {
     ensure(false, "a reply is JSON");
   }
@@ -84,7 +98,7 @@ void send_over_http(std::string_view bytes, serve::Service& service) {
 
 void try_request(Trial& trial) {
   const Bundle& input = trial.input;
-  const ServedModel& served = served_model(input.get("model"));
+  const ModelRecipe& served = served_model(input.get("model"));
   serve::Service& service = service_for(served, trial);
   if (const std::string* wire = input.find("wire")) return send_over_http(*wire, service);
   serve::Request request{.method = input.get("method", "POST"),
@@ -99,11 +113,13 @@ void try_request(Trial& trial) {
     if (const std::string* parts = input.find("multipart")) {
       serve::read_multipart(input.get("content-type"), *parts, request);
     }
-    const serve::Reply reply = service.answer(request);
+    serve::Tally tally;
+    serve::Call call(service.engine(), request, tally);
+    const serve::Reply reply = serve::Service::answer(call);
     check_reply(reply.json);
-    if (reply.events) reply.events([](std::string_view event, bool) { check_reply(event); });
+    if (reply.events) reply.events([](const serve::Event& event) { check_reply(event.data); });
   } catch (const std::runtime_error& failure) {
-    const serve::Reply reply = service.explain(request.path, std::current_exception());
+    const serve::Reply reply = serve::Service::word(request.path, service.explain(std::current_exception()));
     if (reply.status >= 500) throw;
     check_reply(reply.json);
     throw Error(failure.what());

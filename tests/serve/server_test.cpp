@@ -32,20 +32,23 @@ class Descriptor {
 };
 
 // The recorded Llama with a chat template, served on loopback by two threads of a pool.
-class ServedModel {
+class RunningServer {
  public:
-  explicit ServedModel(Options options = {.port = 0}) : server_(std::move(options)) {
+  explicit RunningServer(Options options = {.port = 0}) {
     std::filesystem::copy(test_data("models/llama"), folder_.path());
     folder_.write("chat_template.jinja",
                   "{% macro turn(m) %}{{ m.role[0] }}:{{ m.content | trim }}{% endmacro %}"
                   "{% set ns = namespace(text='') %}{% for m in messages %}{% set ns.text = ns.text ~ turn(m) %}"
                   "{% endfor %}{{ ns.text }}{{ {'a': [1.5]} | tojson }}");
     model_ = std::make_unique<Model>(folder_.path().string(), LoadOptions{.threads = 2});
+    options.models.insert(options.models.begin(), folder_.path().string());
+    options.loading.threads = 2;
+    server_.emplace(std::move(options));
     thread_ = std::jthread([this](const std::stop_token& stop) {
       const auto poll = [&] {
         if (stop.stop_requested()) throw ClientGone();
       };
-      EXPECT_THROW(server_.run(*model_, poll), ClientGone);
+      EXPECT_THROW(server_->run(poll), ClientGone);
     });
   }
 
@@ -55,7 +58,7 @@ class ServedModel {
   Descriptor open(std::string_view bytes) const {
     Descriptor socket(::socket(AF_INET, SOCK_STREAM, 0));
     const sockaddr_in address{
-        .sin_family = AF_INET, .sin_port = htons(server_.port()), .sin_addr = {htonl(INADDR_LOOPBACK)}};
+        .sin_family = AF_INET, .sin_port = htons(server_->port()), .sin_addr = {htonl(INADDR_LOOPBACK)}};
     EXPECT_EQ(::connect(socket.get(), reinterpret_cast<const sockaddr*>(&address), sizeof address), 0);
     EXPECT_EQ(::send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL), std::ssize(bytes));
     return socket;
@@ -63,7 +66,7 @@ class ServedModel {
 
  private:
   TempFolder folder_;
-  Server server_;
+  std::optional<Server> server_;
   std::unique_ptr<Model> model_;
   std::jthread thread_;
 };
@@ -88,21 +91,20 @@ std::string chat_request(std::string_view message, std::string_view options) {
 
 constexpr std::string_view kLongStream = R"("stream":true,"n":128)";
 
-void expect_own_answer(const ServedModel& served, int number) {
+void expect_own_answer(const RunningServer& served, int number) {
   const std::vector<ChatMessage> messages = {{"user", fmt::format("Question {}", number)}};
   const std::string options = fmt::format(R"("max_tokens":4,"logprobs":true,"seed":{})", number);
   const std::string reply = receive(served.open(chat_request(messages[0].content, options)));
   ASSERT_TRUE(reply.starts_with("HTTP/1.1 200")) << reply;
   const Tokenizer& tokenizer = served.model().tokenizer();
   const std::vector<TokenId> ids = ChatTemplate(tokenizer).encode(messages);
-  // On the server's own model, so that its lock is contended too.
   const Generation expected = served.model().generate(ids, {.max_tokens = 4, .temperature = 1, .seed = number});
   const Json body = Json::parse(reply.substr(reply.find("\r\n\r\n")), "reply");
   EXPECT_EQ(body["choices"].at(0)["message"]["content"].string(), expected.text);
 }
 
 TEST(Serve, ConcurrentClientsGetTheirOwnAnswersAmongBadOnes) {
-  const ServedModel served;
+  const RunningServer served;
   const auto act = [&](int number) {
     const std::string stream = chat_request("Hi", kLongStream);
     if (number % 8 == 0) {
@@ -126,8 +128,32 @@ TEST(Serve, ConcurrentClientsGetTheirOwnAnswersAmongBadOnes) {
   }
 }
 
+TEST(Serve, ModelsThatDoNotFitTogetherTakeTurnsUnderLoad) {
+  const TempFolder other;
+  std::filesystem::copy(test_data("models/llama"), other.path());
+  // Each model's share of this budget is half of all memory, which leaves no room for the other's weights.
+  const RunningServer served({.models = {other.path().string()}, .loading = {.cache_mb = 1e12}, .port = 0});
+  const std::string body = fmt::format(R"({{"model":"{}","prompt":"a","max_tokens":2}})", served_name(other.path()));
+  const std::string request =
+      fmt::format("POST /v1/completions HTTP/1.0\r\nContent-Length: {}\r\n\r\n{}", body.size(), body);
+  std::vector<std::jthread> clients(4);
+  for (std::jthread& client : clients) {
+    client = std::jthread([&] {
+      expect_own_answer(served, 1);
+      served.open(request);
+      EXPECT_TRUE(receive(served.open(request)).starts_with("HTTP/1.1 200"));
+      expect_own_answer(served, 2);
+    });
+  }
+  clients.clear();
+  expect_own_answer(served, 3);
+  const std::string metrics = receive(served.open("GET /metrics HTTP/1.0\r\n\r\n"));
+  EXPECT_NE(metrics.find(fmt::format("strop_model_loaded{{model=\"{}\"}} 0", served_name(other.path()))),
+            std::string::npos);
+}
+
 TEST(Serve, StoppingTellsTheClientsInProgress) {
-  ServedModel served;
+  RunningServer served;
   const Descriptor idle = served.open("");
   const Descriptor streaming = served.open(chat_request("Hi", kLongStream));
   receive(streaming, "data:");
@@ -141,7 +167,7 @@ TEST(Serve, StoppingTellsTheClientsInProgress) {
 }
 
 TEST(Serve, ConnectionsBeyondTheLimitAreToldSo) {
-  const ServedModel served({.port = 0, .max_connections = 2});
+  const RunningServer served({.port = 0, .max_connections = 2});
   const std::array held = {served.open(""), served.open("")};
   const std::string reply = receive(served.open(chat_request("Hi", kLongStream)));
   EXPECT_TRUE(reply.starts_with("HTTP/1.1 429")) << reply;

@@ -36,6 +36,7 @@ void Connection::start() {
     // Otherwise each streamed token would wait for the last one's acknowledgement. It fails if the client has gone.
     boost::system::error_code ignored;
     socket_.set_option(boost::asio::ip::tcp::no_delay(true), ignored);
+    client_ = socket_.remote_endpoint(ignored).address().to_string();
     enter(Phase::kIdle, idle_time_);
     receive();
   });
@@ -99,6 +100,7 @@ void Connection::receive() {
 void Connection::use_input() {
   if (phase_ == Phase::kIdle && !input_.empty()) {
     reader_.emplace(service_);
+    reader_->incoming().tally.client = client_;
     enter(Phase::kReading, idle_time_);
   }
   if (phase_ == Phase::kReading) read_request();

@@ -56,6 +56,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   HandlerThreads& handlers_;
   const bool crowded_;
   Clock::duration idle_time_;
+  std::string client_;
 
   Phase phase_ = Phase::kIdle;
   Clock::time_point deadline_;

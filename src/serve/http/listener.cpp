@@ -134,9 +134,9 @@ std::string Server::url() const {
   return fmt::format("http://{}:{}", is_ipv6 ? "[" + address() + "]" : address(), port());
 }
 
-void Server::run(const Model& model, const Poll& poll, const std::function<void()>& ready) {
+void Server::run(const Poll& poll, const std::function<void()>& ready) {
+  Service service(state_->options, poll);
   platform::keep_heap_compact();
-  Service service(model, state_->options);
   Listener listener(state_->io, state_->acceptor, service);
   if (ready) ready();
   for (;;) {

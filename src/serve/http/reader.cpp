@@ -120,6 +120,7 @@ void RequestReader::take_head() {
   request.is_https = boost::beast::iequals(schemes.substr(0, schemes.find_first_of(", ")), "https");
   request.origin = header(http::field::origin);
   request.authorization = header(http::field::authorization);
+  request.api_key = std::string(head["X-Api-Key"]);
   incoming_.query = target.substr(std::min(path_size + 1, target.size()));
   incoming_.content_type = header(http::field::content_type);
   incoming_.content_encoding = header(http::field::content_encoding);

@@ -9,6 +9,7 @@ namespace strop::serve {
 /// A request, with the parts of its head that only the transport needs.
 struct Incoming {
   Request request;
+  Tally tally;
   std::string query;
   std::string content_type;
   std::string content_encoding;

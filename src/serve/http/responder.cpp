@@ -50,30 +50,32 @@ std::string whole_reply(const Service& service, const Incoming& incoming, Reply 
 }
 
 // The head leaves with the first urgent event, so a failure before that still gets a status of its own.
-std::string streamed_reply(const Service& service, const Incoming& incoming, Reply reply,
+std::string streamed_reply(const Service& service, Incoming& incoming, Reply reply,
                            const std::function<void(std::string_view)>& write) {
   const bool is_chunked = !incoming.is_http_1_0;
   reply.headers.emplace_back("Content-Type", "text/event-stream");
   reply.headers.emplace_back("Cache-Control", "no-cache");
   if (is_chunked) reply.headers.emplace_back("Transfer-Encoding", "chunked");
   std::string held_back = reply_head(service, incoming, reply.status, std::move(reply.headers));
-  const auto add_event = [&](std::string_view data) {
-    const std::string event = fmt::format("data: {}\n\n", data.substr(0, data.find('\n')));
-    held_back += is_chunked ? fmt::format("{:x}\r\n{}\r\n", event.size(), event) : event;
+  const auto add_event = [&](const Event& event) {
+    std::string text = event.name.empty() ? "" : fmt::format("event: {}\n", event.name);
+    text += fmt::format("data: {}\n\n", std::string_view(event.data).substr(0, event.data.find('\n')));
+    held_back += is_chunked ? fmt::format("{:x}\r\n{}\r\n", text.size(), text) : text;
   };
   bool has_begun = false;
   try {
-    reply.events([&](std::string_view data, bool urgent) {
-      add_event(data);
-      if (!urgent && held_back.size() < kMostHeldBackBytes) return;
+    reply.events([&](const Event& event) {
+      add_event(event);
+      if (!event.is_urgent && held_back.size() < kMostHeldBackBytes) return;
       write(held_back);
       held_back.clear();
       has_begun = true;
     });
-    add_event("[DONE]");
   } catch (const std::exception&) {
     if (!has_begun) throw;
-    add_event(service.explain(incoming.request.path, std::current_exception()).json);
+    const Refusal refusal = service.explain(std::current_exception());
+    incoming.tally.error = refusal.code;
+    add_event(reply.failure_event(refusal, Service::word(incoming.request.path, refusal).json));
   }
   if (is_chunked) held_back += "0\r\n\r\n";
   return held_back;
@@ -86,18 +88,17 @@ std::string respond(Service& service, Incoming incoming, const std::function<voi
   const bool is_large = request.body.size() > kLargeBodyBytes || !incoming.content_encoding.empty();
   std::string rest;
   try {
-    std::unique_lock<std::mutex> checking =
-        is_large ? service.admission().check_alone() : std::unique_lock<std::mutex>();
-    std::optional<Admission::Place> place;
-    request.admit = [&] {
-      if (!place) place.emplace(service.admission());
-      if (checking) checking.unlock();
-    };
-    if (is_large) request.poll();
+    Call call(service.engine(), request, incoming.tally);
+    if (is_large) {
+      call.check_alone();
+      request.poll();
+    }
     unpack(incoming, service.options());
-    Reply reply = service.answer(request);
+    Reply reply = Service::answer(call);
+    incoming.tally.status = reply.status;
     rest = reply.events ? streamed_reply(service, incoming, std::move(reply), write)
                         : whole_reply(service, incoming, std::move(reply));
+    service.record(request, incoming.tally);
   } catch (const std::exception&) {
     rest = respond_to_failure(service, incoming, std::current_exception());
   }
@@ -108,8 +109,13 @@ std::string respond(Service& service, Incoming incoming, const std::function<voi
   return rest;
 }
 
-std::string respond_to_failure(const Service& service, const Incoming& incoming, const std::exception_ptr& failure) {
-  return whole_reply(service, incoming, service.explain(incoming.request.path, failure));
+std::string respond_to_failure(Service& service, Incoming& incoming, const std::exception_ptr& failure) {
+  const Refusal refusal = service.explain(failure);
+  Reply reply = Service::word(incoming.request.path, refusal);
+  incoming.tally.status = reply.status;
+  incoming.tally.error = refusal.code;
+  service.record(incoming.request, incoming.tally);
+  return whole_reply(service, incoming, std::move(reply));
 }
 
 }  // namespace strop::serve

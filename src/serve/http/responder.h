@@ -12,6 +12,6 @@ constexpr std::string_view kContinueReply = "HTTP/1.1 100 Continue\r\n\r\n";
 std::string respond(Service& service, Incoming incoming, const std::function<void(std::string_view)>& write);
 
 /// The whole reply that explains an exception.
-std::string respond_to_failure(const Service& service, const Incoming& incoming, const std::exception_ptr& failure);
+std::string respond_to_failure(Service& service, Incoming& incoming, const std::exception_ptr& failure);
 
 }  // namespace strop::serve

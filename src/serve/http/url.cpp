@@ -54,6 +54,7 @@ Host read_host(std::string_view header) {
   // Browsers resolve these names themselves, so no one else's DNS record can stand behind them.
   const bool is_local_name = host.name == "localhost" || host.name.ends_with(".localhost");
   host.is_loopback = is_local_name || host.name == "[::1]" || (address && address->is_loopback());
+  host.is_address = address.has_value() || host.name.starts_with('[');
   return host;
 }
 

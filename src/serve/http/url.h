@@ -13,6 +13,7 @@ void read_form(std::string_view text, Fields& fields);
 struct Host {
   std::string name;  ///< in lower case, without the port
   bool is_loopback = false;
+  bool is_address = false;  ///< so no DNS record stands behind it
 };
 
 /// Reads a Host header.

@@ -314,6 +314,21 @@ def test_a_foreign_host_is_refused_unless_allowed(strop_executable, folder, serv
         assert allowing.get("/health", Host="evil.example").status == 200
 
 
+def test_the_servers_own_page_may_call_unless_its_name_could_be_anyones(strop_executable, folder, server):
+    def status(running, host, origin=None, **headers):
+        return running.post(ROUTE, SHORT, Host=host, Origin=origin or f"http://{host}", **headers).status
+
+    assert status(server, f"127.0.0.1:{server.port}") == status(server, "localhost:1") == 200
+    assert (
+        status(server, "localhost:1", "http://localhost:2") == status(server, "localhost", "https://localhost") == 403
+    )
+    with serving(strop_executable, folder, "--allow-host", "*", "--allow-host", "proxy.example") as allowing:
+        assert [status(allowing, host) for host in ("192.0.2.1:80", "proxy.example", "evil.example")] == [200, 200, 403]
+        assert status(allowing, "proxy.example", "https://proxy.example", X_Forwarded_Proto="https") == 200
+    with serving(strop_executable, folder, "--allow-host", "*", "--api-key", "k") as locked:
+        assert [status(locked, "any.example", Authorization=f"Bearer {key}") for key in "kx"] == [200, 401]
+
+
 @pytest.mark.parametrize("template", [None, "{{ raise_exception('no') }}", "{% if %}"])
 def test_no_reply_shows_a_local_path(strop_executable, tmp_path, template):
     folder = shutil.copytree(LLAMA, tmp_path / "secret" / "tiny")

@@ -6,10 +6,13 @@ import json
 import os
 import socket
 import subprocess
+import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import openai
+from prometheus_client.parser import text_string_to_metric_families
 
 PATIENCE = 120  # seconds; only a hang takes this long
 
@@ -44,6 +47,7 @@ class Server:
     process: subprocess.Popen
     url: str
     port: int
+    log: Path
 
     def client(self, api_key="none"):
         # Never through a proxy, and without the time it takes to load certificates.
@@ -65,6 +69,11 @@ class Server:
     def get(self, path, **headers):
         return self.send(wire(path, method="GET", **headers))
 
+    def metric(self, name):
+        """Each sample's labels and value."""
+        families = text_string_to_metric_families(self.get("/metrics").body.decode())
+        return [(each.labels, each.value) for family in families for each in family.samples if each.name == name]
+
     def await_requests(self, count):
         """Until this many have the model or wait for it."""
         wait_until(lambda: self.get("/health").json["requests"] == count)
@@ -82,15 +91,15 @@ def serving(executable, *arguments, env=None):
     """Leaving it sends SIGTERM, which must end the server with status 0."""
     command = [executable, "serve", "--port", "0", "-t", "1", "--json", *map(str, arguments)]
     inherited = {name: value for name, value in os.environ.items() if name != "STROP_API_KEY"}
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, env=inherited | (env or {})
-    ) as process:
+    with (
+        tempfile.NamedTemporaryFile() as errors,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, env=inherited | (env or {})) as process,
+    ):
         try:
-            line = process.stdout.readline()
-            assert line, process.stderr.read()
-            yield Server(process, json.loads(line)["url"], json.loads(line)["port"])
+            log, line = Path(errors.name), process.stdout.readline()
+            assert line, log.read_text()
+            yield Server(process, json.loads(line)["url"], json.loads(line)["port"], log)
             process.terminate()
-            notes = process.communicate(timeout=PATIENCE)[1].decode()
-            assert process.returncode == 0 and "strop:" not in notes, notes
+            assert process.wait(PATIENCE) == 0 and "strop:" not in log.read_text(), log.read_text()
         finally:
             process.kill()

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "serve/call.h"
+
+// Each has a row in the table of service.cpp.
+namespace strop::serve {
+
+// status_routes.cpp
+Reply health(Call& call);
+Reply show_metrics(Call& call);
+Reply list_models(Call& call);
+Reply describe_served_model(Call& call);
+
+// openai.cpp
+Reply chat_completions(Call& call);
+Reply completions(Call& call);
+
+// translation_routes.cpp
+Reply libre_translate(Call& call);
+Reply libre_translate_file(Call& call);
+Reply libre_download(Call& call);
+Reply libre_detect(Call& call);
+Reply libre_languages(Call& call);
+Reply libre_settings(Call& call);
+Reply sugoi(Call& call);
+
+}  // namespace strop::serve
