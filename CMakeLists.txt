@@ -32,6 +32,7 @@ if(strop_cld2)
 endif()
 include(cmake/Kernels.cmake)
 strop_unite_folders(strop)
+strop_precompile_headers(strop)
 include(cmake/Cuda.cmake)
 
 # Only this unit sees Boost's headers, which are slow to compile.

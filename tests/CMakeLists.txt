@@ -11,9 +11,13 @@ strop_unite_folders(test_support)
 
 file(GLOB test_sources CONFIGURE_DEPENDS */*.cpp)
 list(FILTER test_sources EXCLUDE REGEX "/tests/(cuda|support)/[^/]*$")
+if(STROP_SANITIZE STREQUAL "thread")
+  list(FILTER test_sources INCLUDE REGEX "(threads|server|scheduler)_test.cpp$")
+endif()
 add_executable(strop_tests ${test_sources})
 target_link_libraries(strop_tests PRIVATE test_support)
 strop_unite_folders(strop_tests)
+strop_precompile_headers(strop_tests <gtest/gtest.h>)
 gtest_discover_tests(strop_tests DISCOVERY_MODE PRE_TEST)
 
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
