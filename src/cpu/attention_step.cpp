@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <limits>
 
 #include "cpu/step.h"
@@ -174,6 +175,10 @@ class AttentionStep final : public Step {
       *scores++ += table[head * size + std::clamp(size / 2 + key - position, 0, size - 1)];
   }
 
+  static void multiply_by(float factor, float* values, int count) {
+    for (int i = 0; i < count; ++i) values[i] *= factor;
+  }
+
   FloatRows vectors_in(float* scratch, const Block& block) const {
     return {scratch, static_cast<std::size_t>(round_up(head_size_, kPanelWidth)), block.queries};
   }
@@ -181,8 +186,10 @@ class AttentionStep final : public Step {
   // Writes one of `pieces` runs of panels in each row of `scores`.
   void score(const Block& block, FloatRows vectors, float* scores, int piece = 0, int pieces = 1) const {
     for (int q = 0; q < block.queries; ++q) {
-      block.cache.to_key_space(block.frame.row(op_.queries, block.row(q)) + block.head(q) * head_size_,
-                               vectors.data + q * vectors.stride);
+      float* query = vectors.data + q * vectors.stride;
+      block.cache.to_key_space(block.frame.row(op_.queries, block.row(q)) + block.head(q) * head_size_, query);
+      // The scores then come out as the arguments of the cap's tanh.
+      if (op_.softcap != 0) multiply_by(op_.scale / op_.softcap, query, head_size_);
     }
     const std::int64_t panels = ceil_div(block.keys.end - block.origin, kPanelWidth);
     const auto bound = [&](int index) { return static_cast<int>(panels * index / pieces) * kPanelWidth; };
@@ -199,7 +206,17 @@ class AttentionStep final : public Step {
     std::fill(row, first, -std::numeric_limits<float>::infinity());
     std::fill(row + (seen.end - block.origin), row + span, -std::numeric_limits<float>::infinity());
     if (op_.relative_bias != kAbsent) add_relative_bias(block.head(query), position, seen, first);
-    device_.kernels.softmax(row, span, op_.scale);
+    const int count = seen.end - seen.start;
+    const float scale = op_.softcap != 0 ? op_.softcap : op_.scale;
+    if (op_.softcap != 0) {
+      device_.kernels.combine(
+          {.input = {first}, .activation = Activation::kTanh, .output = first, .rows = 1, .columns = count});
+    }
+    const auto [largest, sum] = device_.kernels.softmax(row, span, scale);
+    if (op_.sinks != kAbsent) {
+      const float sink = std::exp(device_.vector(op_.sinks)[block.head(query)] - largest * scale);
+      multiply_by(sum / (sum + sink), first, count);
+    }
   }
 
   // Writes one of `pieces` runs of each head's output.

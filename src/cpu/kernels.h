@@ -109,6 +109,12 @@ struct Normalization {
   int width;
 };
 
+/// What a softmax divided by: the sum of exp(scale * (value - largest)).
+struct SoftmaxSum {
+  float largest;
+  float sum;
+};
+
 /// One token for one head of a scan.
 struct ScanRow {
   const float* key;
@@ -174,7 +180,7 @@ struct Kernels {
   void (*scan)(const ScanStrip& strip);
   /// In place, of values times a positive scale. Minus infinity gives 0, and changes no other result's bits if it
   /// stands at the end, or at the start in runs of 16.
-  void (*softmax)(float* values, int count, float scale);
+  SoftmaxSum (*softmax)(float* values, int count, float scale);
   /// These two take at least one value and no NaN. argmax gives the first of equals.
   float (*maximum)(const float* values, int count);
   int (*argmax)(const float* values, int count);

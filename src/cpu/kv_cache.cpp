@@ -107,7 +107,7 @@ void KvCache::to_key_space(const float* head, float* out) const {
   if (keys_[1].size == 0) {
     std::copy_n(head, layout_.head_size, out);
   } else {
-    const int half = layout_.head_size / 2;
+    const int half = (layout_.head_size - layout_.unrotated) / 2;
     const int pairs = layout_.rope_pairs;
     float* next = std::copy_n(head, pairs, out);
     next = std::copy_n(head + half, pairs, next);

@@ -40,7 +40,7 @@ class RouteStep final : public Step {
     float* ranks = scores + experts_;
     kernels.combine(
         {.input = {bias != nullptr ? scores : logits}, .bias = bias, .output = ranks, .rows = 1, .columns = experts_});
-    float sum = 0;
+    float sum = routing.epsilon;
     for (int slot = 0; slot < routing.slots; ++slot) {
       const int best = kernels.argmax(ranks, experts_);
       ranks[best] = -std::numeric_limits<float>::infinity();

@@ -64,7 +64,10 @@ class RowStep final : public Step {
   }
 
   void compute(const Slice& op, const Frame& frame, int row) const {
-    std::copy_n(frame.row(op.input, row) + op.first, frame.slots[op.output].width, frame.row(op.output, row));
+    const std::size_t from = frame.slots[op.input].width / op.heads;
+    const std::size_t to = frame.slots[op.output].width / op.heads;
+    for (int head = 0; head < op.heads; ++head)
+      std::copy_n(frame.row(op.input, row) + head * from + op.first, to, frame.row(op.output, row) + head * to);
   }
 
   // A product of the row's weights with its slots, which are read as a row-major matrix.
@@ -93,10 +96,12 @@ class RowStep final : public Step {
   }
 
   void compute(const Rotate& op, const Frame& frame, int row, RowRange columns) const {
-    const std::size_t head_size = frame.slots[op.angles].width;
-    for (std::size_t head = columns.first; std::cmp_less(head, columns.last); head += head_size) {
-      device_.kernels.rotate(frame.row(op.input, row) + head, frame.row(op.angles, row), static_cast<int>(head_size),
-                             frame.row(op.output, row) + head);
+    const std::size_t rotated = frame.slots[op.angles].width;
+    for (std::size_t head = columns.first; std::cmp_less(head, columns.last); head += rotated + op.unrotated) {
+      const float* input = frame.row(op.input, row) + head;
+      float* output = frame.row(op.output, row) + head;
+      device_.kernels.rotate(input, frame.row(op.angles, row), static_cast<int>(rotated), output);
+      std::copy_n(input + rotated, op.unrotated, output + rotated);
     }
   }
 

@@ -15,6 +15,15 @@ bool is_one_of(const Node& node) {
   return (std::holds_alternative<Ops>(node.op) || ...);
 }
 
+bool has_kernel(const Node& node) {
+  if (const auto* slice = std::get_if<Slice>(&node.op)) return slice->heads == 1;
+  if (const auto* linear = std::get_if<Linear>(&node.op)) return linear->routes == kAbsent;
+  if (const auto* rotate = std::get_if<Rotate>(&node.op)) return rotate->unrotated == 0;
+  if (const auto* attention = std::get_if<Attention>(&node.op))
+    return attention->softcap == 0 && attention->sinks == kAbsent;
+  return is_one_of<Embed, Norm, Pointwise, Scale, RotaryAngles, CacheWrite, Choose>(node);
+}
+
 }  // namespace
 
 constexpr DeviceRow kDeviceRow{
@@ -26,8 +35,7 @@ constexpr DeviceRow kDeviceRow{
     .uses_host_memory = false,
     .is_batch_invariant = false,
     .packs_late = false,
-    .supports =
-        is_one_of<Embed, Norm, Pointwise, Scale, Slice, Linear, RotaryAngles, Rotate, CacheWrite, Attention, Choose>,
+    .supports = has_kernel,
     .make_backend =
         [](const strop::Graph& graph, std::span<const MatrixSource> sources, const LoadOptions& options,
            const Poll& poll) {

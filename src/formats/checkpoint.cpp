@@ -129,11 +129,16 @@ std::vector<Json> Checkpoint::token_settings(std::string_view key) const {
   if (own.contains(key) || generation_config_.contains(key)) return {own[key], generation_config_[key]};
   static const Json defaults = Json::parse(R"({"gpt2": {"bos_token_id": 50256, "eos_token_id": 50256},
                                                "gemma": {"bos_token_id": 2, "eos_token_id": 1},
+                                               "gpt_neox": {"bos_token_id": 0, "eos_token_id": 2},
                                                "llama": {"bos_token_id": 1, "eos_token_id": 2},
-                                               "mistral": {"bos_token_id": 1, "eos_token_id": 2}})",
+                                               "olmo2": {"eos_token_id": 50279},
+                                               "phi3": {"bos_token_id": 1, "eos_token_id": 32000},
+                                               "smollm3": {"bos_token_id": 128000, "eos_token_id": 128001}})",
                                            "transformers' defaults");
   const std::string type = config_["model_type"].string_or("");
-  return {defaults[type.starts_with("gemma") ? "gemma" : type][key]};
+  const bool as_llama =
+      type == "mistral" || type == "mixtral" || type.starts_with("granite") || type.starts_with("lfm2");
+  return {defaults[type.starts_with("gemma") ? "gemma" : as_llama ? "llama" : type][key]};
 }
 
 Json Checkpoint::bos_id() const {

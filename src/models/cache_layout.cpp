@@ -9,10 +9,12 @@ CacheLayout cache_layout(const KvPolicy& policy, const CacheShape& shape) {
           .heads = shape.heads,
           .head_size = shape.head_size,
           .window = shape.window,
-          .rope_pairs = shape.rope_pairs};
+          .rope_pairs = shape.rope_pairs,
+          .unrotated = shape.unrotated};
 }
 
 std::string kv_name(const Graph& graph) {
+  if (graph.caches.empty()) return "none";
   const auto formats = [&](bool sliding) {
     const auto found = std::ranges::find_if(graph.caches, [&](const CacheLayout& cache) {
       return cache.kind == CacheKind::kCausal && (cache.window != 0) == sliding;

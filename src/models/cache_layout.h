@@ -8,9 +8,9 @@ namespace strop {
 struct CacheShape {
   int heads;  ///< KV heads
   int head_size;
-  int window = 0;  ///< as in CacheLayout
-  /// RoPE rotates dimensions i and i + head_size / 2 for each i below this: 0 without RoPE, usually head_size / 2.
-  int rope_pairs = 0;
+  int window = 0;      ///< as in CacheLayout
+  int rope_pairs = 0;  ///< likewise: 0 without RoPE, and usually head_size / 2
+  int unrotated = 0;
 };
 
 /// A layer's cache, in the formats that the policy gives it. A layer with a window counts as sliding.

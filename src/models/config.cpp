@@ -13,6 +13,20 @@ void require_modest_table(const Json& key, std::int64_t rows, int width) {
                          kMostValues));
 }
 
+int dimension_product(const Json& key, int a, int b) {
+  if (std::int64_t{a} * b > kMaxDimension)
+    key.reject(fmt::format("makes a width of {} times {}, and the limit is {}", a, b, kMaxDimension));
+  return a * b;
+}
+
+void require_default(const Json& value, std::string_view expected) {
+  if (value.is_null() || value.dump() == expected) return;
+  if (const Json wanted = Json::parse(expected, ""); value.is_number() && wanted.is_number()) {
+    if (value.number() == wanted.number()) return;
+  }
+  value.reject(fmt::format("is {}, but Strop runs this architecture only with {}", value.dump(), expected));
+}
+
 double positive_number(const Json& value, double fallback) {
   const double number = value.number_or(fallback);
   if (number < 1e-30 || number > 1e30) value.reject(fmt::format("must be from 1e-30 to 1e30, found {}", number));

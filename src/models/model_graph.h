@@ -25,6 +25,9 @@ struct Dimensions {
   int heads = 0;
   int kv_heads = 0;
   int head_size = 0;
+  int experts = 0;  ///< in each layer that has them
+  int experts_per_token = 0;
+  int expert_width = 0;
 };
 
 /// The encoder of an encoder-decoder model. Both halves are in one graph, and each embeds the tokens of its own run.

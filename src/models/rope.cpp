@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <utility>
 
 #include "base/error.h"
 #include "models/config.h"
@@ -63,6 +64,25 @@ void scale_yarn(const Json& settings, double theta, int trained_length, Rope& ro
   rope.context_length = std::max(rope.context_length, stretched);
 }
 
+std::vector<float> divided(std::vector<float> frequencies, const Json& factors) {
+  if (factors.size() != frequencies.size())
+    factors.reject(fmt::format("has {} entries, but RoPE turns {} pairs", factors.size(), frequencies.size()));
+  for (std::size_t i = 0; i < frequencies.size(); ++i) frequencies[i] /= static_cast<float>(required(factors.at(i)));
+  return frequencies;
+}
+
+// transformers picks a set of frequencies by each call's length, so a token's result depends on what follows it. Here
+// the context that the model is loaded with picks one.
+void scale_longrope(const Json& settings, int trained_length, Rope& rope) {
+  for (const char* key : {"short_mscale", "long_mscale"}) require_default(settings[key], "null");
+  const double factor = positive_number(settings["factor"], static_cast<double>(rope.context_length) / trained_length);
+  const double implied = factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(trained_length));
+  rope.scale = static_cast<float>(positive_number(settings["attention_factor"], implied));
+  rope.long_frequencies = divided(rope.frequencies, settings["long_factor"]);
+  rope.frequencies = divided(rope.frequencies, settings["short_factor"]);
+  rope.long_context_length = std::exchange(rope.context_length, std::min(rope.context_length, trained_length));
+}
+
 Json rope_type(const Json& settings) { return first_given(settings["rope_type"], settings["type"]); }
 
 Rope unscaled_rope(double theta, int head_size, int max_positions) {
@@ -75,14 +95,27 @@ Rope unscaled_rope(double theta, int head_size, int max_positions) {
   return rope;
 }
 
-// `config` may hold two keys that `settings` lack.
-Rope whole_head_rope(const Json& config, const Json& settings, double theta, int head_size, int max_positions) {
-  const Json partial = first_given(settings["partial_rotary_factor"], config["partial_rotary_factor"]);
-  if (partial.number_or(1) != 1) partial.reject("must be 1: this architecture and RoPE type rotate whole heads");
+int rotated_width(const Json& partial, double default_share, int head_size) {
+  if (default_share == 0) {
+    if (partial.number_or(1) != 1) partial.reject("must be 1: this architecture and RoPE type rotate whole heads");
+    return head_size;
+  }
+  const double share = partial.number_or(default_share);
+  const int width = share > 0 && share <= 1 ? static_cast<int>(head_size * share) : 0;
+  if (width == 0 || width % 2 != 0)
+    partial.reject(fmt::format("is {}, but must take an even number of a head's {} dimensions", share, head_size));
+  return width;
+}
 
-  Rope rope = unscaled_rope(theta, head_size, max_positions);
+// `config` may hold two keys that `settings` lack.
+Rope scaled_rope(const Json& config, const Json& settings, const RopeDefaults& defaults, double theta, int head_size,
+                 int max_positions) {
+  const Json partial = first_given(settings["partial_rotary_factor"], config[defaults.share_key]);
+  Rope rope = unscaled_rope(theta, rotated_width(partial, defaults.share, head_size), max_positions);
   const char* trained_key = "original_max_position_embeddings";
-  const int trained_length = dimension(first_given(config[trained_key], settings[trained_key]), max_positions);
+  const int trained_length = defaults.trained_length != 0
+                                 ? dimension(config[trained_key], defaults.trained_length)
+                                 : dimension(first_given(config[trained_key], settings[trained_key]), max_positions);
   const Json type = rope_type(settings);
   const std::string name = type.string_or("default");
   if (name == "linear") {
@@ -90,6 +123,8 @@ Rope whole_head_rope(const Json& config, const Json& settings, double theta, int
     for (float& frequency : rope.frequencies) frequency = stretch(frequency, factor, 1);
   } else if (name == "llama3") {
     scale_llama3(settings, trained_length, rope);
+  } else if (name == "longrope" || (defaults.yarn_is_longrope && (name == "su" || name == "yarn"))) {
+    scale_longrope(settings, trained_length, rope);
   } else if (name == "yarn") {
     scale_yarn(settings, theta, trained_length, rope);
   } else if (name == "dynamic") {
@@ -97,8 +132,8 @@ Rope whole_head_rope(const Json& config, const Json& settings, double theta, int
     required(settings["factor"]);
   } else if (name != "default") {
     type.reject(fmt::format(
-        "is \"{}\"; the RoPE types that Strop runs are default, linear, dynamic, llama3 and yarn, and in Gemma "
-        "proportional",
+        "is \"{}\"; the RoPE types that Strop runs are default, linear, dynamic, llama3, yarn and longrope, and in "
+        "Gemma proportional",
         name));
   }
   return rope;
@@ -106,20 +141,21 @@ Rope whole_head_rope(const Json& config, const Json& settings, double theta, int
 
 }  // namespace
 
-Rope read_rope(const Json& config, int head_size, int max_positions) {
+Rope read_rope(const Json& config, int head_size, int max_positions, const RopeDefaults& defaults) {
   const Json scaling = config["rope_scaling"];
-  const Json settings = scaling.is_null() || scaling.dump() == "{}" ? config["rope_parameters"] : scaling;
+  Json settings = scaling.is_null() || scaling.dump() == "{}" ? config["rope_parameters"] : scaling;
+  if (settings.is_null()) settings = Json::parse(defaults.settings, "transformers' defaults");
   if (settings.contains("full_attention") || settings.contains("sliding_attention")) {
     settings.reject("differs by layer type, which this architecture does not support");
   }
-  const double theta = positive_number(first_given(settings["rope_theta"], config["rope_theta"]), 10000);
-  return whole_head_rope(config, settings, theta, head_size, max_positions);
+  const double theta = positive_number(first_given(settings["rope_theta"], config[defaults.theta_key]), defaults.theta);
+  return scaled_rope(config, settings, defaults, theta, head_size, max_positions);
 }
 
 Rope read_layer_rope(const Json& settings, double theta, int head_size, int max_positions) {
-  if (rope_type(settings).string_or("") != "proportional") {
-    return whole_head_rope({}, settings, theta, head_size, max_positions);
-  }
+  const Json type = rope_type(settings);
+  if (type.string_or("") == "longrope") type.reject("is longrope, which cannot be set for one type of layer");
+  if (type.string_or("") != "proportional") return scaled_rope({}, settings, {}, theta, head_size, max_positions);
   const Json partial = settings["partial_rotary_factor"];
   const double share = partial.number_or(1);
   if (share < 0 || share > 1) partial.reject(fmt::format("must be from 0 to 1, found {}", share));

@@ -20,6 +20,8 @@ constexpr std::pair<const char*, ValueId BlockTaps::*> kHookNames[] = {
     {"mlp.hook_pre", &BlockTaps::mlp_pre},
     {"mlp.hook_pre_linear", &BlockTaps::mlp_pre_linear},
     {"mlp.hook_post", &BlockTaps::mlp_post},
+    {"mlp.hook_expert_indices", &BlockTaps::expert_indices},
+    {"mlp.hook_expert_weights", &BlockTaps::expert_weights},
     {"hook_mlp_out", &BlockTaps::mlp_out},
     {"hook_resid_post", &BlockTaps::resid_post},
 };

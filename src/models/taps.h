@@ -39,6 +39,8 @@ struct BlockTaps {
   ValueId mlp_pre = kAbsent;         ///< input of the activation function
   ValueId mlp_pre_linear = kAbsent;  ///< the up projection, if the MLP is gated
   ValueId mlp_post = kAbsent;        ///< input of the down projection
+  ValueId expert_indices = kAbsent;  ///< the numbers of the chosen experts, best first
+  ValueId expert_weights = kAbsent;  ///< what their outputs are multiplied by
   ValueId mlp_out = kAbsent;         ///< what is added to the residual
   ValueId resid_post = kAbsent;      ///< the block's output
   std::vector<ModuleOutput> modules;

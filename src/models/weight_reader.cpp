@@ -133,15 +133,24 @@ std::vector<Affine> WeightReader::transposed_linear(const std::string& module, T
 
 std::vector<Affine> WeightReader::stacked_linear(const std::string& module, std::initializer_list<const char*> parts,
                                                  TensorClass kind, int columns, int depth, bool has_bias) {
-  const std::int64_t rows = columns * std::ssize(parts);
+  std::vector<StackedPart> equal_parts;
+  for (const char* part : parts) equal_parts.push_back({part, kind, columns});
+  return stacked_linear(module, equal_parts, depth, has_bias);
+}
+
+std::vector<Affine> WeightReader::stacked_linear(const std::string& module, const std::vector<StackedPart>& parts,
+                                                 int depth, bool has_bias) {
+  std::int64_t rows = 0;
+  for (const StackedPart& part : parts) rows += part.columns;
   MatrixSource source = source_of(require(module + ".weight", {rows, depth}), depth, 1);
   const std::vector<float> bias = has_bias ? floats(module + ".bias", {rows}) : std::vector<float>();
   std::vector<Affine> projections;
-  for (const char* part : parts) {
+  auto first = bias.begin();
+  for (const auto& [part, kind, columns] : parts) {
     Affine projection{add(source, role_of(module + "." + part, kind), columns, depth)};
     if (has_bias) {
-      const auto first = bias.begin() + columns * std::ssize(projections);
       projection.bias = builder_.vector({first, first + columns});
+      first += columns;
     }
     projections.push_back(projection);
     if (source.data != nullptr) source.data += info(source.format).element_bytes() * columns * depth;
@@ -225,19 +234,20 @@ void WeightReader::require_no_more_layers(const std::string& list, int expected)
        checkpoint_.folder().string(), found, expected);
 }
 
-WeightReader::Vocabulary WeightReader::vocabulary(const std::string& embedding_name, bool tied) {
+WeightReader::Vocabulary WeightReader::vocabulary(const std::string& embedding_name, bool tied,
+                                                  const std::string& head_name) {
   const int size = model_.dimensions.vocab_size;
   const int width = model_.dimensions.width;
   const Tensor* embedding = find(embedding_name);
-  const Tensor* head = find(kHeadName);
+  const Tensor* head = find(head_name);
   // As in transformers, two tensors that differ stay apart whatever the config says.
   if (!tied || (embedding != nullptr && head != nullptr && !same_contents(*embedding, *head))) {
     return {matrix(embedding_name, TensorClass::kEmbedding, size, width),
-            matrix(kHeadName, TensorClass::kHead, size, width)};
+            matrix(head_name, TensorClass::kHead, size, width)};
   }
-  MatrixRole role = role_of(kHeadName, TensorClass::kHead);
+  MatrixRole role = role_of(head_name, TensorClass::kHead);
   role.tied_name = role_of(embedding_name, TensorClass::kEmbedding).name;
-  const Tensor& tensor = require(head != nullptr ? kHeadName : embedding_name, {size, width});
+  const Tensor& tensor = require(head != nullptr ? head_name : embedding_name, {size, width});
   const MatrixId both = add(source_of(tensor, width, 1), std::move(role), size, width);
   return {both, both};
 }

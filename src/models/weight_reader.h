@@ -25,6 +25,13 @@ struct ExpertPart {
   bool transposed = false;   ///< the tensor's last two axes are swapped
 };
 
+/// One of the projections that a module holds one after another.
+struct StackedPart {
+  const char* name;
+  TensorClass kind;
+  int columns;
+};
+
 /// Finds a checkpoint's tensors, checks them against the shapes that the config implies and adds them to a model.
 /// Names are given without the base model's prefix, which a checkpoint may use whole, in part or not at all.
 class WeightReader {
@@ -44,6 +51,8 @@ class WeightReader {
   /// An nn.Linear module of shape [parts x columns, depth], as separate projections whose names end in the parts'.
   std::vector<Affine> stacked_linear(const std::string& module, std::initializer_list<const char*> parts,
                                      TensorClass kind, int columns, int depth, bool has_bias);
+  std::vector<Affine> stacked_linear(const std::string& module, const std::vector<StackedPart>& parts, int depth,
+                                     bool has_bias);
   /// Experts with a tensor of shape [columns, depth] each. `name` is the whole's, as in "layers.3.mlp.experts.up_proj".
   MatrixId separate_experts(const std::string& name, const std::function<std::string(int)>& tensor_of,
                             ExpertShape shape);
@@ -67,7 +76,7 @@ class WeightReader {
     MatrixId head;
   };
   /// If `tied`, either tensor stands in for the other, and equal ones are held once.
-  Vocabulary vocabulary(const std::string& embedding_name, bool tied);
+  Vocabulary vocabulary(const std::string& embedding_name, bool tied, const std::string& head_name = "lm_head.weight");
 
  private:
   const Tensor* find(const std::string& name) const;

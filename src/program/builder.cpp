@@ -115,13 +115,18 @@ ValueId Builder::slice(const std::string& name, ValueId input, int first, int co
   return append(Slice{input, first}, "slice", name, count);
 }
 
+ValueId Builder::slice_heads(const std::string& name, ValueId input, int heads, int first, int count) {
+  return append(Slice{.input = input, .first = first, .heads = heads}, "projection fused by head", name, heads * count);
+}
+
 ValueId Builder::rotary_angles(const std::string& name, std::vector<float> frequencies, float scale) {
   const int head_size = 2 * static_cast<int>(frequencies.size());
   return append(RotaryAngles{vector(std::move(frequencies)), scale}, "rope", name, head_size);
 }
 
-ValueId Builder::rotate(const std::string& name, ValueId input, ValueId angles) {
-  return append(Rotate{input, angles}, "rope", name, width(input));
+ValueId Builder::rotate(const std::string& name, ValueId input, ValueId angles, int unrotated) {
+  const Rotate op{.input = input, .angles = angles, .unrotated = unrotated};
+  return append(op, unrotated == 0 ? "rope" : "partial rope", name, width(input));
 }
 
 void Builder::write_cache(CacheId cache, ValueId keys, ValueId values) {
@@ -130,7 +135,13 @@ void Builder::write_cache(CacheId cache, ValueId keys, ValueId values) {
 
 ValueId Builder::attend(const std::string& name, ValueId queries, CacheId cache, float scale, int reach,
                         VectorId relative_bias) {
-  return append(Attention{queries, cache, scale, kAbsent, reach, relative_bias}, "attention", name, width(queries));
+  return attend(name,
+                {.queries = queries, .cache = cache, .scale = scale, .reach = reach, .relative_bias = relative_bias});
+}
+
+ValueId Builder::attend(const std::string& name, const Attention& op) {
+  const char* label = op.softcap != 0 ? "soft-capped attention" : "attention";
+  return append(op, op.sinks != kAbsent ? "attention with sinks" : label, name, width(op.queries));
 }
 
 ValueId Builder::choose(const std::string& name, ValueId logits) {

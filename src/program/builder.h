@@ -50,11 +50,15 @@ class Builder {
   ValueId scale(const std::string& name, ValueId input, float constant);
   ValueId scale_columns(const std::string& name, ValueId input, VectorId gain);
   ValueId slice(const std::string& name, ValueId input, int first, int count);
+  /// `first` and `count` are within each head.
+  ValueId slice_heads(const std::string& name, ValueId input, int heads, int first, int count);
   ValueId rotary_angles(const std::string& name, std::vector<float> frequencies, float scale);
-  ValueId rotate(const std::string& name, ValueId input, ValueId angles);
+  ValueId rotate(const std::string& name, ValueId input, ValueId angles, int unrotated = 0);
   void write_cache(CacheId cache, ValueId keys, ValueId values);
   ValueId attend(const std::string& name, ValueId queries, CacheId cache, float scale, int reach = kAbsent,
                  VectorId relative_bias = kAbsent);
+  /// Fills in the op's output.
+  ValueId attend(const std::string& name, const Attention& op);
   ValueId choose(const std::string& name, ValueId logits);
 
  private:

@@ -26,7 +26,9 @@ struct CacheLayout {
   int head_size;
   int window;  ///< positions that a causal query sees, its own included; 0 for all
   CacheKind kind = CacheKind::kCausal;
-  int rope_pairs = 0;  ///< RoPE rotates dimensions i and i + head_size / 2 of a key for each i below this
+  /// RoPE rotates dimensions i and i + (head_size - unrotated) / 2 of a key for each i below this.
+  int rope_pairs = 0;
+  int unrotated = 0;  ///< as in Rotate
 };
 
 /// What a Convolve or a Scan keeps for each sequence. It does not grow.

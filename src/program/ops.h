@@ -56,11 +56,13 @@ struct Scale {
   ValueId output;
 };
 
-/// The input's columns from `first` on, as many as the output has.
+/// The input's columns from `first` on, as many as the output has. With `heads`, input and output are cut into that
+/// many equal parts, and each is sliced by itself.
 struct Slice {
   ValueId input;
   int first;
   ValueId output;
+  int heads = 1;
 };
 
 struct Affine {
@@ -93,6 +95,7 @@ struct Routing {
   bool sigmoid = false;  ///< scores each expert by itself, in place of a softmax over all
   /// Makes the chosen weights sum to 1. A softmax is then the same as one that is taken after choosing.
   bool renormalize = true;
+  float epsilon = 0;                  ///< added to the sum that they are divided by
   VectorId selection_bias = kAbsent;  ///< added to the scores for choosing, and not to the weights
   float scale = 1;                    ///< of the final weights
   VectorId expert_scales = kAbsent;   ///< likewise, by expert
@@ -156,11 +159,12 @@ struct RotaryAngles {
   ValueId output;
 };
 
-/// Rotates element i of each head with element i + half. A head is as wide as `angles`.
+/// Rotates element i of each head with element i + half the width of `angles`.
 struct Rotate {
   ValueId input;
   ValueId angles;
   ValueId output;
+  int unrotated = 0;  ///< a head is this much wider than `angles`, and those last elements pass unchanged
 };
 
 struct CacheWrite {
@@ -179,6 +183,10 @@ struct Attention {
   int reach = kAbsent;
   /// [heads][2R + 1], added to a score before the scale. The index is R + key - query, clamped to the table.
   VectorId relative_bias = kAbsent;
+  /// Unless 0, a scaled score s becomes softcap * tanh(s / softcap). Not with `relative_bias`.
+  float softcap = 0;
+  /// By head, one more scaled score that takes part in the softmax and brings no value.
+  VectorId sinks = kAbsent;
 };
 
 /// Applies each row's ChoiceRule to its logits, which it overwrites, and writes the best tokens as pairs of score and

@@ -33,11 +33,12 @@ KvPolicy kv_policy(std::string_view text) { return {text, KvFormat::kF16}; }
 class FilledCache {
  public:
   FilledCache(const cpu::Kernels& kernels, const char* policy, int size, int rope_pairs, int positions,
-              std::mt19937& random)
+              std::mt19937& random, int unrotated = 0)
       : kernels_(kernels),
         size_(size),
         positions_(positions),
-        cache_(cache_layout(kv_policy(policy), {2, size, 0, rope_pairs})) {
+        cache_(cache_layout(kv_policy(policy),
+                            {.heads = 2, .head_size = size, .rope_pairs = rope_pairs, .unrotated = unrotated})) {
     cache_.prepare_writes(pool_, 0, positions);
     const Buffer scratch(cache_.write_scratch_bytes());
     std::normal_distribution<float> normal;
@@ -127,6 +128,15 @@ TEST_P(KvCaches, GiveRotatedAndUnrotatedDimensionsTheirOwnFormats) {
     }
     EXPECT_LT(kv_error(held, cache.keys), 0.1);
   }
+}
+
+TEST_P(KvCaches, TakeAHeadsFirstDimensionsAsRotatedUnderPartialRope) {
+  constexpr int kSize = 96;
+  constexpr int kPairs = 12;
+  const FilledCache cache(kernels_, "q4,keys.rope=f32", kSize, kPairs, 70, random_, kSize - 2 * kPairs);
+  const KvFloats held = cache.held_keys();
+  for (std::size_t i = 0; i < held.size(); ++i) ASSERT_EQ(held[i] == cache.keys[i], i % kSize < 2 * kPairs) << i;
+  EXPECT_LT(kv_error(held, cache.keys), 0.1);
 }
 
 TEST(KvCodes, TheRotationIsOrthogonalAndSpreadsAnOutlier) {

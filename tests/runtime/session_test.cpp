@@ -95,6 +95,33 @@ TEST(Session, BitsDependOnNeitherThreadsNorChunks) {
   }
 }
 
+// A step back stands for a rejected draft, and a fork for a reused prefix.
+TEST(Session, EveryRecordedModelGivesTheSameBitsInStepsBatchesAndForks) {
+  for (const auto& entry : std::filesystem::directory_iterator(test_data("models"))) {
+    const Recorded model(entry.path().filename());
+    const std::span<const TokenId> ids = std::span(model.ids).first(27);
+    for (const auto& [weights, kv] : {std::pair{"exact", "f32"}, {"q4", "q8"}}) {
+      SCOPED_TRACE(testing::Message() << entry.path() << " " << weights);
+      Loaded loaded(entry.path(), {.weights = weights, .kv = kv, .threads = 2});
+      const Floats all = loaded.all_logits(ids);
+      Sequence stepping;
+      for (int length = 0; length < 20; ++length) {
+        const std::vector<TokenId> draft{ids[length], 1, 2, 3};
+        Sequence forked = stepping.fork();
+        const Feed feeds[] = {{&stepping, draft, 4}, {&forked, ids.subspan(length), 1}};
+        Floats logits(5 * model.vocab_size());
+        float* rows = logits.data();
+        loaded.session.run({.feeds = feeds, .outputs = {&loaded.session.model().logits, 1}, .results = {&rows, 1}});
+        ASSERT_TRUE(same_bits(model.row(logits, 0), model.row(all, length))) << length;
+        ASSERT_TRUE(same_bits(model.row(logits, 4), model.row(all, ids.size() - 1))) << length;
+        ASSERT_EQ(stepping.truncate(length + 1), length + 1);
+      }
+      for (std::size_t length = 1; length <= ids.size(); ++length)
+        ASSERT_TRUE(same_bits(loaded.next_logits(ids.first(length)), model.row(all, length - 1))) << length;
+    }
+  }
+}
+
 TEST(Session, AQuickStartLetsGoOfTheFilesAtTheSecondRequestAndKeepsItsBits) {
   for (const char* name : {"gpt2", "llama-bias"}) {
     const Recorded model(name);
@@ -175,8 +202,14 @@ TEST(Session, ProfilingChangesNoResultAndCountsEveryOp) {
 
 // Prompt chunks, steps and drafts of several sequences share each pass, while the sequences fork and step back.
 TEST(Session, MixedPassesForksAndTruncationsGiveTheBitsOfOneLongRead) {
-  for (const auto& [name, weights, kv] :
-       {std::tuple{"mistral-long", "exact", "f32"}, {"gemma4-ple", "q4", "f16"}, {"llama", "q8", "q4"}}) {
+  for (const auto& [name, weights, kv] : {std::tuple{"mistral-long", "exact", "f32"},
+                                          {"gemma4-ple", "q4", "f16"},
+                                          {"llama", "q8", "q4"},
+                                          {"qwen3_5", "q4", "q8"},
+                                          {"gpt-oss", "exact", "f16"},
+                                          {"gemma2", "q8", "q4"},
+                                          {"granitemoehybrid", "exact", "f32"},
+                                          {"lfm2-moe", "q4", "f32"}}) {
     Loaded model(test_data("models") / name, {.weights = weights, .kv = kv, .threads = 2});
     const std::size_t width = model.vocab_size();
     std::mt19937 random(2);

@@ -94,7 +94,7 @@ int argmax(const float* values, int count) {
 
 float maximum(const float* values, int count) { return values[argmax(values, count)]; }
 
-void softmax(float* values, int count, float scale) {
+SoftmaxSum softmax(float* values, int count, float scale) {
   const float largest = maximum(values, count);
   double sum = 0;
   for (int i = 0; i < count; ++i) {
@@ -102,6 +102,7 @@ void softmax(float* values, int count, float scale) {
     sum += values[i];
   }
   for (int i = 0; i < count; ++i) values[i] = static_cast<float>(values[i] / sum);
+  return {largest, static_cast<float>(sum)};
 }
 
 bool all_finite(const float* values, std::size_t count) {

@@ -177,7 +177,7 @@ class RowKernels {
     return index;
   }
 
-  [[gnu::flatten]] static void softmax(float* values, int count, float scale) {
+  [[gnu::flatten]] static SoftmaxSum softmax(float* values, int count, float scale) {
     const float largest = maximum(values, count);
     Floats sums = V::all(0);
     for_vectors(count, [&](auto at) {
@@ -185,8 +185,10 @@ class RowKernels {
       at.store(values, weight);
       sums += weight;
     });
-    const float inverse = 1 / V::sum(sums);
+    const float sum = V::sum(sums);
+    const float inverse = 1 / sum;
     for_vectors(count, [&](auto at) { at.store(values, at.load(values) * inverse); });
+    return {largest, sum};
   }
 
   [[gnu::flatten]] static bool all_finite(const float* values, std::size_t count) {

@@ -1,5 +1,4 @@
-// The text models of Gemma 3 and Gemma 4.
-#include <algorithm>
+// The text models of Gemma 2, Gemma 3 and Gemma 4.
 #include <cmath>
 #include <map>
 
@@ -8,19 +7,10 @@
 #include "models/architectures/gemma_config.h"
 #include "models/cache_layout.h"
 #include "models/config.h"
-#include "models/weight_reader.h"
+#include "models/decoder_blocks.h"
 
 namespace strop {
 namespace {
-
-// Beside vision and audio towers, the text model has had several prefixes.
-std::string text_model_prefix(const Checkpoint& checkpoint) {
-  for (const char* prefix : {"model.language_model.", "language_model.model.", "language_model."}) {
-    const auto next = checkpoint.tensors().lower_bound(prefix);
-    if (next != checkpoint.tensors().end() && next->first.starts_with(prefix)) return prefix;
-  }
-  return "model.";
-}
 
 class Gemma {
  public:
@@ -29,120 +19,97 @@ class Gemma {
         d_(config.dimensions),
         activation_(activation(config.text["hidden_activation"], "gelu_pytorch_tanh")),
         epsilon_(epsilon(config.text["rms_norm_eps"], 1e-6)),
-        policy_(policy),
-        model_(model),
-        weights_(checkpoint, policy, model, text_model_prefix(checkpoint)),
-        b_(model.graph) {}
+        decoder_(checkpoint, policy, model, {.epsilon = epsilon_, .adds_one = !config.is_gemma4}),
+        b_(decoder_.b) {}
 
-  ValueId logits(bool tied) {
-    weights_.require_no_more_layers("layers");
-    const auto vocabulary = weights_.vocabulary("embed_tokens.weight", tied);
-    ValueId x = b_.embed_tokens("embed_tokens.rows", vocabulary.embedding);
-    x = b_.scale("embed_tokens", x, root(d_.width));
-    const ValueId ple = config_.ple_width == 0 ? kAbsent : per_layer_inputs(x);
-    for (int layer = 0; layer < d_.layers; ++layer) x = block(layer, x, ple);
-    x = norm("norm", x, d_.width);
-    if (config_.softcap == 0) return b_.linear("lm_head", x, {vocabulary.head});
-    // Dividing before the head is a hundredth of the work, and lets tanh fuse into it.
-    x = b_.linear("lm_head", b_.scale("norm.over_softcap", x, 1 / config_.softcap), {vocabulary.head});
-    return b_.scale("logits", b_.activate("lm_head.tanh", x, Activation::kTanh), config_.softcap);
+  void describe(bool tied) {
+    const ValueId embedded = decoder_.embed({.tied = tied, .multiplier = root(d_.width)});
+    const ValueId ple = config_.ple_width == 0 ? kAbsent : per_layer_inputs(embedded);
+    if (config_.is_gemma2) only_rotation_ = decoder_.rotation(config_.text);
+    const ValueId last = decoder_.blocks(embedded, [&](BlockBuilder& block) { return write_block(block, ple); });
+    decoder_.head(last, {.softcap = config_.softcap});
   }
 
  private:
-  struct Rotation {
-    ValueId angles;
-    int pairs;  ///< that turn at all
-  };
-
   static float root(double value) { return static_cast<float>(std::sqrt(value)); }
 
   // Every layer's share, side by side: the token's row of the table, mixed with a projection of its embedding.
   ValueId per_layer_inputs(ValueId embeddings) {
+    ModelGraph& model = decoder_.model;
     const int width = d_.layers * config_.ple_width;
-    model_.ple_table = weights_.table("embed_tokens_per_layer.weight", TensorClass::kPleTable, config_.ple_rows, width);
-    model_.ple_rows = b_.input("embed_tokens_per_layer.rows", width);
-    ValueId x = linear("per_layer_model_projection", embeddings, TensorClass::kPleProjections, width);
+    model.ple_table =
+        decoder_.weights.table("embed_tokens_per_layer.weight", TensorClass::kPleTable, config_.ple_rows, width);
+    model.ple_rows = b_.input("embed_tokens_per_layer.rows", width);
+    ValueId x = decoder_.linear("per_layer_model_projection", embeddings, TensorClass::kPleProjections, width);
     x = b_.scale("per_layer_model_projection.scaled", x, root(1.0 / d_.width));
-    x = norm("per_layer_projection_norm", x, config_.ple_width);
-    const ValueId rows = b_.scale("embed_tokens_per_layer", model_.ple_rows, root(config_.ple_width));
+    x = decoder_.norm("per_layer_projection_norm", x, config_.ple_width);
+    const ValueId rows = b_.scale("embed_tokens_per_layer", model.ple_rows, root(config_.ple_width));
     return b_.scale("per_layer_inputs", b_.add("per_layer_inputs.sum", x, rows), root(0.5));
   }
 
-  ValueId block(int index, ValueId x, ValueId ple) {
-    const Builder::Layer in_layer(b_, index);
-    const std::string name = fmt::format("layers.{}", index);
-    const GemmaLayer layer = config_.layer(index);
-    BlockTaps t{.resid_pre = x};
-    const auto block_norm = [&](const char* module, ValueId input) {
-      t.modules.push_back({module, norm(name + "." + module, input, d_.width)});
-      return t.modules.back().value;
-    };
-    t.attn_out = block_norm("post_attention_layernorm",
-                            attention(name + ".self_attn", block_norm("input_layernorm", x), layer, t));
-    t.resid_mid = b_.add(name + ".residual", t.attn_out, x);
-    t.mlp_out = block_norm("post_feedforward_layernorm",
-                           mlp(name + ".mlp", block_norm("pre_feedforward_layernorm", t.resid_mid), layer, t));
-    x = b_.add(config_.is_gemma4 ? name + ".mlp_residual" : name, t.mlp_out, t.resid_mid);
+  ValueId write_block(BlockBuilder& block, ValueId ple) {
+    const GemmaLayer layer = config_.layer(block.layer);
+    block.window = layer.window;
+    ValueId x = attention(block, block.norm("input_layernorm", block.input), layer);
+    const ValueId middle = block.add_attention(block.norm("post_attention_layernorm", x));
+    x = gated_mlp(block, block.norm("pre_feedforward_layernorm", middle),
+                  {.width = layer.mlp_width, .activation = activation_});
+    if (d_.experts != 0) {
+      x = block.norm("post_feedforward_layernorm_1", x);
+      x = b_.add(block.name("mlp_and_experts"), x, block.norm("post_feedforward_layernorm_2", experts(block, middle)));
+    }
+    x = block.add_mlp(block.norm("post_feedforward_layernorm", x));
     if (ple != kAbsent) {
-      const ValueId update = block_norm("post_per_layer_input_norm", per_layer_update(name, x, ple, index, t));
-      x = b_.add(name + ".per_layer_residual", update, x);
+      const ValueId update = block.norm("post_per_layer_input_norm", per_layer_update(block, x, ple));
+      x = b_.add(block.name("per_layer_residual"), update, x);
     }
-    t.resid_post = config_.is_gemma4 ? b_.scale(name, x, weights_.floats(name + ".layer_scalar", {1})[0]) : x;
-    add_block_taps(model_.taps, Stack::kOnly, index, name, t);
-    return t.resid_post;
-  }
-
-  ValueId norm(const std::string& name, ValueId x, int width) {
-    std::vector<float> gain = weights_.floats(name + ".weight", {width});
-    if (!config_.is_gemma4) {
-      for (float& value : gain) value += 1;
-    }
-    return b_.norm(name, x, {false, epsilon_, b_.vector(std::move(gain))});
-  }
-
-  ValueId linear(const std::string& name, ValueId x, TensorClass kind, int columns, bool bias = false) {
-    return b_.linear(name, x, weights_.linear(name, kind, columns, b_.width(x), bias));
+    if (!config_.is_gemma4) return x;
+    return b_.scale(block.name("scaled"), x, block.weights.floats(block.name("layer_scalar"), {1})[0]);
   }
 
   const Rotation& rotation(const GemmaLayer& layer) {
+    if (config_.is_gemma2) return only_rotation_;
     const auto [entry, added] = rotations_.try_emplace({layer.window, layer.head_size});
     if (added) {
-      const Rope rope = config_.rope(layer);
       const char* name = layer.window != 0 ? "rotary_emb.sliding_attention" : "rotary_emb.full_attention";
-      const auto pairs = std::ranges::count_if(rope.frequencies, [](float frequency) { return frequency != 0; });
-      entry->second = {b_.rotary_angles(name, rope.frequencies, rope.scale), static_cast<int>(pairs)};
+      entry->second = decoder_.rotation(config_.rope(layer), layer.head_size, name);
     }
     return entry->second;
   }
 
-  ValueId attention(const std::string& name, ValueId x, const GemmaLayer& layer, BlockTaps& t) {
+  ValueId head_norm(const std::string& name, ValueId x, const GemmaLayer& layer) {
+    return config_.is_gemma2 ? x : decoder_.norm(name, x, layer.head_size);
+  }
+
+  ValueId attention(BlockBuilder& block, ValueId x, const GemmaLayer& layer) {
+    const std::string name = block.name("self_attn");
     const bool bias = config_.text["attention_bias"].boolean_or(false);
     const auto project = [&](const char* module, ValueId input, int columns) {
-      const ValueId output = linear(name + "." + module, input, attention_class(layer.window != 0), columns, bias);
-      t.modules.push_back({std::string("self_attn.") + module, output});
-      return output;
+      return block.linear(module, input, attention_class(layer.window != 0), columns, bias);
     };
-    t.q = project("q_proj", x, d_.heads * layer.head_size);
+    BlockTaps& t = block.taps;
+    t.q = project("self_attn.q_proj", x, d_.heads * layer.head_size);
     if (!layer.shares_kv) {
-      t.k = project("k_proj", x, layer.kv_heads * layer.head_size);
-      t.v = layer.keys_are_values ? t.k : project("v_proj", x, layer.kv_heads * layer.head_size);
+      t.k = project("self_attn.k_proj", x, layer.kv_heads * layer.head_size);
+      t.v = layer.keys_are_values ? t.k : project("self_attn.v_proj", x, layer.kv_heads * layer.head_size);
       write_cache(name, layer, t.k, t.v);
     }
-    ValueId queries = norm(name + ".q_norm", t.q, layer.head_size);
-    queries = b_.rotate(name + ".rotated_queries", queries, rotation(layer).angles);
-    t.z = b_.attend(name, queries, latest_cache(name, layer), config_.attention_scale);
-    const ValueId output = project("o_proj", t.z, d_.width);
-    t.modules.push_back({"self_attn", output});
-    return output;
+    const ValueId queries = head_norm(name + ".q_norm", t.q, layer);
+    t.z = b_.attend(name, {.queries = b_.rotate(name + ".rotated_queries", queries, rotation(layer).angles),
+                           .cache = latest_cache(name, layer),
+                           .scale = config_.attention_scale,
+                           .softcap = config_.attention_softcap});
+    return block.output_of("self_attn", project("self_attn.o_proj", t.z, d_.width));
   }
 
   void write_cache(const std::string& name, const GemmaLayer& layer, ValueId keys, ValueId values) {
-    keys = norm(name + ".k_norm", keys, layer.head_size);
+    keys = head_norm(name + ".k_norm", keys, layer);
     const Rotation& rope = rotation(layer);
     keys = b_.rotate(name + ".rotated_keys", keys, rope.angles);
     if (config_.is_gemma4) values = b_.norm(name + ".v_norm", values, {false, epsilon_, b_.unit_gain(layer.head_size)});
-    const CacheId cache =
-        b_.cache(cache_layout(policy_.kv(), {layer.kv_heads, layer.head_size, layer.window, rope.pairs}));
+    const CacheId cache = b_.cache(cache_layout(
+        decoder_.policy.kv(),
+        {.heads = layer.kv_heads, .head_size = layer.head_size, .window = layer.window, .rope_pairs = rope.pairs}));
     b_.write_cache(cache, keys, values);
     caches_by_window_[layer.window] = cache;
   }
@@ -151,43 +118,40 @@ class Gemma {
   CacheId latest_cache(const std::string& name, const GemmaLayer& layer) const {
     const auto entry = caches_by_window_.find(layer.window);
     if (entry != caches_by_window_.end()) {
-      const CacheLayout& cache = model_.graph.caches[entry->second];
+      const CacheLayout& cache = decoder_.model.graph.caches[entry->second];
       if (cache.head_size == layer.head_size && cache.heads == layer.kv_heads) return entry->second;
     }
     config_.text["num_kv_shared_layers"].reject(
         fmt::format("makes {} share keys and values, but no earlier layer of its type and head size has any", name));
   }
 
-  ValueId mlp(const std::string& name, ValueId x, const GemmaLayer& layer, BlockTaps& t) {
-    const TensorClass kind = mlp_class(layer.window != 0);
-    t.mlp_pre = linear(name + ".gate_proj", x, kind, layer.mlp_width);
-    t.mlp_pre_linear = linear(name + ".up_proj", x, kind, layer.mlp_width);
-    t.mlp_post = b_.multiply(name + ".gated", b_.activate(name + ".act_fn", t.mlp_pre, activation_), t.mlp_pre_linear);
-    const ValueId output = linear(name + ".down_proj", t.mlp_post, kind, d_.width);
-    t.modules.insert(
-        t.modules.end(),
-        {{"mlp.gate_proj", t.mlp_pre}, {"mlp.up_proj", t.mlp_pre_linear}, {"mlp.down_proj", output}, {"mlp", output}});
-    return output;
+  // The router and the experts each norm the residual for themselves.
+  ValueId experts(BlockBuilder& block, ValueId residual) {
+    std::vector<float> gain = block.weights.floats(block.name("router.scale"), {d_.width});
+    for (float& value : gain) value *= root(1.0 / d_.width);
+    const ValueId normed = b_.norm(block.name("router.norm"), residual, {false, epsilon_, b_.vector(std::move(gain))});
+    const Routing routing{.expert_scales = block.weights.vector(block.name("router.per_expert_scale"), d_.experts)};
+    const ValueId routes = route_to_experts(block, normed, {.module = "router.proj", .routing = routing});
+    return routed_experts(block, block.norm("pre_feedforward_layernorm_2", residual), routes,
+                          {.activation = activation_, .module = "experts"});
   }
 
-  ValueId per_layer_update(const std::string& name, ValueId x, ValueId ple, int layer, BlockTaps& t) {
+  ValueId per_layer_update(BlockBuilder& block, ValueId x, ValueId ple) {
     const int width = config_.ple_width;
-    const ValueId gate = linear(name + ".per_layer_input_gate", x, TensorClass::kPleProjections, width);
-    const ValueId active = b_.activate(name + ".act_fn", gate, activation_);
-    x = b_.multiply(name + ".per_layer_gated", active, b_.slice(name + ".per_layer_input", ple, layer * width, width));
-    x = linear(name + ".per_layer_projection", x, TensorClass::kPleProjections, d_.width);
-    t.modules.insert(t.modules.end(), {{"per_layer_input_gate", gate}, {"per_layer_projection", x}});
-    return x;
+    const ValueId gate = block.linear("per_layer_input_gate", x, TensorClass::kPleProjections, width);
+    const ValueId active = b_.activate(block.name("act_fn"), gate, activation_);
+    x = b_.multiply(block.name("per_layer_gated"), active,
+                    b_.slice(block.name("per_layer_input"), ple, block.layer * width, width));
+    return block.linear("per_layer_projection", x, TensorClass::kPleProjections, d_.width);
   }
 
   const GemmaConfig& config_;
   const Dimensions& d_;
   Activation activation_;
   float epsilon_;
-  const Policy& policy_;
-  ModelGraph& model_;
-  WeightReader weights_;
-  Builder b_;
+  DecoderBuilder decoder_;
+  Builder& b_;
+  Rotation only_rotation_;                             ///< Gemma 2's
   std::map<std::pair<int, int>, Rotation> rotations_;  ///< by window and head size
   std::map<int, CacheId> caches_by_window_;
 };
@@ -197,8 +161,7 @@ class Gemma {
 void describe_gemma(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model) {
   const GemmaConfig config(checkpoint.config());
   model.dimensions = config.dimensions;
-  const bool tied = checkpoint.config()["tie_word_embeddings"].boolean_or(true);
-  model.logits = Gemma(checkpoint, policy, model, config).logits(tied);
+  Gemma(checkpoint, policy, model, config).describe(checkpoint.config()["tie_word_embeddings"].boolean_or(true));
 }
 
 }  // namespace strop

@@ -5,22 +5,37 @@
 #include <utility>
 
 #include "base/error.h"
-#include "models/config.h"
+#include "models/decoder_config.h"
 
 namespace strop {
 namespace {
 
-bool is_text_only(const Json& config) { return config["model_type"].string().ends_with("_text"); }
+bool is_text_only(const Json& config) {
+  const std::string& type = config["model_type"].string();
+  return type == "gemma2" || type.ends_with("_text");
+}
+
+// A null turns a cap off, unlike a missing key.
+float read_cap(const Json& config, const char* key, double fallback) {
+  return static_cast<float>(!config.contains(key)   ? fallback
+                            : config[key].is_null() ? 0
+                                                    : positive_number(config[key], 0));
+}
 
 }  // namespace
 
 GemmaConfig::GemmaConfig(const Json& config)
     : text(is_text_only(config) ? config : config["text_config"]),
+      is_gemma2(config["model_type"].string() == "gemma2"),
       is_gemma4(config["model_type"].string().starts_with("gemma4")) {
   const bool unified = config["model_type"].string().starts_with("gemma4_unified");
   refuse_variants();
-  dimensions = {.vocab_size = dimension(text["vocab_size"], is_gemma4 ? 262144 : 262208),
-                .context_length = dimension(text["max_position_embeddings"], unified ? 262144 : 131072),
+  dimensions = {.vocab_size = dimension(text["vocab_size"], is_gemma4   ? 262144
+                                                            : is_gemma2 ? 256000
+                                                                        : 262208),
+                .context_length = dimension(text["max_position_embeddings"], unified     ? 262144
+                                                                             : is_gemma2 ? 8192
+                                                                                         : 131072),
                 .layers = dimension(text["num_hidden_layers"], is_gemma4 ? 30 : 26),
                 .width = dimension(text["hidden_size"], 2304),
                 .mlp_width = dimension(text["intermediate_size"], 9216),
@@ -33,9 +48,8 @@ GemmaConfig::GemmaConfig(const Json& config)
     types.reject(fmt::format("has {} entries, but num_hidden_layers is {}", types.size(), dimensions.layers));
   }
   // In transformers, Gemma 3 with a vision tower leaves its logits uncapped whatever the config says.
-  if (const Json cap = text["final_logit_softcapping"]; !cap.is_null() && (is_gemma4 || is_text_only(config))) {
-    softcap = static_cast<float>(positive_number(cap, 0));
-  }
+  if (is_gemma4 || is_text_only(config)) softcap = read_cap(text, "final_logit_softcapping", is_gemma2 ? 30 : 0);
+  if (is_gemma2) attention_softcap = read_cap(text, "attn_logit_softcapping", 50);
   if (is_gemma4) {
     read_gemma4(unified);
   } else {
@@ -44,22 +58,32 @@ GemmaConfig::GemmaConfig(const Json& config)
 }
 
 void GemmaConfig::refuse_variants() const {
-  if (const Json experts = text["enable_moe_block"]; experts.boolean_or(false)) {
-    experts.reject(
-        "is true: this is a mixture-of-experts Gemma 4, such as 26B-A4B, which Strop does not run. Use a dense one, "
-        "such as E2B, E4B or 31B");
-  }
   const Json both_ways = text["use_bidirectional_attention"];
   if (is_gemma4 ? both_ways.string_or("vision") != "vision" : both_ways.boolean_or(false)) {
     both_ways.reject(fmt::format("is {}: this is an embedding model, which does not generate text. Use a causal one",
                                  both_ways.dump()));
   }
-  if (const Json cap = text["attn_logit_softcapping"]; !cap.is_null()) {
+  if (is_gemma4) {
+    require_default(text["is_causal"], "true");
+  } else {
+    require_uniform_causal(text);
+  }
+  if (const Json cap = text["attn_logit_softcapping"]; !is_gemma2 && !cap.is_null()) {
     cap.reject("must be null: Gemma 3 and 4 do not cap attention scores. Check that this is not a Gemma 2 model");
   }
 }
 
+void GemmaConfig::read_experts() {
+  const auto required = [&](const char* key) { return text[key].integer(1, kMaxDimension); };
+  dimensions.experts = required("num_experts");
+  dimensions.experts_per_token = required("top_k_experts");
+  dimensions.expert_width = required("moe_intermediate_size");
+  check_experts(text["top_k_experts"], dimensions);
+}
+
 void GemmaConfig::read_gemma4(bool unified) {
+  if (unified) require_default(text["enable_moe_block"], "false");
+  if (text["enable_moe_block"].boolean_or(false)) read_experts();
   const int layers = dimensions.layers;
   shared_layers_ = text["num_kv_shared_layers"].integer_or(0, 0, layers - 1);
   if (!unified) {
@@ -84,9 +108,7 @@ void GemmaConfig::read_gemma4(bool unified) {
 
 void GemmaConfig::check_heads(const Json& kv_heads_key, int kv_heads, const Json& size_key, int head_size) const {
   const int heads = dimensions.heads;
-  if (heads % kv_heads != 0) {
-    kv_heads_key.reject(fmt::format("is {}, which does not divide num_attention_heads, {}", kv_heads, heads));
-  }
+  require_divisor(kv_heads_key, kv_heads, "num_attention_heads", heads);
   if (head_size % 2 != 0 || head_size > kMaxDimension / heads) {
     size_key.reject(
         fmt::format("is {}; with {} heads it must be even and at most {}", head_size, heads, kMaxDimension / heads));
@@ -97,19 +119,17 @@ bool GemmaConfig::is_sliding(int layer) const {
   // transformers makes Gemma 4's last layer global whatever the config says.
   if (is_gemma4 && layer == dimensions.layers - 1) return false;
   if (text["layer_types"].is_null()) {
-    return (layer + 1) % (is_gemma4 ? 6 : dimension(text["sliding_window_pattern"], 6)) != 0;
+    return (layer + 1) % (is_gemma4 ? 6 : is_gemma2 ? 2 : dimension(text["sliding_window_pattern"], 6)) != 0;
   }
-  const Json type = text["layer_types"].at(layer);
-  if (type.string() != "full_attention" && type.string() != "sliding_attention") {
-    type.reject(fmt::format("must be full_attention or sliding_attention, found {}", type.dump()));
-  }
-  return type.string() == "sliding_attention";
+  return layer_window(text["layer_types"].at(layer), window_) != 0;
 }
 
 GemmaLayer GemmaConfig::layer(int index) const {
   const bool sliding = is_sliding(index);
-  GemmaLayer layer{
-      sliding ? window_ : 0, dimensions.head_size, dimensions.kv_heads, dimensions.mlp_width, false, false};
+  GemmaLayer layer{.window = sliding ? window_ : 0,
+                   .head_size = dimensions.head_size,
+                   .kv_heads = dimensions.kv_heads,
+                   .mlp_width = dimensions.mlp_width};
   if (!is_gemma4) return layer;
   layer.keys_are_values = !sliding && text["attention_k_eq_v"].boolean_or(false);
   layer.shares_kv = index >= dimensions.layers - shared_layers_;

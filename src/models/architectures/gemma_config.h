@@ -17,7 +17,7 @@ struct GemmaLayer {
   bool shares_kv;        ///< it reads the cache of the last earlier layer of its type that has one
 };
 
-/// The text model of a Gemma 3 or Gemma 4 config, with the defaults of transformers' classes filled in.
+/// The text model of a Gemma 2, 3 or 4 config, with the defaults of transformers' classes filled in.
 class GemmaConfig {
  public:
   explicit GemmaConfig(const Json& config);
@@ -26,16 +26,19 @@ class GemmaConfig {
   Rope rope(const GemmaLayer& layer) const;
 
   const Json text;  ///< `text_config`, or the whole of a text-only config
+  const bool is_gemma2;
   const bool is_gemma4;
   Dimensions dimensions;  ///< heads as in the sliding layers
   int ple_width = 0;      ///< for each layer; 0 without per-layer embeddings
   int ple_rows = 0;
   float attention_scale = 1;
-  float softcap = 0;  ///< of the logits; 0 for none
+  float attention_softcap = 0;  ///< 0 for none
+  float softcap = 0;            ///< likewise, of the logits
 
  private:
   void refuse_variants() const;
   void read_gemma4(bool unified);
+  void read_experts();
   bool is_sliding(int layer) const;
   void check_heads(const Json& kv_heads_key, int kv_heads, const Json& size_key, int head_size) const;
 

@@ -4,13 +4,14 @@
 #include "models/architectures.h"
 #include "models/blocks.h"
 #include "models/cache_layout.h"
-#include "models/config.h"
+#include "models/decoder_config.h"
 #include "models/weight_reader.h"
 
 namespace strop {
 namespace {
 
 Dimensions read_dimensions(const Json& config) {
+  require_uniform_causal(config);
   // transformers lets the common names stand for GPT-2's own.
   const auto either = [&](const char* own, const char* common, int fallback) {
     return dimension(config[common], dimension(config[own], fallback));

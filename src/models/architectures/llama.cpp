@@ -1,181 +1,132 @@
-// Llama, and the architectures that differ from it in details: Mistral, Qwen2 and Qwen3.
-#include <cmath>
+// Llama, and the architectures that differ from it in details: Mistral, Mixtral, Qwen2, Qwen3, Qwen3 MoE and SmolLM3.
+#include <algorithm>
 
-#include "base/error.h"
 #include "models/architectures.h"
-#include "models/blocks.h"
-#include "models/cache_layout.h"
-#include "models/config.h"
-#include "models/rope.h"
-#include "models/weight_reader.h"
+#include "models/decoder_blocks.h"
+#include "models/decoder_config.h"
 
 namespace strop {
 namespace {
 
-enum class Windows { kNever, kEveryLayer, kByLayer };
+enum class Windows { kNever, kEveryLayer, kEveryLayerIfAsked, kLaterLayers, kLayersWithoutRope };
+/// The last two only where the config asks for them.
+enum class Biases { kNone, kQkv, kAttention, kAttentionAndMlp };
 
-// The numbers are the defaults of transformers' config classes; 0 stands for one that follows from other keys.
-struct Variant {
-  int vocab_size;
-  int mlp_width;
-  int context_length;
-  int kv_heads = 0;
-  int head_size = 0;
+// The numbers are the defaults of transformers' config classes.
+struct LlamaVariant {
+  std::string_view type;
+  Dimensions defaults;
+  double epsilon = 1e-6;
+  double theta = 1e4;
+  bool tied = false;
+  Biases biases = Biases::kNone;
+  QkNorm qk_norm = QkNorm::kNone;
   Windows windows = Windows::kNever;
-  bool qkv_bias = false;
-  bool output_bias = false;
-  bool mlp_bias = false;
-  bool qk_norm = false;
+  int window = 4096;
+  bool has_layers_without_rope = false;
 };
 
-Variant read_variant(const std::string& type, const Json& config) {
-  if (type == "mistral") return {32000, 14336, 131072, 8, 0, Windows::kEveryLayer};
-  if (type == "qwen2") return {151936, 22016, 32768, 32, 0, Windows::kByLayer, true};
-  const bool bias = config["attention_bias"].boolean_or(false);
-  if (type == "qwen3") return {151936, 22016, 32768, 32, 128, Windows::kByLayer, bias, bias, false, true};
-  return {32000, 11008, 2048, 0, 0, Windows::kNever, bias, bias, config["mlp_bias"].boolean_or(false)};
-}
+// clang-format off
+constexpr LlamaVariant kLlamaVariants[] = {
+    {.type = "llama",
+     .defaults = {.vocab_size = 32000, .context_length = 2048, .layers = 32, .width = 4096, .mlp_width = 11008,
+                  .heads = 32},
+     .biases = Biases::kAttentionAndMlp},
+    {.type = "mistral",
+     .defaults = {.vocab_size = 32000, .context_length = 131072, .layers = 32, .width = 4096, .mlp_width = 14336,
+                  .heads = 32, .kv_heads = 8},
+     .windows = Windows::kEveryLayer},
+    {.type = "mixtral",
+     .defaults = {.vocab_size = 32000, .context_length = 131072, .layers = 32, .width = 4096, .mlp_width = 14336,
+                  .heads = 32, .kv_heads = 8, .experts = 8, .experts_per_token = 2},
+     .epsilon = 1e-5, .theta = 1e6, .windows = Windows::kEveryLayer, .window = 0},
+    {.type = "qwen2",
+     .defaults = {.vocab_size = 151936, .context_length = 32768, .layers = 32, .width = 4096, .mlp_width = 22016,
+                  .heads = 32, .kv_heads = 32},
+     .biases = Biases::kQkv, .windows = Windows::kLaterLayers},
+    {.type = "qwen3",
+     .defaults = {.vocab_size = 151936, .context_length = 32768, .layers = 32, .width = 4096, .mlp_width = 22016,
+                  .heads = 32, .kv_heads = 32, .head_size = 128},
+     .biases = Biases::kAttention, .qk_norm = QkNorm::kEachHead, .windows = Windows::kLaterLayers},
+    {.type = "qwen3_moe",
+     .defaults = {.vocab_size = 151936, .context_length = 32768, .layers = 24, .width = 2048, .mlp_width = 6144,
+                  .heads = 32, .kv_heads = 4, .experts = 128, .experts_per_token = 8, .expert_width = 768},
+     .biases = Biases::kAttention, .qk_norm = QkNorm::kEachHead, .windows = Windows::kEveryLayerIfAsked},
+    {.type = "smollm3",
+     .defaults = {.vocab_size = 128256, .context_length = 32768, .layers = 36, .width = 2048, .mlp_width = 11008,
+                  .heads = 16, .kv_heads = 4},
+     .theta = 2e6, .tied = true, .biases = Biases::kAttentionAndMlp, .windows = Windows::kLayersWithoutRope,
+     .window = 0, .has_layers_without_rope = true},
+};
+// clang-format on
 
-Dimensions read_dimensions(const Json& config, const Variant& variant) {
-  Dimensions d{.vocab_size = dimension(config["vocab_size"], variant.vocab_size),
-               .context_length = dimension(config["max_position_embeddings"], variant.context_length),
-               .layers = dimension(config["num_hidden_layers"], 32),
-               .width = dimension(config["hidden_size"], 4096),
-               .mlp_width = dimension(config["intermediate_size"], variant.mlp_width),
-               .heads = dimension(config["num_attention_heads"], 32)};
-  // A null here means one KV head for each query head, unlike a missing key.
-  const bool by_default = !config.contains("num_key_value_heads") && variant.kv_heads != 0;
-  d.kv_heads = dimension(config["num_key_value_heads"], by_default ? variant.kv_heads : d.heads);
-  d.head_size = dimension(config["head_dim"], variant.head_size != 0 ? variant.head_size : d.width / d.heads);
-  if (d.heads % d.kv_heads != 0) {
-    config["num_key_value_heads"].reject(
-        fmt::format("is {}, which does not divide num_attention_heads, {}", d.kv_heads, d.heads));
-  }
-  if (d.head_size == 0 || d.head_size % 2 != 0 || d.head_size > kMaxDimension / d.heads) {
-    config["head_dim"].reject(fmt::format("comes to {}; with {} heads it must be even and from 2 to {}", d.head_size,
-                                          d.heads, kMaxDimension / d.heads));
-  }
-  return d;
+// Despite its name, the list has 1 for a layer with RoPE.
+bool has_rope(const Json& config, const BlockBuilder& block) {
+  const Json entry = layer_entry(config["no_rope_layers"], block.layer, block.d.layers);
+  if (!entry.is_null()) return entry.integer(0, 1) != 0;
+  return (block.layer + 1) % dimension(config["no_rope_layer_interval"], 4) != 0;
 }
 
 // 0 for a layer that sees the whole sequence.
-int read_window(const Json& config, Windows windows, int layer) {
-  if (windows == Windows::kNever) return 0;
-  const int size = dimension(config["sliding_window"], config.contains("sliding_window") ? 0 : 4096);
-  const Json types = config["layer_types"];
-  if (windows == Windows::kEveryLayer && types.is_null()) return size;
-  const bool enabled = size != 0 && (windows == Windows::kEveryLayer || config["use_sliding_window"].boolean_or(false));
-  if (types.is_null())
-    return enabled && layer >= config["max_window_layers"].integer_or(28, 0, kMaxDimension) ? size : 0;
-
-  const Json type = types.at(layer);
-  if (type.string() == "full_attention") return 0;
-  if (type.string() != "sliding_attention") {
-    type.reject(fmt::format("must be full_attention or sliding_attention, found {}", type.dump()));
-  }
-  if (!enabled) type.reject("is sliding_attention, but use_sliding_window or sliding_window turns windows off");
-  return size;
+int llama_window(const Json& config, const LlamaVariant& variant, const BlockBuilder& block) {
+  if (variant.windows == Windows::kNever) return 0;
+  const bool enabled = variant.windows == Windows::kEveryLayer || config["use_sliding_window"].boolean_or(false);
+  const int size = enabled ? window_size(config, variant.window) : 0;
+  const Json type = layer_entry(config["layer_types"], block.layer, block.d.layers);
+  if (!type.is_null()) return layer_window(type, size);
+  if (size != 0 && variant.windows == Windows::kLaterLayers)
+    return block.layer >= config["max_window_layers"].integer_or(28, 0, kMaxDimension) ? size : 0;
+  return variant.windows == Windows::kLayersWithoutRope && has_rope(config, block) ? 0 : size;
 }
 
-class Llama {
- public:
-  Llama(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model, const Variant& variant)
-      : config_(checkpoint.config()),
-        d_(model.dimensions),
-        variant_(variant),
-        kv_(policy.kv()),
-        weights_(checkpoint, policy, model, "model."),
-        b_(model.graph),
-        taps_(model.taps) {}
+bool has_experts(const Json& config, const BlockBuilder& block) {
+  if (block.d.experts == 0 || (block.layer + 1) % dimension(config["decoder_sparse_step"], 1) != 0) return false;
+  const Json dense = config["mlp_only_layers"];
+  return dense.is_null() ||
+         std::ranges::none_of(dense.elements(), [&](const Json& layer) { return layer.integer() == block.layer; });
+}
 
-  ValueId logits(const Rope& rope) {
-    weights_.require_no_more_layers("layers");
-    const auto vocabulary =
-        weights_.vocabulary("embed_tokens.weight", config_["tie_word_embeddings"].boolean_or(false));
-    ValueId x = b_.embed_tokens("embed_tokens", vocabulary.embedding);
-    const ValueId angles = b_.rotary_angles("rotary_emb", rope.frequencies, rope.scale);
-    for (int layer = 0; layer < d_.layers; ++layer) x = block(layer, x, angles);
-    return b_.linear("lm_head", norm("norm", x, d_.width), {vocabulary.head});
+ValueId llama_experts(const Json& config, bool is_mixtral, BlockBuilder& block, ValueId x) {
+  RouterSpec router{.routing = {.renormalize = config["norm_topk_prob"].boolean_or(is_mixtral)}};
+  ExpertsSpec experts{.activation = activation(config["hidden_act"], "silu")};
+  if (is_mixtral) {
+    require_default(config["norm_topk_prob"], "true");
+    router.stored_as = "block_sparse_moe.gate";
+    experts.list = "block_sparse_moe.experts";
+    experts.names = kNumberedMlpNames;
   }
-
- private:
-  ValueId block(int layer, ValueId x, ValueId angles) {
-    const Builder::Layer in_layer(b_, layer);
-    const std::string name = fmt::format("layers.{}", layer);
-    const int window = read_window(config_, variant_.windows, layer);
-    BlockTaps t{.resid_pre = x};
-    const ValueId first = norm(name + ".input_layernorm", x, d_.width);
-    t.attn_out = attention(name + ".self_attn", first, angles, window, t);
-    t.resid_mid = b_.add(name + ".residual", t.attn_out, x);
-    const ValueId second = norm(name + ".post_attention_layernorm", t.resid_mid, d_.width);
-    t.mlp_out = mlp(name + ".mlp", second, mlp_class(window != 0), t);
-    t.resid_post = b_.add(name, t.mlp_out, t.resid_mid);
-    t.modules = {{"input_layernorm", first},
-                 {"self_attn.q_proj", t.q},
-                 {"self_attn.k_proj", t.k},
-                 {"self_attn.v_proj", t.v},
-                 {"self_attn.o_proj", t.attn_out},
-                 {"self_attn", t.attn_out},
-                 {"post_attention_layernorm", second},
-                 {"mlp.gate_proj", t.mlp_pre},
-                 {"mlp.up_proj", t.mlp_pre_linear},
-                 {"mlp.down_proj", t.mlp_out},
-                 {"mlp", t.mlp_out}};
-    add_block_taps(taps_, Stack::kOnly, layer, name, t);
-    return t.resid_post;
-  }
-
-  ValueId norm(const std::string& name, ValueId x, int width) {
-    return b_.norm(name, x, {false, epsilon(config_["rms_norm_eps"], 1e-6), weights_.vector(name + ".weight", width)});
-  }
-
-  ValueId linear(const std::string& name, ValueId x, TensorClass kind, int columns, bool bias) {
-    return b_.linear(name, x, weights_.linear(name, kind, columns, b_.width(x), bias));
-  }
-
-  ValueId attention(const std::string& name, ValueId x, ValueId angles, int window, BlockTaps& t) {
-    const TensorClass kind = attention_class(window != 0);
-    const auto project = [&](const char* module, int heads) {
-      return linear(name + module, x, kind, heads * d_.head_size, variant_.qkv_bias);
-    };
-    t.q = project(".q_proj", d_.heads);
-    t.k = project(".k_proj", d_.kv_heads);
-    t.v = project(".v_proj", d_.kv_heads);
-    AttentionInputs inputs{t.q, t.k, t.v, angles};
-    if (variant_.qk_norm) {
-      inputs.queries = norm(name + ".q_norm", inputs.queries, d_.head_size);
-      inputs.keys = norm(name + ".k_norm", inputs.keys, d_.head_size);
-    }
-    const CacheLayout cache = cache_layout(kv_, {d_.kv_heads, d_.head_size, window, d_.head_size / 2});
-    t.z = cached_attention(b_, name, inputs, cache, static_cast<float>(1 / std::sqrt(d_.head_size)));
-    return linear(name + ".o_proj", t.z, kind, d_.width, variant_.output_bias);
-  }
-
-  ValueId mlp(const std::string& name, ValueId x, TensorClass kind, BlockTaps& t) {
-    t.mlp_pre = linear(name + ".gate_proj", x, kind, d_.mlp_width, variant_.mlp_bias);
-    t.mlp_pre_linear = linear(name + ".up_proj", x, kind, d_.mlp_width, variant_.mlp_bias);
-    const ValueId active = b_.activate(name + ".act_fn", t.mlp_pre, activation(config_["hidden_act"], "silu"));
-    t.mlp_post = b_.multiply(name + ".gated", active, t.mlp_pre_linear);
-    return linear(name + ".down_proj", t.mlp_post, kind, d_.width, variant_.mlp_bias);
-  }
-
-  const Json& config_;
-  const Dimensions& d_;
-  Variant variant_;
-  KvPolicy kv_;
-  WeightReader weights_;
-  Builder b_;
-  std::vector<Tap>& taps_;
-};
+  return block.output_of("mlp", routed_experts(block, x, route_to_experts(block, x, router), experts));
+}
 
 }  // namespace
 
 void describe_llama(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model) {
-  const Variant variant = read_variant(model.architecture, checkpoint.config());
-  model.dimensions = read_dimensions(checkpoint.config(), variant);
-  const Rope rope = read_rope(checkpoint.config(), model.dimensions.head_size, model.dimensions.context_length);
-  model.dimensions.context_length = rope.context_length;
-  model.logits = Llama(checkpoint, policy, model, variant).logits(rope);
+  const Json& config = checkpoint.config();
+  const LlamaVariant& variant = *std::ranges::find(kLlamaVariants, model.architecture, &LlamaVariant::type);
+  model.dimensions = decoder_dimensions(config, variant.defaults);
+  if (variant.biases == Biases::kNone) require_default(config["attention_bias"], "false");
+  if (variant.biases != Biases::kAttentionAndMlp) require_default(config["mlp_bias"], "false");
+  const bool bias = variant.biases != Biases::kQkv && config["attention_bias"].boolean_or(false);
+  const MlpSpec mlp{.width = model.dimensions.mlp_width,
+                    .activation = activation(config["hidden_act"], "silu"),
+                    .bias = config["mlp_bias"].boolean_or(false)};
+
+  DecoderBuilder decoder(checkpoint, policy, model, {.epsilon = epsilon(config["rms_norm_eps"], variant.epsilon)},
+                         "model.");
+  const ValueId embedded = decoder.embed({.tied = config["tie_word_embeddings"].boolean_or(variant.tied)});
+  const Rotation rotation = decoder.rotation(config, {.theta = variant.theta});
+  decoder.head(decoder.blocks(embedded, [&](BlockBuilder& block) {
+    block.window = llama_window(config, variant, block);
+    const AttentionSpec attention{
+        .rotation = !variant.has_layers_without_rope || has_rope(config, block) ? rotation : Rotation{},
+        .input_bias = bias || variant.biases == Biases::kQkv,
+        .output_bias = bias,
+        .qk_norm = variant.qk_norm};
+    ValueId x = block.add_attention(self_attention(block, block.norm("input_layernorm", block.input), attention));
+    x = block.norm("post_attention_layernorm", x);
+    return block.add_mlp(has_experts(config, block) ? llama_experts(config, variant.type == "mixtral", block, x)
+                                                    : gated_mlp(block, x, mlp));
+  }));
 }
 
 }  // namespace strop

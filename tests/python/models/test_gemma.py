@@ -83,7 +83,7 @@ def test_stop_ids_come_from_the_text_config(tmp_path, ask):
 @pytest.mark.parametrize(
     ("settings", "parts"),
     [
-        ({"enable_moe_block": True}, ["text_config.enable_moe_block", "mixture-of-experts", "E4B"]),
+        ({"enable_moe_block": True}, ["text_config.num_experts"]),
         ({"use_bidirectional_attention": "all"}, ["use_bidirectional_attention", "embedding model"]),
         ({"attn_logit_softcapping": 50.0}, ["attn_logit_softcapping"]),
         ({"num_kv_shared_layers": 4, "use_double_wide_mlp": False}, ["num_kv_shared_layers", "layers.2"]),

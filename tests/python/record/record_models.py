@@ -56,7 +56,155 @@ def gemma(pattern: str, **settings) -> dict:
     return llama(num_hidden_layers=len(pattern), layer_types=layer_types, head_dim=10, hidden_size=20) | settings
 
 
+def small(**settings) -> dict:
+    return llama(hidden_size=16, intermediate_size=19, pad_token_id=None) | settings
+
+
+def qwen3_5(**settings) -> dict:
+    heads = {"linear_num_key_heads": 2, "linear_num_value_heads": 4, "linear_key_head_dim": 6, "head_dim": 16}
+    return small(**heads, linear_value_head_dim=5) | settings
+
+
+def granite(**settings) -> dict:
+    multipliers = {"embedding_multiplier": 3.0, "attention_multiplier": 0.2, "residual_multiplier": 0.7}
+    return small(**multipliers, logits_scaling=2.5) | settings
+
+
+def granite_hybrid(**settings) -> dict:
+    return granite(mamba_n_heads=4, mamba_d_state=6, mamba_chunk_size=16, shared_intermediate_size=13) | settings
+
+
+def phi3(**settings) -> dict:
+    return small(hidden_size=32, num_attention_heads=4, num_key_value_heads=2) | settings
+
+
+NEOX = {"vocab_size": 67, "hidden_size": 16, "intermediate_size": 19, "num_hidden_layers": 2, "num_attention_heads": 2}
+EXPERTS = {"num_experts": 5, "num_experts_per_tok": 2, "moe_intermediate_size": 11}
+LOCAL_EXPERTS = {"num_local_experts": 5, "num_experts_per_tok": 3, "intermediate_size": 11}
+SHORT_CONTEXT = 300  # enough for a prompt of several chunks
+
 RECIPES = {
+    "gemma2": Recipe(
+        "gemma2",
+        small(
+            num_hidden_layers=3,
+            head_dim=10,
+            sliding_window=9,
+            query_pre_attn_scalar=6,
+            attn_logit_softcapping=3.0,
+            tie_word_embeddings=False,
+        ),
+        length=LONG,
+    ),
+    "gemma4-moe": Recipe(
+        "gemma4_text",
+        gemma(
+            "sf",
+            sliding_window=5,
+            global_head_dim=16,
+            hidden_size_per_layer_input=0,
+            tie_word_embeddings=False,
+            enable_moe_block=True,
+            num_experts=5,
+            top_k_experts=2,
+            moe_intermediate_size=9,
+        ),
+    ),
+    "gpt-neox": Recipe("gpt_neox", NEOX | {"hidden_size": 32}, torch.float16),
+    "gpt-neox-serial": Recipe(
+        "gpt_neox",
+        NEOX | {"use_parallel_residual": False, "attention_bias": False, "rotary_pct": 0.75, "rotary_emb_base": 300},
+    ),
+    "gpt-oss": Recipe(
+        "gpt_oss",
+        small(**LOCAL_EXPERTS, num_attention_heads=4, num_key_value_heads=2, head_dim=8, sliding_window=20),
+        length=LONG,
+    ),
+    "granite": Recipe("granite", granite(attention_bias=True, mlp_bias=True)),
+    "granitemoe": Recipe("granitemoe", granite(**LOCAL_EXPERTS)),
+    "granitemoehybrid": Recipe(
+        "granitemoehybrid",
+        granite_hybrid(**LOCAL_EXPERTS, num_hidden_layers=3, layer_types=["mamba", "attention", "mamba"]),
+        length=LONG,
+    ),
+    "granitemoehybrid-dense": Recipe(
+        "granitemoehybrid",
+        granite_hybrid(
+            num_local_experts=0,
+            layer_types=["mamba", "attention"],
+            position_embedding_type="rope",
+            mamba_n_groups=2,
+            mamba_d_conv=3,
+            mamba_conv_bias=False,
+            mamba_proj_bias=True,
+        ),
+    ),
+    "granitemoehybrid-no-attention": Recipe("granitemoehybrid", granite_hybrid(num_local_experts=0)),
+    "lfm2": Recipe(
+        "lfm2",
+        small(
+            num_hidden_layers=3,
+            full_attn_idxs=[1],
+            conv_bias=True,
+            block_multiple_of=7,
+            block_ffn_dim_multiplier=1.5,
+            tie_word_embeddings=False,
+        ),
+    ),
+    "lfm2-moe": Recipe(
+        "lfm2_moe",
+        small(
+            **EXPERTS,
+            num_hidden_layers=3,
+            num_dense_layers=1,
+            layer_types=["conv", "full_attention", "conv"],
+            routed_scaling_factor=1.5,
+        ),
+    ),
+    "mixtral": Recipe("mixtral", small(**LOCAL_EXPERTS, sliding_window=12)),
+    "olmo2": Recipe("olmo2", small(num_attention_heads=4, num_key_value_heads=2, attention_bias=True)),
+    "phi3": Recipe("phi3", phi3(sliding_window=7)),
+    "phi3-long": Recipe(
+        "phi3",
+        phi3(
+            max_position_embeddings=8 * SHORT_CONTEXT,
+            original_max_position_embeddings=SHORT_CONTEXT,
+            rope_parameters={
+                "rope_type": "longrope",
+                "rope_theta": 500.0,
+                "partial_rotary_factor": 0.75,
+                "short_factor": [1.1, 1.4, 2.0],
+                "long_factor": [1.5, 4.0, 9.0],
+            },
+        ),
+    ),
+    "qwen3-moe": Recipe("qwen3_moe", small(**EXPERTS, num_hidden_layers=3, mlp_only_layers=[1])),
+    "qwen3-moe-options": Recipe(
+        "qwen3_moe",
+        small(**EXPERTS, decoder_sparse_step=2, norm_topk_prob=True, use_sliding_window=True, sliding_window=6),
+    ),
+    "qwen3_5": Recipe("qwen3_5_text", qwen3_5(num_hidden_layers=4), length=LONG),
+    "qwen3_5-moe": Recipe(
+        "qwen3_5_moe_text",
+        qwen3_5(
+            **EXPERTS,
+            shared_expert_intermediate_size=13,
+            layer_types=["full_attention", "linear_attention"],
+            attention_bias=True,
+            linear_num_value_heads=2,
+            linear_value_head_dim=40,
+            rope_parameters={
+                "rope_type": "yarn",
+                "rope_theta": 500.0,
+                "partial_rotary_factor": 0.5,
+                "factor": 4.0,
+                "original_max_position_embeddings": 64,
+            },
+        ),
+    ),
+    "smollm3": Recipe(
+        "smollm3", small(num_hidden_layers=4, use_sliding_window=True, sliding_window=6, tie_word_embeddings=False)
+    ),
     "gemma3": Recipe(
         "gemma3_text",
         gemma(

@@ -10,6 +10,10 @@ import transformers
 transformers.logging.set_verbosity_error()
 transformers.logging.disable_progress_bar()
 
+# The plain loops. The grouped product of experts takes only aligned sizes.
+PLAIN_FP32 = {"attn_implementation": "eager", "experts_implementation": "eager", "dtype": torch.float32}
+NORMS_THAT_ADD_ONE = {"Gemma2RMSNorm", "Gemma3RMSNorm", "Qwen3_5RMSNorm", "Qwen3_5MoeRMSNorm"}
+
 
 def randomize(model: torch.nn.Module, seed: int) -> torch.Generator:
     """A fresh model has unit gains, zero biases and flat attention, each of which would hide a fault."""
@@ -17,25 +21,36 @@ def randomize(model: torch.nn.Module, seed: int) -> torch.Generator:
     for module in model.modules():
         for name, parameter in module.named_parameters(recurse=False):
             values = torch.randn(parameter.shape, generator=generator)
-            if name == "bias":
+            if name == "bias" or name.endswith("proj_bias"):
                 values *= 0.1
+            elif name in ("A_log", "dt_bias"):
+                values -= 1  # so that a scan remembers for anything from one token to hundreds
+            elif name == "sinks":
+                values += 1
             elif parameter.ndim == 1:
-                values = 0.3 * values + (0 if type(module).__name__ == "Gemma3RMSNorm" else 1)  # it adds 1 itself
+                values = 0.3 * values + (0 if type(module).__name__ in NORMS_THAT_ADD_ONE else 1)
             elif isinstance(module, torch.nn.Embedding):
-                values *= 0.05  # small enough for the first norm's epsilon to matter
+                # Small enough for the first norm's epsilon to matter. OLMo 2 has no such norm, and would drown them.
+                values *= 1.5 if type(model).__name__.startswith("Olmo2") else 0.05
+            elif type(module).__name__ == "GptOssExperts":  # transposed, and large enough to meet the clamps
+                values *= (4 if name == "gate_up_proj" else 0.1) / parameter.shape[1] ** 0.5
+            elif type(module).__name__.endswith(("Experts", "Router")) or getattr(module, "groups", 1) > 1:
+                values *= 1.4 / parameter.shape[-1] ** 0.5
             else:
                 inputs = parameter.shape[1 if isinstance(module, torch.nn.Linear) else 0]
                 values *= 1.4 / inputs**0.5
             parameter.data.copy_(values)
         if hasattr(module, "layer_scalar"):  # Gemma 4 saves this buffer; the value is exact in every type
             module.layer_scalar.copy_(torch.randint(32, 96, (1,), generator=generator) / 64)
+        if hasattr(module, "expert_bias"):  # and LFM2 this one
+            module.expert_bias.copy_(torch.randint(-16, 16, module.expert_bias.shape, generator=generator) / 64)
     return generator
 
 
 def random_model(model_type: str, seed: int, **settings) -> transformers.PreTrainedModel:
     settings = {"bos_token_id": None, "eos_token_id": None} | copy.deepcopy(settings)
     config = transformers.AutoConfig.for_model(model_type, **settings)
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager", dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_config(config, **PLAIN_FP32)
     randomize(model, seed)
     return model.eval().requires_grad_(False)
 
@@ -50,7 +65,7 @@ def save(model: transformers.PreTrainedModel, folder: Path, dtype: torch.dtype =
 
 
 def load(folder: Path | str) -> transformers.PreTrainedModel:
-    model = transformers.AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager", dtype=torch.float32)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder, **PLAIN_FP32)
     return model.eval().requires_grad_(False)
 
 
@@ -73,8 +88,12 @@ def without_defaults(folder: Path) -> dict:
     """The folder's config.json, less every key that its transformers class fills in with the same value."""
 
     def meaning(settings: dict) -> dict | None:
+        # transformers spells infinity as an object.
+        decoded = json.loads(
+            json.dumps(settings), object_hook=lambda o: float(o["__float__"]) if "__float__" in o else o
+        )
         try:
-            return transformers.AutoConfig.for_model(**copy.deepcopy(settings)).to_dict()
+            return transformers.AutoConfig.for_model(**decoded).to_dict()
         except Exception:  # the config classes raise several unrelated types on an inconsistent config
             return None
 
