@@ -100,7 +100,7 @@ void add_quantize(Command& parent) {
                                    [arguments](bool json) { quantize(*arguments, json); });
   command.required("MODEL", arguments->model, "A checkpoint folder or a hub name")
       .required("-o,--output", arguments->output, "A new or empty folder")
-      .option("-w,--weights", options.weights, "q8, q6, q5, q4, q3, ternary or a policy")
+      .option("-w,--weights", options.weights, "q8, q6, q5, q4, q3, q2 or a policy")
       .option("--bits", arguments->bits, "The most bits a weight on average, spent where they help most")
       .option("--size", arguments->size, "The most bytes for the whole folder, such as 90MB, spent likewise")
       .option("--calibrate", options.text, "A file of typical text (default: text that the model generates)")

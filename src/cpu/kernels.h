@@ -22,7 +22,7 @@ struct Panels {
 /// output[rows, columns] = (accumulate ? output : 0) + input[rows, depth] x weights[depth, columns]
 ///
 /// Each output is summed along the depth in order, on top of its starting value. So its bits depend on no tiling, on
-/// no other row, and not on how the depth is cut into calls (at multiples of 32, for the integer formats).
+/// no other row, and not on how the depth is cut into calls (at multiples of 256, for the integer formats).
 /// Weights in f32 or by columns take any number of columns; the others take whole panels.
 struct Product {
   const std::byte* input;    ///< rows from InputKernels::encode; plain floats for the float formats
@@ -34,6 +34,7 @@ struct Product {
   int columns;
   int depth;  ///< at least 1
   bool accumulate;
+  const FormatInfo* format = nullptr;  ///< of integer weights, for formats share kernels
 };
 
 /// The outputs that are held in registers at once. A kernel table takes the nearest shape that it has.
@@ -48,7 +49,7 @@ struct Tile {
 inline constexpr int kWeightStreams = 4;
 
 /// With `scratch`, weights are first unpacked into it, which pays off over many rows.
-/// It is 64-byte aligned and holds 4 x depth x columns bytes, both rounded up to whole blocks and panels.
+/// It is 64-byte aligned and holds 4 x depth x columns bytes, both rounded up to whole spans and panels.
 /// Unless the tile has columns outermost, float weights are left there as f32 panels of the product's depth.
 using Multiply = void (*)(const Product& product, Tile tile, std::byte* scratch);
 
@@ -160,7 +161,6 @@ struct TileShapes {
   int float_panels = 1;
   int integer_rows = 4;
   int integer_panels = 1;
-  int streaming_rows = 5;         ///< the most that one pass over packed integer weights serves
   int stream_bytes_ahead = 1536;  ///< how far ahead each stream of weights from memory is asked for
 };
 

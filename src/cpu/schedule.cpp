@@ -55,7 +55,7 @@ Schedule streaming_schedule(const MatrixLayout& weights, int rows, int threads) 
   const int panels = shared < narrowest ? shared
                                         : balanced_panels(weights.panels(), threads, narrowest,
                                                           std::min(widest, shared / step * step), step);
-  return {.tile = {format.is_float() ? shapes().float_rows : shapes().streaming_rows, kPanelWidth, true, prefetch},
+  return {.tile = {format.is_float() ? shapes().float_rows : shapes().integer_rows, kPanelWidth, true, prefetch},
           .block_rows = rows,
           .block_columns = panels * kPanelWidth,
           .block_depth = round_up(weights.depth, kBlockDepth),
@@ -167,19 +167,21 @@ TaskGrid::Task TaskGrid::operator[](int index) const {
 }
 
 std::size_t scratch_bytes(const Schedule& schedule) {
-  return schedule.unpack ? sizeof(float) * schedule.block_columns * schedule.block_depth : 0;
+  return schedule.unpack ? sizeof(float) * schedule.block_columns * round_up(schedule.block_depth, kSpanDepth) : 0;
 }
 
 void multiply_block(const Kernels& kernels, WeightFormat format, Product product, const Schedule& schedule,
                     std::byte* scratch) {
   const FormatInfo& weights = info(format);
   const Multiply multiply = kernels.multiply[static_cast<int>(format)];
-  const std::size_t depth = schedule.block_depth;
+  const int block_depth = round_up(schedule.block_depth, weights.is_float() ? 1 : kSpanDepth);
+  const std::size_t depth = block_depth;
+  product.format = &weights;
   const std::size_t input_step = depth * kernels.inputs[static_cast<int>(weights.input)].block_bytes / kBlockDepth;
   const std::size_t weight_step =
       weights.is_float() ? depth * product.weights.depth_stride : depth / kBlockDepth * weights.block_bytes;
   for (int remaining = product.depth;; product.accumulate = true) {
-    product.depth = std::min(remaining, schedule.block_depth);
+    product.depth = std::min(remaining, block_depth);
     multiply(product, schedule.tile, schedule.unpack ? scratch : nullptr);
     remaining -= product.depth;
     if (remaining == 0) return;

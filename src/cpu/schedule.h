@@ -14,7 +14,7 @@ struct Schedule {
   Tile tile;
   int block_rows;     ///< a task is block_rows x block_columns outputs
   int block_columns;  ///< a multiple of 16
-  int block_depth;    ///< a multiple of 32
+  int block_depth;    ///< a multiple of 32, which integer weights round up to whole spans
   bool unpack;        ///< copy each block of weights to the kernel's own layout first
   Split split = Split::kColumns;
 };

@@ -72,9 +72,7 @@ class LinearWorkload final : public Workload {
     graph_.values = {{"input", m.depth}, {"output", m.columns}};
     device_.matrices.assign(graph_.matrices.size(), {m.layout(), {cpu::packed_panels(m.layout(), nullptr)}});
     fill_weights();
-    round_input();
-    compute_oracle(device_.pool,
-                   [&](int column, float* out) { read_column(m.layout(), weights_.data(), column, out); });
+    compute_oracle_of_rounded_input();
   }
 
   int burst() const override { return static_cast<int>(graph_.matrices.size()); }
@@ -124,21 +122,21 @@ class LinearWorkload final : public Workload {
     for (std::size_t copy = 1; copy < copies_; ++copy) std::memcpy(first + copy * stride_, first, layout.bytes());
   }
 
-  // Inputs that the integer encoding leaves as they are. Its rounding would otherwise force a tolerance wide enough
-  // to hide a wrong kernel. Each block is scaled by its largest value, which is put first.
-  void round_input() {
-    const InputType type = info(matmul_.layout().format).input;
-    if (type == InputType::kF32) return;
-    const float levels = type == InputType::kI8 ? 127 : 32767;
+  // The oracle gets the inputs as the scalar table rounds them. Rounding would otherwise force a tolerance wide enough
+  // to hide a wrong kernel.
+  void compute_oracle_of_rounded_input() {
+    const int depth = matmul_.depth;
+    const auto encode = cpu::supported_kernels(0)->inputs[static_cast<int>(info(matmul_.layout().format).input)].encode;
     auto* input = input_.as<float>();
-    float largest = 1;
-    for (std::size_t i = 0; i < elements(matmul_.rows, matmul_.depth); ++i) {
-      if (i % matmul_.depth % kBlockDepth == 0) {
-        largest = input[i] = std::copysign(0.5F + std::abs(input[i]) / 2, input[i]);
-      } else {
-        input[i] = std::round(input[i] * levels) / levels * largest;
-      }
+    const std::vector<float> original(input, input + elements(matmul_.rows, depth));
+    std::vector<float> rounded(round_up(depth, kBlockDepth));
+    for (int row = 0; row < matmul_.rows; ++row) {
+      encode(input + elements(row, depth), depth, reinterpret_cast<std::byte*>(rounded.data()));
+      std::copy_n(rounded.data(), depth, input + elements(row, depth));
     }
+    compute_oracle(device_.pool,
+                   [&](int column, float* out) { read_column(matmul_.layout(), weights_.data(), column, out); });
+    std::ranges::copy(original, input);
   }
 
   void poison() override {

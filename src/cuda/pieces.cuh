@@ -45,6 +45,19 @@ struct FloatPiece {
   }
 };
 
+template <int Bits, int Offset>
+struct PlainBlock {
+  static constexpr int kOffset = Offset;
+  F16 scales[kPanelWidth];
+  std::uint8_t planes[Bits][kPlaneBytes];
+};
+using Q8Block = PlainBlock<8, 0>;
+using Q6Block = PlainBlock<6, 32>;
+using Q5Block = PlainBlock<5, 16>;
+using Q4Block = PlainBlock<4, 8>;
+using Q3Block = PlainBlock<3, 4>;
+using TernaryBlock = PlainBlock<2, 1>;
+
 /// Groups g and g + 4 of four columns. After its scales, every format's block is a run of 64-byte planes.
 template <class Block>
 struct IntegerPiece {
@@ -121,18 +134,20 @@ __device__ __forceinline__ void with_piece_of(WeightFormat format, const Body& b
       return body(FloatPiece<F16>{});
     case WeightFormat::kBF16:
       return body(FloatPiece<BF16>{});
-    case WeightFormat::kQ8:
+    case WeightFormat::kQ8_0:
       return body(IntegerPiece<Q8Block>{});
-    case WeightFormat::kQ6:
+    case WeightFormat::kQ6_0:
       return body(IntegerPiece<Q6Block>{});
-    case WeightFormat::kQ5:
+    case WeightFormat::kQ5_0:
       return body(IntegerPiece<Q5Block>{});
-    case WeightFormat::kQ4:
+    case WeightFormat::kQ4_0:
       return body(IntegerPiece<Q4Block>{});
-    case WeightFormat::kQ3:
+    case WeightFormat::kQ3_0:
       return body(IntegerPiece<Q3Block>{});
     case WeightFormat::kTernary:
       return body(IntegerPiece<TernaryBlock>{});
+    default:  // ResidentModel has refused the others.
+      return;
   }
 }
 

@@ -3,8 +3,20 @@
 #include <algorithm>
 
 #include "base/buffer.h"
+#include "base/error.h"
 
 namespace strop::cuda {
+namespace {
+
+// Weights that are rounded while loading take the plain counterpart of their format.
+MatrixLayout layout_on_gpu(const MatrixLayout& layout, const MatrixSource& source) {
+  const WeightFormat format = source.packed ? layout.format : plain_format(layout.format);
+  if (info(format).is_rotated() || format > WeightFormat::kTernary)
+    fail("{} is in the format {}, which CUDA cannot run. Use the CPU", source.name, info(format).name);
+  return layout.in_format(format);
+}
+
+}  // namespace
 
 std::size_t expanded_panel_bytes(int depth) { return MatrixLayout{WeightFormat::kF32, kPanelWidth, depth}.bytes(); }
 
@@ -18,7 +30,8 @@ ResidentModel::ResidentModel(const strop::Graph& model_graph, std::span<const Ma
 void ResidentModel::upload_weights(std::span<const MatrixSource> sources, const Poll& poll) {
   constexpr std::size_t kAlignment = 256;
   std::size_t total = 0;
-  for (const MatrixLayout& layout : graph.matrices) total += round_up(layout.bytes(), kAlignment);
+  for (std::size_t id = 0; id < sources.size(); ++id)
+    total += round_up(layout_on_gpu(graph.matrices[id], sources[id]).bytes(), kAlignment);
   for (const std::vector<float>& values : graph.vectors) total += round_up(sizeof(float) * values.size(), kAlignment);
   weights_ = DeviceMemory(total, "the weights");
   std::size_t used = 0;
@@ -37,7 +50,7 @@ void ResidentModel::upload_weights(std::span<const MatrixSource> sources, const 
   Buffer packed;
   for (std::size_t id = 0; id < sources.size(); ++id) {
     if (poll) poll();
-    const MatrixLayout& layout = graph.matrices[id];
+    const MatrixLayout layout = layout_on_gpu(graph.matrices[id], sources[id]);
     packed.reserve(layout.bytes());
     pack_matrix(sources[id], layout, packed.data(), pool);
     matrices_.push_back({upload(packed.data(), layout.bytes()), info(layout.format).block_bytes, layout.format,

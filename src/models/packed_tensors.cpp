@@ -15,10 +15,13 @@ struct PackedTensor {
 
 PackedTensor find_packed(const Checkpoint& checkpoint, const Policy& policy, const MatrixRole& role) {
   if (!checkpoint.is_quantized()) return {};
-  for (const WeightFormat format : kIntegerFormats) {
-    const Tensor* tensor = checkpoint.find(packed_tensor_name(role.name, info(format).name));
+  for (int index = kFloatFormats; index < kWeightFormats; ++index) {
+    const auto format = static_cast<WeightFormat>(index);
+    const Tensor* tensor = checkpoint.find(packed_tensor_name(role.name, info(format).stored_name));
     if (tensor == nullptr) continue;
-    if (const WeightFormat wanted = policy.format(role, format); wanted != format) {
+    // A name such as q4 also stands for the format that a table, or an earlier release, stores under it.
+    const WeightFormat wanted = policy.format(role, format);
+    if (wanted != format && std::string_view(info(wanted).name) != info(format).stored_name) {
       fail("{}: {} is already quantised to {}, so it cannot become {}. Leave out --weights, or use the original model",
            checkpoint.folder().string(), role.name, info(format).name, info(wanted).name);
     }
@@ -34,8 +37,11 @@ void require_spec(const Tensor& tensor, const TensorSpec& spec) {
 }
 
 TensorSpec spec_of_blocks(const MatrixRole& role, WeightFormat format, int runs, std::size_t run_bytes) {
-  const auto block_bytes = static_cast<std::int64_t>(info(format).block_bytes);
-  return {packed_tensor_name(role.name, info(format).name),
+  // Blocks that share scales have no size of their own, but every part of a span is a multiple of half a plane.
+  const FormatInfo& held = info(format);
+  const bool self_contained = held.floats_bytes > 0 && held.scale_depth == kBlockDepth;
+  const auto block_bytes = static_cast<std::int64_t>(self_contained ? held.block_bytes : kPlaneBytes / 2);
+  return {packed_tensor_name(role.name, held.stored_name),
           "U8",
           {runs, static_cast<std::int64_t>(run_bytes) / block_bytes, block_bytes}};
 }
@@ -47,7 +53,7 @@ TensorSpec packed_spec(const MatrixRole& role, const MatrixLayout& layout) {
 }
 
 TensorSpec packed_spec(const RowTable& table) {
-  return spec_of_blocks(table.role, table.format, table.rows, table.row_bytes());
+  return spec_of_blocks(table.role, plain_format(table.format), table.rows, table.row_bytes());
 }
 
 void use_packed(const Checkpoint& checkpoint, const Policy& policy, const MatrixRole& role, MatrixLayout& layout,

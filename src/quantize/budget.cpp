@@ -63,7 +63,7 @@ PackedSize packed_size(const ModelGraph& model, const Formats& formats) {
 }
 
 Formats spend_budget(const ModelGraph& model, std::span<const Sensitivity> sensitivities, std::size_t bytes) {
-  Formats formats = uniform_formats(model, WeightFormat::kTernary);
+  Formats formats = uniform_formats(model, WeightFormat::kQ2);
   // The table is not tried, so it gets what everything could have.
   for (const WeightFormat format : kIntegerFormats) {
     formats.table = format;

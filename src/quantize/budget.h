@@ -19,7 +19,7 @@ struct PackedSize {
 };
 PackedSize packed_size(const ModelGraph& model, const Formats& formats);
 
-/// Formats that take at most `bytes` packed, which ternary must, and cost little by `sensitivities`.
+/// Formats that take at most `bytes` packed, which q2 must, and cost little by `sensitivities`.
 Formats spend_budget(const ModelGraph& model, std::span<const Sensitivity> sensitivities, std::size_t bytes);
 
 }  // namespace strop::shrink

@@ -1,10 +1,12 @@
 #include "quantize/error_feedback.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "cpu/kernels.h"
-#include "weights/quantize.h"
+#include "weights/rotation.h"
+#include "weights/rounding.h"
 
 namespace strop::shrink {
 namespace {
@@ -14,7 +16,7 @@ using FloatBlock = DenseBlock<float>;
 // Panels that one task rounds side by side, so that they share each pass over the factor.
 constexpr int kTaskPanels = 4;
 constexpr int kTaskColumns = kTaskPanels * kPanelWidth;
-constexpr int kScaleCandidates = 12;
+constexpr int kScaleCandidates = 4;
 
 // One block's problem, by position.
 struct BlockProblem {
@@ -25,19 +27,9 @@ struct BlockProblem {
   const float* costs;
 };
 
-// Cuts a scale down to one that f16 holds, without the cost of converting it.
-float representable(float scale) {
-  constexpr float kSubnormalStep = 0.75F;  // floats near it are 2^-24 apart, as the smallest f16 values are
-  const auto cut = std::bit_cast<float>(std::bit_cast<std::uint32_t>(scale) & 0xFFFFE000U);
-  return std::fabs(cut) < 0x1p-14F ? (cut + kSubnormalStep) - kSubnormalStep : cut;
-}
-
 // Rounds from the last position to the first. Leaves weights less their rounded values in `errors`; returns the cost.
-Lanes round_block(const BlockProblem& problem, LevelRange range, const Lanes& scales, FloatBlock& levels,
-                  FloatBlock& errors) {
-  Lanes inverses;
+Lanes round_block(const BlockProblem& problem, const int* inputs, SpanRounder& rounder, FloatBlock& errors) {
   Lanes cost{};
-  for (int c = 0; c < kPanelWidth; ++c) inverses[c] = inverse_or_zero(scales[c]);
   for (int k = kBlockDepth - 1; k >= 0; --k) {
     const float* coupling = problem.coupling + k * problem.stride;
     using Quad = float __attribute__((vector_size(16), may_alias, aligned(4)));
@@ -49,42 +41,36 @@ Lanes round_block(const BlockProblem& problem, LevelRange range, const Lanes& sc
     }
     float target[kPanelWidth];
     std::memcpy(target, sums, sizeof target);
-    const float unit_cost = problem.costs[k];
-#ifndef __clang__
-#pragma GCC ivdep
-#endif
-#pragma GCC unroll 1
+    const Lanes rounded = rounder.round(inputs[k] % kSpanDepth, target);
     for (int c = 0; c < kPanelWidth; ++c) {
-      const float level = range.round(target[c] * inverses[c]);
-      const float miss = target[c] - level * scales[c];
-      cost[c] += unit_cost * miss * miss;
-      levels.values[k][c] = level;
-      errors.values[k][c] = problem.weights.values[k][c] - level * scales[c];
+      cost[c] += problem.costs[k] * (target[c] - rounded[c]) * (target[c] - rounded[c]);
+      errors.values[k][c] = problem.weights.values[k][c] - rounded[c];
     }
   }
   return cost;
 }
 
-// Each candidate sends the extreme to a level near the lowest, and is judged by rounding the whole block with it.
-Lanes best_scales(const BlockProblem& problem, LevelRange range, const Lanes& extreme) {
-  const float nearest = std::min(0.8F * range.low, range.low + 2.5F);
-  const float step = (range.low - 1.6F - nearest) / (kScaleCandidates - 1);
-  Lanes best{};
-  Lanes least{};
-  FloatBlock levels;
-  FloatBlock errors;
-  for (int candidate = 0; candidate < kScaleCandidates; ++candidate) {
-    Lanes scales;
-    for (int c = 0; c < kPanelWidth; ++c)
-      scales[c] = representable(extreme[c] / (nearest + step * static_cast<float>(candidate)));
-    const Lanes cost = round_block(problem, range, scales, levels, errors);
+// The scales that look best without feedback are judged by rounding the whole block with them.
+void solve(const BlockProblem& problem, const int* inputs, SpanRounder& rounder, FloatBlock& errors) {
+  const int block = inputs[0] % kSpanDepth / kBlockDepth;
+  BlockScales candidates[kScaleCandidates];
+  const std::span tried(candidates, std::min(kScaleCandidates, rounder.choices()));
+  rounder.rank_scales(problem.targets, problem.costs, tried);
+  BlockScales best = tried.front();
+  Lanes least;
+  least.fill(INFINITY);
+  for (const BlockScales& scales : tried) {
+    rounder.set_scales(block, scales);
+    const Lanes cost = round_block(problem, inputs, rounder, errors);
     for (int c = 0; c < kPanelWidth; ++c) {
-      if (candidate > 0 && cost[c] >= least[c]) continue;
-      best[c] = scales[c];
+      if (cost[c] >= least[c]) continue;
+      best.values[c] = scales.values[c];
+      best.fields[c] = scales.fields[c];
       least[c] = cost[c];
     }
   }
-  return best;
+  rounder.set_scales(block, best);
+  round_block(problem, inputs, rounder, errors);
 }
 
 // Rounds a few panels at a time on one thread.
@@ -95,7 +81,9 @@ class PanelRounder {
         layout_(layout),
         factor_(factor),
         blocks_(factor.size() / kBlockDepth),
-        state_(static_cast<std::size_t>(kTaskPanels) * blocks_) {}
+        state_(static_cast<std::size_t>(kTaskPanels) * blocks_),
+        spans_(ceil_div(blocks_, kSpanBlocks)),
+        rounders_(static_cast<std::size_t>(kTaskPanels) * spans_, SpanRounder(layout.format)) {}
 
   void round_panels(int first_panel, std::byte* out) {
     const int panels = std::min(kTaskPanels, layout_.panels() - first_panel);
@@ -111,13 +99,19 @@ class PanelRounder {
           for (int c = 0; c < kPanelWidth; ++c)
             problem.targets.values[k][c] = problem.weights.values[k][c] + owed[k][panel * kPanelWidth + c];
         }
-        solve(problem, &factor_.order[first], at(panel, block), out + (first_panel + panel) * layout_.panel_bytes());
+        solve(problem, &factor_.order[first], rounder(panel, factor_.order[first] / kSpanDepth), at(panel, block));
       }
+    }
+    for (int panel = 0; panel < panels; ++panel) {
+      std::byte* target = out + (first_panel + panel) * layout_.panel_bytes();
+      for (int span = 0; span < spans_; ++span)
+        rounder(panel, span).store(target + span * info(layout_.format).span_bytes());
     }
   }
 
  private:
   FloatBlock& at(int panel, int block) { return state_[panel * blocks_ + block]; }
+  SpanRounder& rounder(int panel, int span) { return rounders_[panel * spans_ + span]; }
 
   void load(int first_column) {
     const int columns = std::min(kTaskColumns, layout_.columns - first_column);
@@ -129,13 +123,24 @@ class PanelRounder {
     floats_.resize(static_cast<std::size_t>(columns) * layout_.depth);
     for (std::size_t i = 0; i < floats_.size() / line; ++i)
       widen(source_.format, corner + i * stride, line, &floats_[i * line]);
-    for (int position = 0; position < factor_.size(); ++position) {
-      const int k = factor_.order[position];
-      for (int c = 0; c < kTaskColumns; ++c) {
-        const bool is_padding = c >= columns || k >= layout_.depth;
-        at(c / kPanelWidth, position / kBlockDepth).values[position % kBlockDepth][c % kPanelWidth] =
-            is_padding ? 0 : floats_[by_columns ? c * line + k : k * line + c];
+    std::vector<FloatBlock> blocks(blocks_);
+    const auto row_of = [](FloatBlock* first, int k) { return first[k / kBlockDepth].values[k % kBlockDepth]; };
+    for (int panel = 0; panel < kTaskPanels; ++panel) {
+      for (int k = 0; k < factor_.size(); ++k) {
+        for (int c = panel * kPanelWidth; c < (panel + 1) * kPanelWidth; ++c) {
+          const bool is_padding = c >= columns || k >= layout_.depth;
+          row_of(blocks.data(), k)[c % kPanelWidth] =
+              is_padding ? 0 : floats_[by_columns ? c * line + k : k * line + c];
+        }
       }
+      if (info(layout_.format).is_rotated())
+        rotate(reinterpret_cast<float*>(blocks.data()), layout_.depth, kPanelWidth);
+      for (int span = 0; span < spans_; ++span) {
+        const int depth = std::min(kSpanDepth, layout_.depth - span * kSpanDepth);
+        if (!rounder(panel, span).begin(&blocks[span * kSpanBlocks], depth)) refuse_weights(source_, layout_.format);
+      }
+      for (int position = 0; position < factor_.size(); ++position)
+        std::copy_n(row_of(blocks.data(), factor_.order[position]), kPanelWidth, row_of(&at(panel, 0), position));
     }
   }
 
@@ -157,31 +162,13 @@ class PanelRounder {
     cpu::kernels().multiply[static_cast<int>(WeightFormat::kF32)](product, {6, kPanelWidth, false, 0}, nullptr);
   }
 
-  void solve(const BlockProblem& problem, const int* inputs, FloatBlock& errors, std::byte* panel) const {
-    const FormatInfo& format = info(layout_.format);
-    const LevelRange range{static_cast<float>(format.lowest), static_cast<float>(format.highest)};
-    const Lanes extreme = extremes(problem.targets);
-    const Lanes scales = best_scales(problem, range, extreme);
-    Levels packed;
-    for (int c = 0; c < kPanelWidth; ++c) {
-      packed.scales[c] = to_f16(scales[c]);
-      if (!std::isfinite(to_float(packed.scales[c])) || !std::isfinite(extreme[c]))
-        refuse_weights(source_, layout_.format);
-    }
-    FloatBlock levels;
-    round_block(problem, range, scales, levels, errors);
-    for (int k = 0; k < kBlockDepth; ++k) {
-      for (int c = 0; c < kPanelWidth; ++c)
-        packed.values[inputs[k] % kBlockDepth][c] = static_cast<std::int32_t>(levels.values[k][c]);
-    }
-    format.store(packed, panel + inputs[0] / kBlockDepth * format.block_bytes);
-  }
-
   const MatrixSource& source_;
   const MatrixLayout& layout_;
   const InputFactor& factor_;
   int blocks_;
   std::vector<FloatBlock> state_;  ///< a block's weights by position, and its errors once it is rounded
+  int spans_;
+  std::vector<SpanRounder> rounders_;
   std::vector<float> floats_;
 };
 

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "cpu/gemm.h"
+#include "weights/rotation.h"
 
 namespace strop::shrink {
 namespace {
@@ -93,6 +94,11 @@ void cholesky(const std::vector<float>& ridges, InputFactor& factor, ThreadPool&
 }  // namespace
 
 InputFactor factor_inputs(const InputSample& sample, ThreadPool& pool, const Poll& poll) {
+  if (sample.rotated) {
+    std::vector<float> values(sample.values, sample.values + sample.rows * sample.width);
+    pool.for_each(sample.rows, [&](std::size_t row, int) { rotate(&values[row * sample.width], sample.width); });
+    return factor_inputs({values.data(), sample.rows, sample.width, sample.also_looked_up}, pool, poll);
+  }
   std::vector<double> energies = input_energies(sample);
   InputFactor factor{.order = weakest_first(energies)};
   const std::size_t size = factor.order.size();

@@ -28,6 +28,7 @@ struct InputSample {
   int width;
   /// The weights are looked up too, as a tied head's are, so their own error matters in every direction.
   bool also_looked_up;
+  bool rotated = false;  ///< the weights will be in a rotated format
 };
 
 InputFactor factor_inputs(const InputSample& sample, ThreadPool& pool, const Poll& poll);

@@ -52,10 +52,13 @@ class MatrixPacker {
            value.name);
     }
     const bool tied = !model_.roles[jobs.front().matrix].tied_name.empty();
-    const InputFactor factor = factor_inputs({values, rows, value.width, tied}, pool_, phase_.poll());
+    std::map<bool, InputFactor> factors;
     for (const PackingJob& job : jobs) {
+      const bool rotated = info(job.layout.format).is_rotated();
+      if (!factors.contains(rotated))
+        factors[rotated] = factor_inputs({values, rows, value.width, tied, rotated}, pool_, phase_.poll());
       const Buffer packed(job.layout.bytes());
-      pack_with_feedback(model_.sources[job.matrix], job.layout, factor, packed.data(), pool_, phase_.poll());
+      pack_with_feedback(model_.sources[job.matrix], job.layout, factors[rotated], packed.data(), pool_, phase_.poll());
       finish(job, packed);
     }
   }

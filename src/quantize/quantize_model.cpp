@@ -73,7 +73,7 @@ class Quantization {
   }
 
   std::size_t packed_budget() const {
-    const PackedSize least = packed_size(model_, uniform_formats(model_, WeightFormat::kTernary));
+    const PackedSize least = packed_size(model_, uniform_formats(model_, WeightFormat::kQ2));
     const Formats widest = uniform_formats(model_, WeightFormat::kQ8);
     const PackedSize most = packed_size(model_, widest);
     if (options_.bits) {
@@ -81,16 +81,16 @@ class Quantization {
         return std::max(least.bytes,
                         static_cast<std::size_t>(std::min(*options_.bits, most.bits() + 1) * least.weights / 8));
       }
-      fail("{} bits are too few: this model takes {:.2f} a weight even in ternary. Allow at least that", *options_.bits,
+      fail("{} bits are too few: this model takes {:.2f} a weight even in q2. Allow at least that", *options_.bits,
            std::ceil(least.bits() * 100) / 100);
     }
-    // The header is longest with q8's offsets and with "ternary" in each name, and is then padded.
+    // The header is longest with q8's offsets, and is then padded.
     const std::size_t header_slack = 5 * (widest.matrices.size() + 1) + kCacheLine;
     const std::size_t rest = other_bytes_ + config_text(std::numeric_limits<int>::max()).size() +
                              WeightFilePlan(checkpoint_, model_, widest).bytes() - most.bytes + header_slack;
     const std::uint64_t size = options_.size.value_or(0);
     if (size >= rest + least.bytes) return size - rest;
-    fail("{} bytes are too few: this model's folder needs {} even in ternary. Allow at least that", size,
+    fail("{} bytes are too few: this model's folder needs {} even in q2. Allow at least that", size,
          rest + least.bytes);
   }
 

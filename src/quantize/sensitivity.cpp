@@ -14,9 +14,9 @@ namespace {
 // cost fourfold, which forgives a rough measurement.
 constexpr std::size_t kTrialTokens = 128;
 
-// Each format's error over q4's. A bit quarters it; ternary's is large enough to do more harm than its size says.
+// Each format's error over q4's. A bit quarters it; q2's is large enough to do more harm than its size says.
 double relative_error(WeightFormat format) {
-  constexpr double kErrors[] = {0.004, 0.06, 0.245, 1, 4.3, 32};
+  constexpr double kErrors[] = {0.008, 0.08, 0.275, 1, 4.1, 24};
   static_assert(std::size(kErrors) == std::size(kIntegerFormats));
   return kErrors[std::ranges::find(kIntegerFormats, format) - kIntegerFormats];
 }
@@ -110,9 +110,7 @@ void raise_lowest(const ModelGraph& model, std::vector<Sensitivity>& sensitiviti
 
 }  // namespace
 
-double Sensitivity::cost(WeightFormat format) const {
-  return rounding * relative_error(format) + (info(format).input == InputType::kI8 ? inputs : 0);
-}
+double Sensitivity::cost(WeightFormat format) const { return rounding * relative_error(format) + inputs; }
 
 std::vector<Sensitivity> measure_sensitivity(const ModelGraph& model, const Windows& text,
                                              const std::filesystem::path& scratch, int threads,

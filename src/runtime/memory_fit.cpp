@@ -84,8 +84,8 @@ std::string advise_weights(const ModelGraph& model, const MemoryRooms& rooms, co
                          info(format).name, memory_text(weights + tightest.others));
     }
   }
-  return fmt::format("Even in ternary it needs {}. Free some memory, or use a smaller model",
-                     memory_text(weight_bytes_in(model, WeightFormat::kTernary) + tightest.others));
+  return fmt::format("Even in q2 it needs {}. Free some memory, or use a smaller model",
+                     memory_text(weight_bytes_in(model, WeightFormat::kQ2) + tightest.others));
 }
 
 std::string advise_cache(const ModelGraph& model, int tokens, std::size_t room) {

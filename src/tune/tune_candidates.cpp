@@ -33,7 +33,7 @@ std::vector<std::pair<int, int>> tile_shapes(const Matmul& m) {
   }
   const int rows = tiles.integer_rows;
   const int columns = tiles.integer_panels * kPanelWidth;
-  return {{tiles.streaming_rows, columns}, {rows, columns}, {rows - 1, columns}, {rows - 2, columns}};
+  return {{rows, columns}, {rows - 1, columns}, {rows - 2, columns}};
 }
 
 // A misspelt key would silently time the default.

@@ -14,91 +14,140 @@ constexpr int kBlockDepth = 32;
 // Integer weights come four inputs to a lane, as every int8 dot-product instruction wants them.
 constexpr int kGroupDepth = 4;
 constexpr int kBlockGroups = kBlockDepth / kGroupDepth;
+// A block's codes take one plane for each of their bits. A plane has a 32-bit word for each column.
+constexpr int kPlaneBytes = kPanelWidth * kGroupDepth;
+// The blocks of an integer format come in spans of eight, which may share a header. A panel's last span may be shorter.
+constexpr int kSpanBlocks = 8;
+constexpr int kSpanDepth = kSpanBlocks * kBlockDepth;
+// A scale serves at least half a block.
+constexpr int kMostSpanScales = 2 * kSpanBlocks;
 
 template <class T>
 struct DenseBlock {
   T values[kBlockDepth][kPanelWidth];
 };
 
-/// weight = scale * level
-struct Q8Block {
-  F16 scales[kPanelWidth];
-  std::int8_t levels[kBlockGroups][kPanelWidth][kGroupDepth];
+/// docs/reference/formats.md gives the bytes of each.
+enum class WeightFormat : std::uint8_t {
+  kF32,
+  kF16,
+  kBF16,
+  // Strop's own formats, which hold rotated weights.
+  kQ8,
+  kQ6,
+  kQ5,
+  kQ4,
+  kQ3,
+  kQ2,
+  // Even levels under an f16 scale for each block. GGUF's types of these names hold the same values.
+  kQ8_0,
+  kQ6_0,
+  kQ5_0,
+  kQ4_0,
+  kQ3_0,
+  kTernary,
+  // The rest only hold what other programs have rounded.
+  kQ4_1,
+  kQ5_1,
+  kQ2_K,
+  kQ3_K,
+  kQ4_K,
+  kQ5_K,
+  kQ6_K,
+  kIQ4_NL,
+  kIQ4_XS,
+  kMXFP4,
+  kFirstAffine,  ///< see affine_format()
 };
+constexpr int kFloatFormats = static_cast<int>(WeightFormat::kQ8);
+constexpr int kWeightFormats = static_cast<int>(WeightFormat::kFirstAffine) + 72;
 
-/// weight = scale * (level - 8). Group g is in the low nibbles and group g + 4 in the high ones.
-struct Q4Block {
-  static constexpr int kOffset = 8;
-  F16 scales[kPanelWidth];
-  std::uint8_t nibbles[kBlockGroups / 2][kPanelWidth][kGroupDepth];
-};
-
-/// weight = scale * (level - 32). The low four bits are as in Q4Block; the top two of group g are bit pair g % 4 of
-/// `pairs[g / 4]`.
-struct Q6Block {
-  static constexpr int kOffset = 32;
-  F16 scales[kPanelWidth];
-  std::uint8_t nibbles[kBlockGroups / 2][kPanelWidth][kGroupDepth];
-  std::uint8_t pairs[kBlockGroups / 4][kPanelWidth][kGroupDepth];
-};
-
-/// weight = scale * (level - 16). The low four bits are as in Q4Block; the top one of group g is bit g of `tops`.
-struct Q5Block {
-  static constexpr int kOffset = 16;
-  F16 scales[kPanelWidth];
-  std::uint8_t nibbles[kBlockGroups / 2][kPanelWidth][kGroupDepth];
-  std::uint8_t tops[kPanelWidth][kGroupDepth];
-};
-
-/// weight = scale * (level - 4). Groups 2p and 2p + 1 are bits 0-2 and 3-5 of plane p, so most need only a shift and
-/// a mask. Group 6 + p has its low bits in bits 6-7 of plane p, and its top one in bit 6 + p of plane 2.
-struct Q3Block {
-  static constexpr int kOffset = 4;
-  F16 scales[kPanelWidth];
-  std::uint8_t planes[3][kPanelWidth][kGroupDepth];
-};
-
-/// weight = scale * (level - 1), for levels 0 to 2. Group g is bit pair g % 4 of `pairs[g / 4]`.
-struct TernaryBlock {
-  static constexpr int kOffset = 1;
-  F16 scales[kPanelWidth];
-  std::uint8_t pairs[kBlockGroups / 4][kPanelWidth][kGroupDepth];
-};
-
-/// A block of any integer format as signed levels: weight = scale * level.
-struct Levels {
-  F16 scales[kPanelWidth];
-  std::int32_t values[kBlockDepth][kPanelWidth];
-};
-
-/// The integer formats are in order of falling size.
-enum class WeightFormat : std::uint8_t { kF32, kF16, kBF16, kQ8, kQ6, kQ5, kQ4, kQ3, kTernary };
-constexpr int kWeightFormats = 9;
+/// What a budget chooses from, in order of falling size.
 constexpr WeightFormat kIntegerFormats[] = {WeightFormat::kQ8, WeightFormat::kQ6, WeightFormat::kQ5,
-                                            WeightFormat::kQ4, WeightFormat::kQ3, WeightFormat::kTernary};
+                                            WeightFormat::kQ4, WeightFormat::kQ3, WeightFormat::kQ2};
+/// The other formats that Strop can round to. Each has the bits of code of its counterpart above, and no rotation.
+constexpr WeightFormat kPlainFormats[] = {WeightFormat::kQ8_0, WeightFormat::kQ6_0, WeightFormat::kQ5_0,
+                                          WeightFormat::kQ4_0, WeightFormat::kQ3_0, WeightFormat::kTernary};
 
-/// What a matmul turns its input into. The integer types have a scale for each block of 32.
-enum class InputType : std::uint8_t { kF32, kI16, kI8 };
-constexpr int kInputTypes = 3;
+/// What a matmul turns its input into. Every type but the first is int8, under a scale for each block or, once rotated,
+/// for each span. AVX2 sums products in int16, so a scale is raised where its sums could overflow: see kMostLaneSum for
+/// narrow levels and kMostPairSum for wide ones. Every ISA rounds alike.
+enum class InputType : std::uint8_t { kF32, kNarrow, kWide, kRotatedNarrow, kRotatedWide };
+constexpr int kInputTypes = 5;
+
+/// Narrow levels lie from -kNarrowZero to kMostNarrowLevel. Wide ones are any int8.
+constexpr int kNarrowZero = 32;
+constexpr int kMostNarrowLevel = 34;
+/// Before rounding, bounds the summed magnitudes of a block's inputs 4g and 4g + 1, and those of 4g + 2 and 4g + 3.
+constexpr int kMostLaneSum = 32767 / kMostNarrowLevel - kBlockDepth / 4;
+/// Before rounding, bounds the magnitude of the sum of inputs 2i and 2i + 1.
+constexpr int kMostPairSum = 127;
+
+/// How a scale comes from its field. The first two lie before the blocks that they serve, the others in the header.
+enum class Scaling : std::uint8_t {
+  kF16,
+  kBF16,
+  kPowerOfTwo,  ///< 2^(field - 128)
+  kSigned,      ///< the span's scale times the field, in two's complement
+  kUnsigned,    ///< the span's scale times the field
+  kFitted,      ///< the span's scale times kFittedScales[field]
+  kSpanAlone,   ///< the span's scale; there is no field
+};
+
+/// A weight is its scale times its code's level, and then:
+enum class Offsets : std::uint8_t {
+  kNone,
+  kAdded,       ///< plus a field of the scale's float type
+  kZeroPoints,  ///< less the scale times a field that holds an f16
+  kSubtracted,  ///< less the span's offset times a field of the scale's width
+};
+
+/// Fitted to normal values, together with the levels. Levels are lopsided, so a sign gives another set of them.
+inline constexpr std::int8_t kFittedScales[16] = {-92, -81, -74, -69, -65, -61, -56, -51,
+                                                  49,  55,  59,  63,  67,  72,  78,  89};
 
 struct FormatInfo {
-  const char* name;
-  std::size_t block_bytes;
-  InputType input;
-  /// Null for the float formats, which are only copied. False if a value is not finite or too large for a scale.
-  bool (*quantize)(const DenseBlock<float>& values, std::byte* block);
-  /// Writes the 32 weights of one column.
-  void (*read_column)(const std::byte* block, int column, float* out);
-  /// Of an integer format: its signed levels, and how to pack a block of them.
-  int lowest = 0;
-  int highest = 0;
-  void (*store)(const Levels& levels, std::byte* block) = nullptr;
+  const char* name = nullptr;
+  const char* stored_name = nullptr;  ///< in a quantised folder
+  std::size_t block_bytes = 0;        ///< with the block's share of a whole span's headers
+  InputType input = InputType::kF32;
 
-  bool is_float() const { return quantize == nullptr; }
+  int bits = 0;  ///< of a code; 0 for the float formats, which use nothing below
+  /// A code's level is `levels[code]`, or else code - zero. With offsets it is the code itself, and only the kernels
+  /// take `zero` away. A table has at least 16 entries. With five bits, the next 16 are their bitwise complements.
+  const std::int8_t* levels = nullptr;
+  int zero = 0;
+  int scale_depth = kBlockDepth;  ///< how many inputs share a scale and an offset
+  Scaling scaling = Scaling::kF16;
+  Offsets offsets = Offsets::kNone;
+  int field_bits = 16;
+
+  // Where things lie in a span. Its scales and offsets come first, as 16 f16 each, if it has them.
+  // The scales of a rotated format are bf16, because they are too small for f16.
+  int fields_at = 0;                ///< planes in which each column's fields, scales first, fill its words from bit 0
+  int floats_bytes = 0;             ///< float scales and then offsets, just before the first block that they serve
+  int codes_at[kSpanBlocks] = {0};  ///< each block's planes
+
+  bool is_float() const { return bits == 0; }
+  bool is_rotated() const { return input >= InputType::kRotatedNarrow; }
   /// Of a float format.
   std::size_t element_bytes() const { return block_bytes / kBlockDepth / kPanelWidth; }
+  std::size_t span_bytes() const { return kSpanBlocks * block_bytes; }
+  std::size_t panel_bytes(int depth) const;
 };
 
 const FormatInfo& info(WeightFormat format);
+
+/// The counterpart in kPlainFormats of a rotated format; any other format itself.
+WeightFormat plain_format(WeightFormat format);
+
+/// Codes from 0, with a scale and an offset for each group of inputs, as GPTQ, AWQ and MLX store them.
+struct AffineGroups {
+  int bits;         ///< 2 to 6, or 8
+  int group;        ///< 32, 64 or 128
+  Scaling scaling;  ///< kF16 or kBF16
+  Offsets offsets;  ///< kAdded or kZeroPoints
+};
+WeightFormat affine_format(const AffineGroups& groups);
 
 }  // namespace strop

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/mapped_file.h"
+#include "weights/rounding.h"
 
 namespace strop {
 namespace {
@@ -59,16 +60,23 @@ void keep_upper_halves(const DenseBlock<float>& values, std::byte* out) {
   }
 }
 
-void pack_block(const MatrixSource& source, const MatrixLayout& layout, int column, int k, std::byte* out) {
+// Packs the blocks from input `first` to the end of its span.
+void pack_span(const MatrixSource& source, const MatrixLayout& layout, int column, int first, std::byte* out) {
   const auto gather = source.format == WeightFormat::kF32 ? gather_block<std::uint32_t> : gather_block<std::uint16_t>;
   const FormatInfo& format = info(layout.format);
-  if (layout.format == source.format) return gather(source, layout, column, k, out);
-  alignas(float) std::byte raw[sizeof(DenseBlock<float>)];
-  DenseBlock<float> values;
-  gather(source, layout, column, k, raw);
-  widen(source.format, raw, sizeof values / sizeof(float), reinterpret_cast<float*>(&values));
-  if (format.is_float()) return keep_upper_halves(values, out);
-  if (!format.quantize(values, out)) refuse_weights(source, layout.format);
+  const int depth = std::min(kSpanDepth, layout.depth - first);
+  DenseBlock<float> values[kSpanBlocks];
+  for (int b = 0; b < ceil_div(depth, kBlockDepth); ++b) {
+    if (layout.format == source.format) {
+      gather(source, layout, column, first + b * kBlockDepth, out + b * format.block_bytes);
+      continue;
+    }
+    alignas(float) std::byte raw[sizeof values[b]];
+    gather(source, layout, column, first + b * kBlockDepth, raw);
+    widen(source.format, raw, sizeof values[b] / sizeof(float), reinterpret_cast<float*>(&values[b]));
+    if (format.is_float()) keep_upper_halves(values[b], out + b * format.block_bytes);
+  }
+  if (!format.is_float() && !round_span(layout.format, values, depth, out)) refuse_weights(source, layout.format);
 }
 
 // A slice of a file is released before the next is read, so the model is never resident twice.
@@ -133,17 +141,16 @@ void pack_matrix(const MatrixSource& source, const MatrixLayout& layout, std::by
     return;
   }
   const std::size_t element_bytes = info(source.format).element_bytes();
-  const std::size_t block_bytes = info(layout.format).block_bytes;
+  const std::size_t span_bytes = info(layout.format).span_bytes();
   const std::size_t panel_bytes = layout.panel_bytes();
   const bool by_columns = source.depth_stride == 1;
   // Panels of a transposed source share cache lines and pages, so they are read several at a time.
   const int panels_at_once = by_columns ? 1 : 8;
   const auto pack_panels = [&](int first, int last) {
     for (; first < last; first += panels_at_once) {
-      for (int k = 0; k < layout.depth; k += kBlockDepth) {
+      for (int k = 0; k < layout.depth; k += kSpanDepth) {
         for (int panel = first; panel < std::min(first + panels_at_once, last); ++panel) {
-          std::byte* block = out + panel * panel_bytes + k / kBlockDepth * block_bytes;
-          pack_block(source, layout, panel * kPanelWidth, k, block);
+          pack_span(source, layout, panel * kPanelWidth, k, out + panel * panel_bytes + k / kSpanDepth * span_bytes);
         }
       }
     }
@@ -171,12 +178,15 @@ void read_column(const MatrixLayout& layout, const std::byte* data, int column, 
   if (layout.storage == Storage::kColumns) {
     return widen(layout.format, data + format.element_bytes() * column * layout.depth, layout.depth, out);
   }
-  const std::byte* block = data + column / kPanelWidth * layout.panel_bytes();
-  for (int k = 0; k < layout.depth; k += kBlockDepth, block += format.block_bytes) {
-    float values[kBlockDepth];
-    format.read_column(block, column % kPanelWidth, values);
-    std::copy_n(values, std::min(kBlockDepth, layout.depth - k), out + k);
-  }
+  const std::byte* panel = data + column / kPanelWidth * layout.panel_bytes();
+  if (!format.is_float()) return read_integer_column(format, panel, layout.depth, column % kPanelWidth, out);
+  const auto read = [&]<class T>(T /*type*/) {
+    for (std::size_t k = 0; k < static_cast<std::size_t>(layout.depth); ++k)
+      out[k] = to_float(load<T>(panel, k * kPanelWidth + column % kPanelWidth));
+  };
+  if (layout.format == WeightFormat::kF16) return read(F16{});
+  if (layout.format == WeightFormat::kBF16) return read(BF16{});
+  read(0.0F);
 }
 
 }  // namespace strop

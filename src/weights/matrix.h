@@ -26,7 +26,7 @@ struct MatrixLayout {
   int experts = 1;  ///< how many such matrices it stands for; packed, they lie one after another
 
   int panels() const { return ceil_div(columns, kPanelWidth); }
-  std::size_t panel_bytes() const { return ceil_div(depth, kBlockDepth) * info(format).block_bytes; }
+  std::size_t panel_bytes() const { return info(format).panel_bytes(depth); }
   std::size_t expert_bytes() const { return panels() * panel_bytes(); }
   std::size_t bytes() const { return experts * expert_bytes(); }
   std::size_t weights() const { return static_cast<std::size_t>(experts) * columns * depth; }

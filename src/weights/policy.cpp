@@ -43,6 +43,7 @@ bool parse_format_name(std::string_view name, std::optional<WeightFormat>& out) 
   out.reset();
   for (const WeightFormat format : kIntegerFormats) {
     if (name == info(format).name) out = format;
+    if (name == info(plain_format(format)).name) out = plain_format(format);
   }
   return out || name == "exact";
 }
@@ -59,6 +60,7 @@ const char* to_string(TensorClass kind) { return kClassNames[static_cast<int>(ki
 std::string weight_format_names() {
   std::string names = "exact";
   for (const WeightFormat format : kIntegerFormats) names += fmt::format(", {}", info(format).name);
+  for (const WeightFormat format : kPlainFormats) names += fmt::format(", {}", info(format).name);
   return names;
 }
 
@@ -161,16 +163,20 @@ Policy::Choice Policy::choose(const MatrixRole& matrix) const {
   const auto& embedding = classes_[static_cast<int>(TensorClass::kEmbedding)];
   if (embedding && !matrix.tied_name.empty()) return *embedding;
   if (!default_.format) return {};
+  const auto at_least = [&](WeightFormat least) {
+    if (info(*default_.format).bits >= info(least).bits) return default_;
+    return Choice{info(*default_.format).is_rotated() ? least : plain_format(least)};
+  };
   switch (matrix.kind) {
     // At least q6: the head's error reaches the logits undamped, and a table's row is all that the model knows of a
     // token.
     case TensorClass::kHead:
     case TensorClass::kEmbedding:
     case TensorClass::kPleTable:
-      return {std::min(*default_.format, WeightFormat::kQ6)};
+      return at_least(WeightFormat::kQ6);
     // They are small and thought to be fragile; Google's own quantised models keep them at 8 bits.
     case TensorClass::kPleProjections:
-      return {WeightFormat::kQ8};
+      return at_least(WeightFormat::kQ8);
     default:
       return default_;
   }

@@ -1,9 +1,12 @@
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "cpu/panels.h"
 #include "cpu/schedule.h"
 #include "support/numeric.h"
 #include "support/packed.h"
+#include "weights/rotation.h"
 
 namespace strop::cpu {
 namespace {
@@ -11,12 +14,19 @@ namespace {
 using Floats = std::vector<float>;
 constexpr float kGuard = -12345;
 
-// A block with a value of 1 and whole levels elsewhere passes through 8-bit rounding unchanged.
-Floats exactly_encodable(Floats values, int depth) {
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    values[i] = i % depth % kBlockDepth == 0 ? 1 : std::round(values[i] * 127) / 127;
+// What the scalar table's rounding leaves of each row.
+Floats rounded_inputs(Floats values, const MatrixLayout& layout) {
+  Floats rounded(round_up(layout.depth, kBlockDepth));
+  for (std::size_t first = 0; first < values.size(); first += layout.depth) {
+    supported_kernels(0)->inputs[static_cast<int>(info(layout.format).input)].encode(
+        &values[first], layout.depth, reinterpret_cast<std::byte*>(rounded.data()));
+    std::copy_n(rounded.begin(), layout.depth, &values[first]);
   }
   return values;
+}
+
+Floats expected_product(const Floats& input, const Packed& weights) {
+  return product_in_fp64(rounded_inputs(input, weights.layout), weights.unpacked(), weights.layout.depth);
 }
 
 class Products : public OnEveryIsa {
@@ -51,27 +61,28 @@ class Products : public OnEveryIsa {
     const auto pick = [&](int low, int high) { return random_int(random_, low, high); };
     return {.tile = {pick(1, 10), pick(1, 5) * kPanelWidth, pick(0, 1) == 1, pick(0, 64)},
             .block_columns = layout.panels() * kPanelWidth,
-            .block_depth = pick(1, 5) * kBlockDepth,
+            .block_depth = pick(1, 5) * (info(layout.format).is_float() ? kBlockDepth : 5 * kBlockDepth),
             .unpack = pick(0, 1) == 1};
   }
 };
 STROP_ON_EVERY_ISA(Products);
 
 TEST_P(Products, MatchFp64AndKeepTheirBitsOnEverySchedule) {
-  for (int trial = 0; trial < 40 * kWeightFormats; ++trial) {
-    const MatrixLayout layout{static_cast<WeightFormat>(trial % kWeightFormats), random_int(random_, 1, 100),
-                              random_int(random_, 1, 140)};
+  // The many affine formats share their kernels, so each is tried only once.
+  constexpr int kNamed = static_cast<int>(WeightFormat::kFirstAffine);
+  for (int trial = -8 * kNamed; trial < kWeightFormats; ++trial) {
+    const auto format = static_cast<WeightFormat>(trial < 0 ? -trial % kNamed : trial);
+    const int most_depth = info(format).is_float() ? 140 : 3 * kSpanDepth;
+    const MatrixLayout layout{format, random_int(random_, 1, 70), random_int(random_, 1, most_depth)};
     const std::size_t rows = random_int(random_, 1, 14);
     SCOPED_TRACE(testing::Message() << info(layout.format).name << " " << rows << "x" << layout.columns << "x"
                                     << layout.depth);
-    const Packed weights(random_floats(random_, std::size_t(layout.columns) * layout.depth), layout);
+    const Packed weights(random_, layout);
     Floats input = random_floats(random_, rows * layout.depth);
-    const InputType type = info(layout.format).input;
-    if (type == InputType::kI8) input = exactly_encodable(input, layout.depth);
+    if (trial % 2 == 0) input[random_() % input.size()] = 30;
 
     const Floats out = multiply(input, weights, random_schedule(layout));
-    ASSERT_TRUE(
-        close_to(out, product_in_fp64(input, weights.unpacked(), layout.depth), type == InputType::kI16 ? 1e-4 : 5e-6));
+    ASSERT_TRUE(close_to(out, expected_product(input, weights), 5e-6));
     ASSERT_TRUE(same_bits(multiply(input, weights, random_schedule(layout)), out));
     const Floats last_row(input.end() - layout.depth, input.end());
     ASSERT_TRUE(same_bits(multiply(last_row, weights, random_schedule(layout)), std::span(out).last(layout.columns)));
@@ -79,10 +90,10 @@ TEST_P(Products, MatchFp64AndKeepTheirBitsOnEverySchedule) {
 }
 
 TEST_P(Products, OneRowInLongStreamsGivesTheBitsOfABatch) {
-  for (const WeightFormat format : kIntegerFormats) {
+  for (const WeightFormat format : {WeightFormat::kQ8, WeightFormat::kQ4, WeightFormat::kQ2_K}) {
     for (int spare = 0; spare < kWeightStreams; ++spare) {
-      const MatrixLayout layout{format, (3 * kWeightStreams + spare) * kPanelWidth, 150};
-      const Packed weights(random_floats(random_, std::size_t(layout.columns) * layout.depth), layout);
+      const MatrixLayout layout{format, (3 * kWeightStreams + spare) * kPanelWidth, 300};
+      const Packed weights(random_, layout);
       const Floats input = random_floats(random_, 2UL * layout.depth);
       Schedule whole_width = random_schedule(layout);
       whole_width.block_columns = layout.columns;
@@ -143,44 +154,46 @@ TEST_P(Products, DotProductsMatchFp64) {
   }
 }
 
-TEST_P(Products, RoundInputsAsTheScalarTableDoes) {
-  const MatrixLayout layout{WeightFormat::kQ4, 32, 77};
-  const Packed weights(random_floats(random_, 32UL * 77), layout);
-  Floats input = random_floats(random_, 77);
-  input[40] = 1e3;
-  Floats rounded(96);
-  supported_kernels(0)->inputs[static_cast<int>(InputType::kI8)].encode(input.data(), 77,
-                                                                        reinterpret_cast<std::byte*>(rounded.data()));
-  rounded.resize(77);
-  EXPECT_TRUE(close_to(rounded, input, 0.5 / 127));
-  EXPECT_TRUE(close_to(multiply(input, weights, random_schedule(layout)),
-                       product_in_fp64(rounded, weights.unpacked(), 77), 5e-6));
+// Inputs of one size and sign make the largest sums that any rounding allows.
+TEST_P(Products, ExtremeLevelsDoNotSaturate) {
+  for (int index = kFloatFormats; index < kWeightFormats; ++index) {
+    const MatrixLayout layout{static_cast<WeightFormat>(index), 16, kSpanDepth};
+    const FormatInfo& format = info(layout.format);
+    const auto by_level = [&](int a, int b) { return level_of(format, a) < level_of(format, b); };
+    std::vector<int> codes(1U << format.bits);
+    std::iota(codes.begin(), codes.end(), 0);
+    const auto [lowest, highest] = std::ranges::minmax(codes, by_level);
+    Span span = random_span(random_, format);
+    for (int c = 0; c < kPanelWidth; ++c) std::ranges::fill(span.codes[c], c % 2 == 0 ? lowest : highest);
+    const Packed weights(random_, layout);
+    store_span(format, span, layout.depth, weights.bytes.data());
+    Floats input(2UL * kSpanDepth, 1);
+    std::fill_n(input.begin(), kSpanDepth, -1);
+    if (format.is_rotated()) rotate_back(input.data(), 2 * kSpanDepth);
+    EXPECT_TRUE(close_to(multiply(input, weights, random_schedule(layout)), expected_product(input, weights), 2e-5))
+        << format.name;
+  }
 }
 
-TEST_P(Products, ExtremeLevelsDoNotSaturate) {
-  for (const WeightFormat format : kIntegerFormats) {
-    // Column 0 has the lowest level throughout; the others have it once, and the highest level elsewhere.
-    const MatrixLayout layout{format, 16, 32};
-    Levels levels;
-    std::fill_n(levels.scales, kPanelWidth, to_f16(1));
-    for (int k = 0; k < kBlockDepth; ++k) {
-      for (int c = 0; c < kPanelWidth; ++c)
-        levels.values[k][c] = k == 0 || c == 0 ? info(format).lowest : info(format).highest;
-    }
-    const Packed weights(Floats(16UL * 32), layout);
-    info(format).store(levels, weights.bytes.data());
-    for (const float level : {-1.0F, 1.0F}) {
-      const Floats input(32, level);
-      EXPECT_TRUE(close_to(multiply(input, weights, random_schedule(layout)),
-                           product_in_fp64(input, weights.unpacked(), 32), 5e-6));
-    }
-  }
+TEST(InputRounding, LosesLittleAndLessOnceAnOutlierIsRotated) {
+  std::mt19937 random(1);
+  Floats input = random_floats(random, 960);
+  const auto error = [&](WeightFormat format) {
+    const Floats rounded = rounded_inputs(input, {format, 16, 960});
+    double squares = 0;
+    for (std::size_t k = 0; k < input.size(); ++k) squares += std::pow(rounded[k] - input[k], 2);
+    return squares / std::inner_product(input.begin(), input.end(), input.begin(), 0.0);
+  };
+  using enum WeightFormat;
+  for (const WeightFormat format : {kQ8, kQ4, kQ8_0, kQ4_0}) EXPECT_LT(error(format), 1.2e-4) << info(format).name;
+  for (int k = 0; k < 960; k += 64) input[k] *= 20;
+  EXPECT_LT(error(kQ4), 0.7 * error(kQ4_0));
 }
 
 TEST_P(Products, NeverHideANonFiniteInput) {
   for (int format = 0; format < kWeightFormats; ++format) {
     const MatrixLayout layout{static_cast<WeightFormat>(format), 16, 40};
-    const Packed weights(random_floats(random_, 16UL * 40), layout);
+    const Packed weights(random_, layout);
     for (const float poison : {NAN, INFINITY}) {
       Floats input = random_floats(random_, 40);
       input[random_int(random_, 0, 39)] = poison;

@@ -83,8 +83,8 @@ class CudaOps : public testing::Test {
 
 TEST_F(CudaOps, EmbedReadsEveryFormat) {
   std::vector<ValueId> outputs{b_.embed_positions("by position", matrix(WeightFormat::kBF16, 40, 1100), 2)};
-  for (int i = 0; i < kWeightFormats; ++i) {
-    const auto format = static_cast<WeightFormat>(i);
+  for (int i = 0; i <= static_cast<int>(WeightFormat::kTernary); ++i) {
+    const auto format = plain_format(static_cast<WeightFormat>(i));
     outputs.push_back(b_.embed_tokens(info(format).name, matrix(format, kVocabulary, 75)));
   }
   EXPECT_TRUE(prepare(32, outputs).agree(draw({{20, 0}, {3, 35, 1}}), 0));
@@ -111,7 +111,7 @@ TEST_F(CudaOps, RowOpsMatch) {
 }
 
 class CudaFormats : public CudaOps, public testing::WithParamInterface<int> {};
-INSTANTIATE_TEST_SUITE_P(Cuda, CudaFormats, testing::Range(0, kWeightFormats),
+INSTANTIATE_TEST_SUITE_P(Cuda, CudaFormats, testing::Values(0, 1, 2, 9, 10, 11, 12, 13, 14),
                          [](const auto& format) { return strop::info(static_cast<WeightFormat>(format.param)).name; });
 
 TEST_P(CudaFormats, ProductsMatchWithAllThatIsFused) {
@@ -133,9 +133,9 @@ TEST_P(CudaFormats, ProductsMatchWithAllThatIsFused) {
 
 TEST_F(CudaOps, OneProductTakesMixedFormatsManyProjectionsAndAGroupedNorm) {
   const ValueId x = b_.norm("by head", input(96), {false, 1e-6F, vector(24)});
-  const ValueId gate = project(x, WeightFormat::kQ4, 19);
-  std::vector<ValueId> outputs{b_.multiply("gated", gate, project(x, WeightFormat::kQ6, 19))};
-  for (int i = 1; i < 6; ++i) outputs.push_back(project(x, kIntegerFormats[i], 9 * i));
+  const ValueId gate = project(x, WeightFormat::kQ4_0, 19);
+  std::vector<ValueId> outputs{b_.multiply("gated", gate, project(x, WeightFormat::kQ6_0, 19))};
+  for (int i = 1; i < 6; ++i) outputs.push_back(project(x, kPlainFormats[i], 9 * i));
   ASSERT_EQ(compile(graph_, {64, outputs, Rows::kAll, true, Fill::kNone, inputs_}).nodes.size(), 1);
   for (const Rows rows : {Rows::kAll, Rows::kLast}) {
     BothBackends::Pair program = prepare(64, outputs, rows);

@@ -51,8 +51,8 @@ class Feedback : public testing::Test {
     pack_with_feedback(source, packed.layout, factor, packed.bytes.data(), pool, kNoPoll);
     return packed;
   }
-  InputFactor factor(ThreadPool& pool) const {
-    return factor_inputs({inputs_.data(), kRows, kDepth, false}, pool, kNoPoll);
+  InputFactor factor(ThreadPool& pool, bool rotated = true) const {
+    return factor_inputs({inputs_.data(), kRows, kDepth, false, rotated}, pool, kNoPoll);
   }
 
   std::mt19937 random_{5};
@@ -62,7 +62,7 @@ class Feedback : public testing::Test {
 };
 
 TEST_F(Feedback, TheFactorGivesBackEveryProductOfTwoInputs) {
-  const InputFactor found = factor(pool_);
+  const InputFactor found = factor(pool_, false);
   const auto unit = [&](int row, int column) { return row == column ? 1 : found.row(row)[column]; };
   double mean = 0;
   for (const float value : inputs_) mean += value * value / kDepth;
@@ -164,19 +164,18 @@ TEST(Budget, IsNeverExceededAndGivesMoreBitsToWhatIsMoreSensitive) {
   ModelGraph model;
   std::vector<Sensitivity> sensitivities;
   for (const double rounding : {1.0, 300.0, 1.0, 17.0}) {
-    model.graph.matrices.push_back({WeightFormat::kF32, 16, 32});
+    model.graph.matrices.push_back({WeightFormat::kF32, 16, 256});
     model.roles.push_back({"matrix", TensorClass::kMlp});
     sensitivities.push_back({rounding});
   }
-  const auto bytes = [](WeightFormat format) { return 4 * info(format).block_bytes; };
-  for (std::size_t budget = bytes(WeightFormat::kTernary); budget <= bytes(WeightFormat::kQ8); budget += 16) {
+  const auto bytes = [](WeightFormat format) { return 4 * info(format).span_bytes(); };
+  for (std::size_t budget = bytes(WeightFormat::kQ2); budget <= bytes(WeightFormat::kQ8); budget += 16) {
     const std::size_t spent = packed_size(model, spend_budget(model, sensitivities, budget)).bytes;
-    ASSERT_TRUE(spent <= budget && budget - spent < sizeof(Q8Block) - sizeof(Q6Block)) << budget;
+    ASSERT_TRUE(spent <= budget && budget - spent < (bytes(WeightFormat::kQ8) - bytes(WeightFormat::kQ6)) / 4)
+        << budget;
   }
   using enum WeightFormat;
   EXPECT_EQ(spend_budget(model, sensitivities, bytes(kQ4)).matrices, (std::vector{kQ3, kQ6, kQ3, kQ4}));
-  sensitivities[0].inputs = 1000;
-  EXPECT_EQ(spend_budget(model, sensitivities, bytes(kQ5)).matrices[0], kQ8);
 }
 
 }  // namespace

@@ -118,7 +118,7 @@ TEST_F(Tuner, AWrongDefaultLeavesTheSearchUnfinished) {
 TEST_F(Tuner, EveryFormatMeetsTheToleranceOnRandomSchedules) {
   std::mt19937 random(3);
   for (const cpu::Kernels* kernels : every_isa()) {
-    for (int format = -1; format < kWeightFormats; ++format) {
+    for (int format = -1; format <= static_cast<int>(WeightFormat::kTernary); ++format) {
       Matmul matmul{random_int(random, 1, 20), random_int(random, 1, 50), random_int(random, 1, 100)};
       if (format >= 0) matmul.weights = static_cast<WeightFormat>(format);
       const auto workload = Workload::make(matmul, *kernels, 2);
@@ -138,7 +138,9 @@ TEST_F(Tuner, DefaultsAndGeneratedCandidatesCanBeReadBack) {
   const auto size = [&] { return random_int(random, 1, 1 << random_int(random, 0, 15)); };
   for (int trial = 0; trial < 60; ++trial) {
     Matmul matmul{size(), size(), size()};
-    if (trial % 2 == 1) matmul = {1 + size() % 256, size(), size(), static_cast<WeightFormat>(size() % kWeightFormats)};
+    if (trial % 2 == 1)
+      matmul = {1 + size() % 256, size(), size(),
+                static_cast<WeightFormat>(size() % static_cast<int>(WeightFormat::kQ4_1))};
     const int threads = random_int(random, 1, 9);
     std::vector<Schedule> schedules = neighbours(matmul, matmul.untuned(threads), threads);
     EXPECT_GE(schedules.size(), 3U);

@@ -7,6 +7,9 @@ namespace strop::cpu::avx2 {
 /// What the integer loops in cpu/simd need of an ISA. Shifts and logic are the compiler's vector operators.
 struct IntegerVector : Vector {
   using Words = std::int32_t __attribute__((vector_size(32)));
+  static constexpr bool kUnsignedWeights = true;
+  /// Without a dot product of bytes, narrow levels are quicker summed in int16, through the three `pair` functions.
+  static constexpr bool kSumsPairs = true;
 
   /// Rounds ties to even.
   STROP_INLINE static Words nearest(Floats value) { return words(_mm256_cvtps_epi32(value)); }
@@ -15,11 +18,6 @@ struct IntegerVector : Vector {
     __m128i half = _mm_max_epi32(_mm256_castsi256_si128(raw(value)), _mm256_extracti128_si256(raw(value), 1));
     half = _mm_max_epi32(half, _mm_shuffle_epi32(half, _MM_SHUFFLE(1, 0, 3, 2)));
     return _mm_cvtsi128_si32(_mm_max_epi32(half, _mm_shuffle_epi32(half, _MM_SHUFFLE(2, 3, 0, 1))));
-  }
-  STROP_INLINE static int total(Words value) {
-    __m128i half = _mm_add_epi32(_mm256_castsi256_si128(raw(value)), _mm256_extracti128_si256(raw(value), 1));
-    half = _mm_add_epi32(half, _mm_shuffle_epi32(half, _MM_SHUFFLE(1, 0, 3, 2)));
-    return _mm_cvtsi128_si32(_mm_add_epi32(half, _mm_shuffle_epi32(half, _MM_SHUFFLE(2, 3, 0, 1))));
   }
   /// Writes 32 lanes that each fit a signed byte.
   STROP_INLINE static void store_bytes(const Words (&lanes)[4], void* target) {
@@ -36,6 +34,31 @@ struct IntegerVector : Vector {
   STROP_INLINE static Words dot(Words sum, Words weights, Words word) {
     const __m256i pairs = _mm256_maddubs_epi16(raw(weights), raw(word));
     return words(_mm256_add_epi32(raw(sum), _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
+  }
+
+  /// Adds two products to each int16.
+  STROP_INLINE static Words add_pairs(Words sum, Words weights, Words word) {
+    return words(_mm256_add_epi16(raw(sum), _mm256_maddubs_epi16(raw(weights), raw(word))));
+  }
+  /// The sum of each lane's two int16 times their factors.
+  STROP_INLINE static Words join_pairs(Words sum, Words factors) {
+    return words(_mm256_madd_epi16(raw(sum), raw(factors)));
+  }
+  /// Signed byte `index` of each lane, in both of its int16.
+  STROP_INLINE static Words byte_as_pair(Words bytes, int index) {
+    const Words places = (Words{0, 4, 8, 12, 0, 4, 8, 12} + index) * 0x01010101;
+    return words(_mm256_srai_epi16(raw(look_up(bytes, places)), 8));
+  }
+
+  /// Sixteen bytes for look_up, whose indices are bytes below 16.
+  STROP_INLINE static Words table(const std::int8_t* bytes) {
+    return words(_mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes))));
+  }
+  STROP_INLINE static Words look_up(Words entries, Words indices) {
+    return words(_mm256_shuffle_epi8(raw(entries), raw(indices)));
+  }
+  STROP_INLINE static Words add_bytes(Words bytes, int amount) {
+    return words(_mm256_add_epi8(raw(bytes), _mm256_set1_epi8(static_cast<char>(amount))));
   }
 
   STROP_INLINE static __m256i raw(Words value) { return reinterpret_cast<__m256i>(value); }

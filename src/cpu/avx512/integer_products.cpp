@@ -1,9 +1,9 @@
 #include "cpu/avx512/integer_vector.h"
 #include "cpu/avx512/table.h"
-#include "cpu/simd/byte_dot_formats.h"
+#include "cpu/simd/integer_product.h"
 
 namespace strop::cpu::avx512 {
 
-void add_integer_products(Kernels& table) { simd::ByteDotFormats<IntegerVector>::add_to(table); }
+void add_integer_products(Kernels& table) { simd::IntegerProducts<IntegerVector>::add_to(table); }
 
 }  // namespace strop::cpu::avx512

@@ -9,13 +9,12 @@ namespace strop::cpu::avx512 {
 /// As avx2::IntegerVector, which describes the members.
 struct IntegerVector : Vector {
   using Words = std::int32_t __attribute__((vector_size(64)));
-  using Octets = std::uint8_t __attribute__((vector_size(64)));
   static constexpr bool kUnsignedWeights = true;
+  static constexpr bool kSumsPairs = false;
 
   STROP_INLINE static Words nearest(Floats value) { return words(_mm512_cvtps_epi32(value)); }
   STROP_INLINE static Words larger(Words a, Words b) { return words(_mm512_max_epi32(raw(a), raw(b))); }
   STROP_INLINE static int largest(Words value) { return Half::largest(Half::larger(low(value), high(value))); }
-  STROP_INLINE static int total(Words value) { return Half::total(low(value) + high(value)); }
   STROP_INLINE static void store_bytes(const Words (&lanes)[2], void* target) {
     STROP_UNROLL for (int v = 0; v < 2; ++v) {
       _mm_storeu_si128(static_cast<__m128i*>(target) + v, _mm512_cvtsepi32_epi8(raw(lanes[v])));
@@ -25,6 +24,16 @@ struct IntegerVector : Vector {
   STROP_INLINE static Words input_word(const std::int32_t* word) { return words(_mm512_set1_epi32(*word)); }
   STROP_INLINE static Words dot(Words sum, Words weights, Words word) {
     return words(_mm512_dpbusd_epi32(raw(sum), raw(weights), raw(word)));
+  }
+
+  STROP_INLINE static Words table(const std::int8_t* bytes) {
+    return words(_mm512_broadcast_i32x4(_mm_loadu_si128(reinterpret_cast<const __m128i*>(bytes))));
+  }
+  STROP_INLINE static Words look_up(Words entries, Words indices) {
+    return words(_mm512_shuffle_epi8(raw(entries), raw(indices)));
+  }
+  STROP_INLINE static Words add_bytes(Words bytes, int amount) {
+    return words(_mm512_add_epi8(raw(bytes), _mm512_set1_epi8(static_cast<char>(amount))));
   }
 
  private:

@@ -20,8 +20,7 @@ struct Vector {
   using Mask = __mmask16;
   static constexpr int kLanes = 16;
   static constexpr int kAccumulators = 24;
-  static constexpr TileShapes kTiles{
-      .float_rows = 6, .float_panels = 4, .integer_rows = 6, .integer_panels = 2, .streaming_rows = 9};
+  static constexpr TileShapes kTiles{.float_rows = 6, .float_panels = 4, .integer_rows = 6, .integer_panels = 2};
 
   STROP_INLINE static const Kernels& narrower() { return avx2::table(); }
 

@@ -2,15 +2,14 @@
 
 #include "cpu/avx2/integer_vector.h"
 #include "cpu/avx2/table.h"
-#include "cpu/simd/byte_dot_formats.h"
+#include "cpu/simd/integer_product.h"
 #include "cpu/simd/probes.h"
 
 namespace strop::cpu::avxvnni {
 namespace {
 
 struct IntegerVector : avx2::IntegerVector {
-  using Octets = std::uint8_t __attribute__((vector_size(32)));
-  static constexpr bool kUnsignedWeights = true;
+  static constexpr bool kSumsPairs = false;
   // Two dot products start in each cycle and take five, so ten sums are needed.
   static constexpr TileShapes kTiles{.integer_rows = 5};
 
@@ -26,7 +25,7 @@ const Kernels& table() {
     Kernels table = avx2::table();
     table.name = "avxvnni";
     table.tiles = IntegerVector::kTiles;
-    simd::ByteDotFormats<IntegerVector>::add_to(table);
+    simd::IntegerProducts<IntegerVector>::add_to(table);
     simd::ProbeLoops<IntegerVector>::add_to(table);
     return table;
   }();

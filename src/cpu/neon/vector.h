@@ -14,7 +14,7 @@ struct Vector {
   using Mask = int;
   static constexpr int kLanes = 4;
   static constexpr int kAccumulators = 24;
-  static constexpr TileShapes kTiles{.integer_rows = 4, .streaming_rows = 4};
+  static constexpr TileShapes kTiles{.integer_rows = 4};
 
   STROP_INLINE static Floats all(float value) { return vdupq_n_f32(value); }
 

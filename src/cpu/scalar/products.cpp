@@ -4,7 +4,8 @@
 
 #include "base/arithmetic.h"
 #include "cpu/scalar/table.h"
-#include "weights/integer_blocks.h"
+#include "weights/rotation.h"
+#include "weights/span.h"
 
 namespace strop::cpu::scalar {
 namespace {
@@ -13,18 +14,37 @@ constexpr std::size_t kInputBlockBytes = kBlockDepth * sizeof(float);
 
 void copy_floats(const float* row, int depth, std::byte* out) { std::memcpy(out, row, depth * sizeof(float)); }
 
-// An input is held as the float that its integer level stands for, so one loop serves every weight format.
-template <int MaxLevel>
-void round_to_levels(const float* row, int depth, std::byte* bytes) {
-  auto* out = reinterpret_cast<float*>(bytes);
-  std::fill(out + depth, out + round_up(depth, kBlockDepth), 0.0F);
-  for (int first = 0; first < depth; first += kBlockDepth) {
-    const int last = std::min(first + kBlockDepth, depth);
-    float largest = 0;
-    for (int k = first; k < last; ++k) largest = std::max(largest, std::fabs(row[k]));
-    const float inverse = largest > 0x1p-100F ? MaxLevel / largest : 0.0F;
-    for (int k = first; k < last; ++k) out[k] = std::nearbyint(row[k] * inverse) * (largest / MaxLevel);
+// The magnitude that may become level 127. The sums are in the order of the vector kernels.
+float extent_of(const float* block, bool wide) {
+  float extent = 0;
+  float sums[kBlockDepth];
+  for (int k = 0; k < kBlockDepth; ++k) {
+    sums[k] = std::fabs(block[k]);
+    extent = std::max({extent, sums[k], wide ? std::fabs(block[k] + block[k ^ 1]) * (127.0F / kMostPairSum) : 0});
   }
+  if (wide) return extent;
+  for (int half = kBlockDepth / 2; half >= kGroupDepth; half /= 2) {
+    for (int k = 0; k < half; ++k) sums[k] += sums[k + half];
+  }
+  return std::max(extent, std::max(sums[0] + sums[1], sums[2] + sums[3]) * (127.0F / kMostLaneSum));
+}
+
+// An input is held as the float that the rounding leaves of it, so one loop serves every weight format.
+template <bool Rotated, bool Wide>
+void round_to_levels(const float* row, int depth, std::byte* bytes) {
+  constexpr int kScaleDepth = Rotated ? kSpanDepth : kBlockDepth;
+  const int padded = round_up(depth, kBlockDepth);
+  auto* out = reinterpret_cast<float*>(bytes);
+  std::fill(std::copy_n(row, depth, out), out + padded, 0.0F);
+  if (Rotated) rotate(out, depth);
+  for (int first = 0; first < depth; first += kScaleDepth) {
+    const int last = std::min(first + kScaleDepth, padded);
+    float extent = 0;
+    for (int k = first; k < last; k += kBlockDepth) extent = std::max(extent, extent_of(out + k, Wide));
+    const float inverse = extent > 0x1p-100F ? 127 / extent : 0.0F;
+    for (int k = first; k < last; ++k) out[k] = std::nearbyint(out[k] * inverse) * (extent / 127);
+  }
+  if (Rotated) rotate_back(out, depth);
 }
 
 template <class Weight>
@@ -66,21 +86,20 @@ void unpack_and_multiply(const Product& p, Tile /*tile*/, std::byte* scratch) {
   }
 }
 
-template <WeightFormat Format>
 void multiply_integers(const Product& p, Tile /*tile*/, std::byte* /*scratch*/) {
-  const FormatInfo& format = info(Format);
   for (int column = 0; column < p.columns; column += kPanelWidth) {
-    const std::byte* block = p.weights.data + column / kPanelWidth * p.weights.panel_stride;
-    for (int first = 0; first < p.depth; first += kBlockDepth, block += format.block_bytes) {
-      DenseBlock<float> dense;
+    const std::byte* span = p.weights.data + column / kPanelWidth * p.weights.panel_stride;
+    for (int first = 0; first < p.depth; first += kSpanDepth, span += p.format->span_bytes()) {
+      const int depth = std::min(kSpanDepth, p.depth - first);
+      float dense[kSpanDepth][kPanelWidth];
       for (int c = 0; c < kPanelWidth; ++c) {
-        float weights[kBlockDepth];
-        format.read_column(block, c, weights);
-        for (int k = 0; k < kBlockDepth; ++k) dense.values[k][c] = weights[k];
+        float weights[kSpanDepth];
+        read_integer_column(*p.format, span, depth, c, weights);
+        for (int k = 0; k < depth; ++k) dense[k][c] = weights[k];
       }
-      const Panels weights{reinterpret_cast<const std::byte*>(&dense), 0, sizeof dense.values[0]};
+      const Panels weights{reinterpret_cast<const std::byte*>(dense), 0, sizeof dense[0]};
       multiply_floats<float>({p.input + first * sizeof(float), p.input_stride, weights, p.output + column,
-                              p.output_stride, p.rows, kPanelWidth, kBlockDepth, p.accumulate || first > 0});
+                              p.output_stride, p.rows, kPanelWidth, depth, p.accumulate || first > 0});
     }
   }
 }
@@ -89,14 +108,15 @@ void multiply_integers(const Product& p, Tile /*tile*/, std::byte* /*scratch*/) 
 
 void add_products(Kernels& table) {
   table.inputs[static_cast<int>(InputType::kF32)] = {kInputBlockBytes, copy_floats};
-  table.inputs[static_cast<int>(InputType::kI16)] = {kInputBlockBytes, round_to_levels<32767>};
-  table.inputs[static_cast<int>(InputType::kI8)] = {kInputBlockBytes, round_to_levels<127>};
+  table.inputs[static_cast<int>(InputType::kNarrow)] = {kInputBlockBytes, round_to_levels<false, false>};
+  table.inputs[static_cast<int>(InputType::kWide)] = {kInputBlockBytes, round_to_levels<false, true>};
+  table.inputs[static_cast<int>(InputType::kRotatedNarrow)] = {kInputBlockBytes, round_to_levels<true, false>};
+  table.inputs[static_cast<int>(InputType::kRotatedWide)] = {kInputBlockBytes, round_to_levels<true, true>};
   table.multiply[static_cast<int>(WeightFormat::kF32)] = unpack_and_multiply<float>;
   table.multiply[static_cast<int>(WeightFormat::kF16)] = unpack_and_multiply<F16>;
   table.multiply[static_cast<int>(WeightFormat::kBF16)] = unpack_and_multiply<BF16>;
   table.dot_products = multiply_floats<float>;
-  for_each_integer_block(
-      [&]<WeightFormat Format, class>() { table.multiply[static_cast<int>(Format)] = multiply_integers<Format>; });
+  std::fill(table.multiply + kFloatFormats, table.multiply + kWeightFormats, multiply_integers);
 }
 
 }  // namespace strop::cpu::scalar

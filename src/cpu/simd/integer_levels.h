@@ -1,56 +1,87 @@
 #pragma once
 
-#include <type_traits>
-
 #include "cpu/kernels.h"
 #include "cpu/simd/macros.h"
 
 namespace strop::cpu::simd {
 
-/// Unpacks the integer formats to a byte for each weight, with the format's offset still in it. `read` gives one group
-/// of four inputs for the columns of vector `v`.
 template <class V>
-struct PackedLevels {
+STROP_INLINE typename V::Words load_plane(const std::byte* planes, int plane, int v) {
+  typename V::Words words;
+  __builtin_memcpy(&words, planes + plane * kPlaneBytes + v * sizeof words, sizeof words);
+  return words;
+}
+
+/// Turns a block's codes into a byte for each weight: its level plus a bias. Without `Table`, the low four bits of a
+/// code must be those of that byte.
+template <class V, int Bits, bool Table>
+class PackedLevels {
+ public:
   using Words = typename V::Words;
+  static constexpr int kBits = Bits;
 
-  /// Groups that share bytes come one after the other.
-  template <class Block>
-  STROP_INLINE static constexpr int group_at(int step) {
-    return std::is_same_v<Block, Q4Block> ? step / 2 + step % 2 * 4 : step;
+  STROP_INLINE PackedLevels(const FormatInfo& format, int bias) {
+    if constexpr (Bits == 8) {
+      low_[0] = Words{} + static_cast<int>(bias * 0x01010101U);
+    } else if constexpr (Bits < 4 || Table) {
+      low_[0] = (format.levels != nullptr ? V::table(format.levels) : V::add_bytes(V::table(kCodes), -format.zero));
+      low_[0] = V::add_bytes(low_[0], bias);
+    }
+    // A shuffle looks at four bits, so a table for each field among them saves moving it.
+    const auto field = [](int index, int width) __attribute__((always_inline)) {
+      return move_field(V::table(kCodes), index * width, width, 0);
+    };
+    if constexpr (Bits == 2) {
+      low_[1] = V::look_up(low_[0], field(1, 2));
+      low_[0] = V::look_up(low_[0], field(0, 2));
+    }
+    STROP_UNROLL for (int index = 0; index < kHighFields; ++index) {
+      if constexpr (Table) {
+        // Biased, a level's complement differs from it in every bit up to the bias's.
+        high_[index] = V::look_up(Words{} + (((2 * bias - 1) & 0xFF) << 8), field(index, 1));
+      } else {
+        high_[index] = V::add_bytes(field(index, Bits - 4) << 4, bias - format.zero);
+      }
+    }
   }
 
-  STROP_INLINE static Words read(const Q8Block& block, int group, int v) { return load(block.levels[group], v); }
-  STROP_INLINE static Words read(const Q6Block& block, int group, int v) {
-    return nibbles(block, group, v) | move_field(load(block.pairs[group / 4], v), group % 4 * 2, 2, 4);
-  }
-  STROP_INLINE static Words read(const Q5Block& block, int group, int v) {
-    return nibbles(block, group, v) | move_field(load(block.tops, v), group, 1, 4);
-  }
-  STROP_INLINE static Words read(const Q4Block& block, int group, int v) { return nibbles(block, group, v); }
-  STROP_INLINE static Words read(const Q3Block& block, int group, int v) {
-    if (group < 6) return move_field(load(block.planes[group / 2], v), group % 2 * 3, 3, 0);
-    return move_field(load(block.planes[group % 2], v), 6, 2, 0) | move_field(load(block.planes[2], v), group, 1, 2);
-  }
-  STROP_INLINE static Words read(const TernaryBlock& block, int group, int v) {
-    return move_field(load(block.pairs[group / 4], v), group % 4 * 2, 2, 0);
+  /// An order in which groups that share bytes come one after the other.
+  STROP_INLINE static constexpr int group_at(int step) { return Bits == 4 ? step / 2 + step % 2 * 4 : step; }
+
+  /// One group of four inputs for the columns of vector `v`.
+  STROP_INLINE Words read(const std::byte* planes, int group, int v) const {
+    const auto field = [&](int plane, int from, int width, int to = 0) __attribute__((always_inline)) {
+      return move_field(load_plane<V>(planes, plane, v), from, width, to);
+    };
+    if constexpr (Bits == 8) {
+      return V::kUnsignedWeights ? load_plane<V>(planes, group, v) ^ low_[0] : load_plane<V>(planes, group, v);
+    } else if constexpr (Bits == 2) {
+      return V::look_up(low_[group % 2], field(group / 4, group / 2 % 2 * 4, 4));
+    } else if constexpr (Bits == 3) {
+      return V::look_up(
+          low_[0], group < 6 ? field(group / 2, group % 2 * 3, 3) : field(group % 2, 6, 2) | field(2, group, 1, 2));
+    } else {
+      Words levels = field(group % 4, group / 4 * 4, 4);
+      if constexpr (Table) levels = V::look_up(low_[0], levels);
+      if constexpr (Bits > 4) {
+        const int nibble = group / kHighFields;
+        levels ^= V::look_up(high_[group % kHighFields], field(4 + nibble / 2, nibble % 2 * 4, 4));
+      }
+      return levels;
+    }
   }
 
  private:
-  STROP_INLINE static Words load(const void* plane, int v) {
-    Words words;
-    __builtin_memcpy(&words, static_cast<const std::byte*>(plane) + v * sizeof words, sizeof words);
-    return words;
-  }
+  static constexpr int kHighFields = Bits == 5 ? 4 : Bits == 6 ? 2 : 0;
+  static constexpr std::int8_t kCodes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
   // Moves the field of `width` bits at bit `from` of each byte to bit `to`, and clears the rest.
   STROP_INLINE static Words move_field(Words bytes, int from, int width, int to) {
     return (from < to ? bytes << (to - from) : bytes >> (from - to)) & (((1 << width) - 1) << to) * 0x01010101;
   }
 
-  template <class Block>
-  STROP_INLINE static Words nibbles(const Block& block, int group, int v) {
-    return move_field(load(block.nibbles[group % 4], v), group / 4 * 4, 4, 0);
-  }
+  Words low_[2]{};
+  Words high_[4]{};
 };
 
 }  // namespace strop::cpu::simd

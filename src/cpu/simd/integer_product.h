@@ -1,232 +1,190 @@
 #pragma once
 
-#include <utility>
-
-#include "cpu/kernels.h"
-#include "cpu/simd/macros.h"
+#include "cpu/simd/integer_tiles.h"
 
 namespace strop::cpu::simd {
 
-/// Weights that have been unpacked for a format's `add`: a vector for each of `Steps` input words.
-template <class V, int Steps>
-struct UnpackedBlock {
-  float scales[kPanelWidth];
-  typename V::Words levels[Steps][kPanelWidth / V::kLanes];
-};
-
-/// Products with integer weights. Each block is summed in integers, then scaled and added to the float sums.
-///
-/// A Format says how its Block meets its Input. A sum goes through kParts passes of kSteps steps:
-///   begin(input, part, sum)    what a pass starts from
-///   levels(block, word, v)     vector v of the weights that meet input word `word_at(step)`
-///   add(sum, levels, word)
-///   end(sum)                   leaves int32 lanes
-/// Its Unpacked format reads what `unpack(block, word, v)` gives.
-template <class V, class Format>
+/// Products with the integer formats whose codes Levels reads and whose products Sums adds up. One row is multiplied
+/// straight from the packed weights. More rows share the work of unpacking them.
+template <class V, class Sums, class Levels>
 class IntegerProduct {
  public:
   static void multiply(const Product& p, Tile tile, std::byte* scratch) {
-    if (scratch == nullptr) return cover(p, tile);
-    const int strip = tile.columns_outer ? V::kTiles.integer_panels * kPanelWidth : p.columns;
+    if (p.rows == 1) return multiply_row(p, tile);
+    if (scratch == nullptr) return multiply_span_by_span(p, tile);
+    const int strip = tile.columns_outer ? Tiles::kMostPanels * kPanelWidth : p.columns;
     for (int column = 0; column < p.columns; column += strip) {
-      Product part = p;
-      part.columns = smaller(strip, p.columns - column);
-      part.output += column;
-      part.weights.data += column / kPanelWidth * p.weights.panel_stride;
-      part.weights = unpack(part, tile.prefetch, scratch);
-      IntegerProduct<V, typename Format::Unpacked>::cover(part, tile);
-    }
-  }
-
-  static void cover(const Product& p, Tile tile) {
-    const int most_rows = smaller(tile.rows, kMaxRows);
-    const int row_tiles = (p.rows + most_rows - 1) / most_rows;
-    const int panels = p.columns / kPanelWidth;
-    const int strip = tile.columns_outer ? kMaxPanels : panels;
-    const std::size_t bytes_ahead = blocks_in(tile.prefetch) * sizeof(Block);
-    int first = 0;
-    if constexpr (kPacked) {
-      if (p.rows == 1) {
-        multiply_streams(p, panels / kWeightStreams, bytes_ahead / kWeightStreams);
-        first = panels - panels % kWeightStreams;
-      }
-    }
-    for (; first < panels; first += strip) {
-      const int last = smaller(first + strip, panels);
-      // Rows are shared out evenly, because a short last tile would cost nearly as much as a full one.
-      for (int row = 0, left = row_tiles; left > 0; --left) {
-        const int rows = left == 1 ? p.rows - row : (p.rows - row + left - 1) / left;
-        // Tiles that pass over one panel in turn each ask for a share of the next, so that memory is never idle.
-        const std::size_t step = sizeof(Block) / row_tiles;
-        const Lookahead ahead =
-            row_tiles > 1 && tile.columns_outer
-                ? Lookahead{p.weights.panel_stride + (row_tiles - left) * step * blocks_in(p.depth), step}
-                : Lookahead{bytes_ahead, sizeof(Block)};
-        int panel = first;
-        for (; panel + kMaxPanels <= last; panel += kMaxPanels) tile_of<kMaxPanels>(rows)(p, row, panel, ahead);
-        for (; panel < last; ++panel) tile_of<1>(rows)(p, row, panel, ahead);
-        row += rows;
-      }
+      Product part = columns_of(p, column, strip);
+      part.weights = unpack(part, bytes_ahead(p, tile), kLines, scratch);
+      Lookahead none{scratch, 0};
+      Tiles::cover(part, tile, none);
     }
   }
 
  private:
-  using Block = typename Format::Block;
-  using Input = typename Format::Input;
-  using Floats = typename V::Floats;
+  using Tiles = IntegerTiles<V, Sums>;
+  using UnpackedSpan = typename Tiles::UnpackedSpan;
+  using Input = typename Sums::Input;
+  using Scales = typename Sums::Scales;
   using Words = typename V::Words;
-  /// What a tile prefetches: from `offset` bytes after its panel's start, `step` bytes further for each block.
-  struct Lookahead {
-    std::size_t offset;
-    std::size_t step;
-  };
-  using TileKernel = void (*)(const Product&, int, int, Lookahead);
 
-  static constexpr bool kPacked = !std::is_same_v<Format, typename Format::Unpacked>;
   static constexpr int kPanelVectors = kPanelWidth / V::kLanes;
-  // With packed weights the registers go to rows, which share the unpacking. With unpacked ones, a wider tile saves
-  // loads of inputs.
-  static constexpr int kMaxPanels = kPacked ? 1 : V::kTiles.integer_panels;
-  static constexpr int kMaxRows = kMaxPanels == 1 ? V::kTiles.streaming_rows : V::kTiles.integer_rows;
+  static constexpr int kLine = 64;
+  // Those of a block with its share of the headers, at most.
+  static constexpr int kLines = Levels::kBits + 1;
 
-  static constexpr int smaller(int a, int b) { return a < b ? a : b; }
-  static constexpr int blocks_in(int depth) { return (depth + kBlockDepth - 1) / kBlockDepth; }
+  struct PackedBlock {
+    const Levels& reader;
+    const std::byte* planes;
+    const Scales& span_scales;
 
-  template <int PanelCount>
-  STROP_INLINE static TileKernel tile_of(int rows) {
-    return tile_of<PanelCount>(rows, std::make_integer_sequence<int, kMaxRows>());
-  }
-  template <int PanelCount, int... Index>
-  STROP_INLINE static TileKernel tile_of(int rows, std::integer_sequence<int, Index...> /*indices*/) {
-    static constexpr TileKernel kKernels[] = {multiply_tile<Index + 1, PanelCount>...};
-    return kKernels[rows - 1];
-  }
+    STROP_INLINE static constexpr int group_at(int step) { return Levels::group_at(step); }
+    STROP_INLINE Words levels(int group, int v) const { return reader.read(planes, group, v); }
+    STROP_INLINE const Scales& scales(int /*v*/) const { return span_scales; }
+  };
 
-  STROP_INLINE static void prefetch(const Block* block, std::size_t bytes_ahead) {
-    STROP_UNROLL for (std::size_t line = 0; line < sizeof(Block); line += 64) {
-      STROP_PREFETCH_FAR(reinterpret_cast<const std::byte*>(block) + bytes_ahead + line);
-    }
+  STROP_INLINE static std::size_t bytes_ahead(const Product& p, Tile tile) {
+    return parts_of(tile.prefetch, kBlockDepth) * p.format->block_bytes;
   }
 
-  STROP_INLINE static const Block* panel_at(const Product& p, int panel) {
-    return reinterpret_cast<const Block*>(p.weights.data + panel * p.weights.panel_stride);
+  STROP_INLINE static Product columns_of(Product p, int first, int most) {
+    p.columns = smaller(most, p.columns - first);
+    p.output += first;
+    p.weights.data += first / kPanelWidth * p.weights.panel_stride;
+    return p;
   }
 
-  template <int Rows, int PanelCount, int Vectors>
-  STROP_INLINE static void add_block(const Block* (&blocks)[PanelCount], const Input* (&inputs)[Rows], int b,
-                                     Floats (&totals)[Rows][Vectors]) {
-    Words sums[Rows][Vectors]{};
-    STROP_UNROLL for (int part = 0; part < Format::kParts; ++part) {
-      STROP_UNROLL for (int r = 0; r < Rows; ++r) {
-        STROP_UNROLL for (Words& sum : sums[r]) sum = Format::begin(inputs[r][b], part, sum);
-      }
-      // Reading the weights again is cheaper than keeping them from the last pass.
-      STROP_UNROLL for (const Block*& block : blocks) {
-        if (part > 0) asm("" : "+r"(block));
-      }
-      STROP_UNROLL for (int step = 0; step < Format::kSteps; ++step) {
-        const int word = Format::word_at(step);
-        Words levels[Vectors];
-        STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
-          levels[v] = Format::levels(*blocks[v / kPanelVectors], word, v % kPanelVectors);
-        }
-        STROP_UNROLL for (int r = 0; r < Rows; ++r) {
-          const auto x = V::input_word(&inputs[r][b].words[part * Format::kSteps + word]);
-          STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
-            Words sum = Format::add(sums[r][v], levels[v], x);
-            STROP_PIN(sum);
-            sums[r][v] = sum;
-          }
-        }
-      }
-    }
-    STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
-      const Floats scales = V::load(blocks[v / kPanelVectors]->scales + v % kPanelVectors * V::kLanes);
-      STROP_UNROLL for (int r = 0; r < Rows; ++r) {
-        const Floats sum = __builtin_convertvector(Format::end(sums[r][v]), Floats);
-        totals[r][v] = V::fma(sum, scales * inputs[r][b].scale, totals[r][v]);
-      }
-    }
-  }
-
-  template <int Rows, int PanelCount>
-  static void multiply_tile(const Product& p, int row, int panel, Lookahead ahead) {
-    constexpr int kVectors = PanelCount * kPanelVectors;
-    const Block* blocks[PanelCount];
-    STROP_UNROLL for (int i = 0; i < PanelCount; ++i) blocks[i] = panel_at(p, panel + i);
-    const std::size_t output_stride = p.output_stride;
-    float* output = p.output + row * output_stride + panel * kPanelWidth;
-    const Input* inputs[Rows];
-    Floats totals[Rows][kVectors];
-    STROP_UNROLL for (int r = 0; r < Rows; ++r) {
-      inputs[r] = reinterpret_cast<const Input*>(p.input + (row + r) * p.input_stride);
-      STROP_UNROLL for (int v = 0; v < kVectors; ++v) {
-        totals[r][v] = p.accumulate ? V::load(output + r * output_stride + v * V::kLanes) : V::all(0);
-      }
-    }
-
-    const Block* const start = blocks[0];
-    for (int b = 0, count = blocks_in(p.depth); b < count; ++b, ahead.offset += ahead.step) {
-      if constexpr (kPacked) prefetch(start, ahead.offset);
-      add_block(blocks, inputs, b, totals);
-      STROP_UNROLL for (const Block*& block : blocks)++ block;
-    }
-
-    STROP_UNROLL for (int r = 0; r < Rows; ++r) {
-      STROP_UNROLL for (int v = 0; v < kVectors; ++v)
-          V::store(output + r * output_stride + v * V::kLanes, totals[r][v]);
-    }
-  }
-
-  // One row waits for memory, which serves several distant streams faster than one. Each stream is `length` panels
-  // long.
-  static void multiply_streams(const Product& p, int length, std::size_t bytes_ahead) {
-    const int count = blocks_in(p.depth);
-    const Input* inputs[1] = {reinterpret_cast<const Input*>(p.input)};
-    // Near its end, a stream asks for its own start in the columns that follow, which are usually the thread's next.
-    const std::size_t stream_bytes = length * p.weights.panel_stride;
-    const std::size_t jump = p.columns / kPanelWidth * p.weights.panel_stride - stream_bytes;
-    for (int panel = 0; panel < length; ++panel) {
-      const auto output = [&](int stream, int v) __attribute__((always_inline)) {
-        return p.output + (stream * length + panel) * kPanelWidth + v * V::kLanes;
-      };
-      Floats totals[kWeightStreams][1][kPanelVectors];
-      STROP_UNROLL for (int stream = 0; stream < kWeightStreams; ++stream) {
-        STROP_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-          totals[stream][0][v] = p.accumulate ? V::load(output(stream, v)) : V::all(0);
-        }
-      }
-      std::size_t offset = panel * p.weights.panel_stride;
-      for (int b = 0; b < count; ++b, offset += sizeof(Block)) {
-        const std::size_t ahead = bytes_ahead + (offset + bytes_ahead < stream_bytes ? 0 : jump);
-        STROP_UNROLL for (int stream = 0; stream < kWeightStreams; ++stream) {
-          const Block* block[1] = {reinterpret_cast<const Block*>(p.weights.data + stream * stream_bytes + offset)};
-          prefetch(block[0], ahead);
-          add_block(block, inputs, b, totals[stream]);
-        }
-      }
-      STROP_UNROLL for (int stream = 0; stream < kWeightStreams; ++stream) {
-        STROP_UNROLL for (int v = 0; v < kPanelVectors; ++v) V::store(output(stream, v), totals[stream][0][v]);
-      }
-    }
-  }
-
-  static Panels unpack(const Product& p, int inputs_ahead, std::byte* scratch) {
-    auto* out = reinterpret_cast<typename Format::Unpacked::Block*>(scratch);
-    const int count = blocks_in(p.depth);
+  // Asks for `lines` lines of each block, `ahead` bytes before it is needed.
+  [[gnu::noinline]] static Panels unpack(const Product& p, std::size_t ahead, int lines, std::byte* scratch) {
+    const FormatInfo& format = *p.format;
+    const Levels reader(format, Sums::kBias);
+    const std::size_t block_bytes = format.block_bytes;
+    auto* out = reinterpret_cast<UnpackedSpan*>(scratch);
     for (int panel = 0; panel < p.columns / kPanelWidth; ++panel) {
-      const Block* block = panel_at(p, panel);
-      for (int b = 0; b < count; ++b, ++block, ++out) {
-        prefetch(block, blocks_in(inputs_ahead) * sizeof(Block));
-        STROP_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-          V::store(out->scales + v * V::kLanes, V::load(block->scales + v * V::kLanes));
-          STROP_UNROLL for (int word = 0; word < Format::kSteps; ++word) {
-            out->levels[word][v] = Format::unpack(*block, word, v);
+      const std::byte* span = p.weights.data + panel * p.weights.panel_stride;
+      for (int left = parts_of(p.depth, kBlockDepth); left > 0; left -= kSpanBlocks, ++out) {
+        const int blocks = smaller(left, kSpanBlocks);
+        out->scales.read(format, span, blocks);
+        for (int b = 0; b < blocks; ++b) {
+          for (int line = 0; line < lines; ++line) STROP_PREFETCH_FAR(span + ahead + b * block_bytes + line * kLine);
+          const std::byte* __restrict planes = span + format.codes_at[b];
+          STROP_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+            Words levels[kBlockGroups];
+            STROP_UNROLL for (int g = 0; g < kBlockGroups; ++g) levels[g] = reader.read(planes, g, v);
+            STROP_UNROLL for (int g = 0; g < kBlockGroups; ++g) out->levels[b][g][v] = levels[g];
           }
         }
+        span += kSpanBlocks * block_bytes;
       }
     }
-    return {scratch, count * sizeof *out, 0};
+    return {scratch, parts_of(p.depth, kSpanDepth) * sizeof(UnpackedSpan), 0};
+  }
+
+  // A few rows take about as long as memory does. So little is unpacked at a time that it stays in L1, and that memory
+  // is never idle for long.
+  static void multiply_span_by_span(const Product& p, Tile tile) {
+    constexpr int kSpans = 2;
+    UnpackedSpan unpacked[Tiles::kMostPanels * kSpans];
+    const std::size_t block_bytes = p.format->block_bytes;
+    const std::size_t ahead = bytes_ahead(p, tile);
+    for (int column = 0; column < p.columns; column += Tiles::kMostPanels * kPanelWidth) {
+      const Product strip = columns_of(p, column, Tiles::kMostPanels * kPanelWidth);
+      for (int first = 0; first < p.depth; first += kSpans * kSpanDepth) {
+        Product part = strip;
+        part.depth = smaller(kSpans * kSpanDepth, p.depth - first);
+        part.accumulate = p.accumulate || first > 0;
+        part.input += first / kBlockDepth * sizeof(Input);
+        part.weights.data += first / kBlockDepth * block_bytes;
+        part.weights = unpack(part, ahead, kLines, reinterpret_cast<std::byte*>(unpacked));
+        Lookahead none{part.weights.data, 0};
+        Tiles::cover(part, tile, none);
+      }
+    }
+  }
+
+  // One row waits for memory, which serves several distant streams faster than one.
+  static void multiply_row(const Product& p, Tile tile) {
+    const FormatInfo& format = *p.format;
+    const Levels reader(format, Sums::kBias);
+    const std::size_t block_bytes = format.block_bytes;
+    const int panels = p.columns / kPanelWidth;
+    const int length = parts_of(panels, kWeightStreams);
+    const std::size_t stream_bytes = length * p.weights.panel_stride;
+    const std::size_t near = bytes_ahead(p, tile) / smaller(panels, kWeightStreams);
+    // Near its end, a stream asks for its own start in the columns that follow, which are usually the thread's next.
+    const std::size_t far = near + (panels - length) * p.weights.panel_stride;
+    for (int panel = 0; panel < length; ++panel) {
+      const int streams = parts_of(panels - panel, length);
+      const Input* inputs[1] = {reinterpret_cast<const Input*>(p.input)};
+      std::size_t offset = panel * p.weights.panel_stride;
+      bool accumulate = p.accumulate;
+      for (int left = parts_of(p.depth, kBlockDepth); left > 0; left -= kSpanBlocks, accumulate = true) {
+        const std::byte* const span = p.weights.data + offset;
+        const int blocks = smaller(left, kSpanBlocks);
+        Scales scales[kWeightStreams];
+        Words totals[kWeightStreams][1][kPanelVectors];
+        for (int s = 0; s < streams; ++s) {
+          scales[s].read(format, span + s * stream_bytes, blocks);
+          STROP_UNROLL for (Words& total : totals[s][0]) total = Sums::begin(*inputs[0]);
+        }
+        for (int b = 0; b < blocks; ++b, offset += block_bytes) {
+          const std::byte* wanted = p.weights.data + offset + (offset + near < stream_bytes ? near : far);
+          const std::byte* planes = span + format.codes_at[b];
+          for (int s = 0; s < streams; ++s, wanted += stream_bytes, planes += stream_bytes) {
+            STROP_UNROLL for (int line = 0; line < kLines; ++line) STROP_PREFETCH_FAR(wanted + line * kLine);
+            Sums::add_block(PackedBlock{reader, planes, scales[s]}, inputs, b, totals[s]);
+          }
+        }
+        for (int s = 0; s < streams; ++s) {
+          STROP_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+            float* target = p.output + (s * length + panel) * kPanelWidth + v * V::kLanes;
+            const auto sum = accumulate ? V::load(target) : V::all(0);
+            V::store(target, Sums::finish(totals[s][0][v], scales[s], v, *inputs[0], sum));
+          }
+        }
+        inputs[0] += kSpanBlocks;
+      }
+    }
+  }
+};
+
+/// Gives every integer format the kernels that its FormatInfo calls for.
+template <class V>
+class IntegerProducts {
+ public:
+  static void add_to(Kernels& table) {
+    IntegerInputs<V>::add_to(table);
+    for (int format = kFloatFormats; format < kWeightFormats; ++format)
+      table.multiply[format] = choose(info(static_cast<WeightFormat>(format)));
+  }
+
+ private:
+  static Multiply choose(const FormatInfo& format) {
+    const bool offsets = format.offsets != Offsets::kNone;
+    if (format.input == InputType::kRotatedWide) return among<RotatedSums<V, true>, 8>(format);
+    if (format.input == InputType::kRotatedNarrow) return among<RotatedSums<V, false>, 2, 3, 4, 5, 6>(format);
+    if (format.input == InputType::kWide) {
+      // Only where sums are in pairs do wide levels need kernels of their own.
+      return offsets ? among<PlainSums<V, true, false, true>, 6, 8>(format)
+                     : among<PlainSums<V, V::kSumsPairs, false, false>, 4, 8>(format);
+    }
+    if (format.scale_depth < kBlockDepth) {
+      return offsets ? among<PlainSums<V, false, true, true>, 2>(format)
+                     : among<PlainSums<V, false, true, false>, 3, 6>(format);
+    }
+    return offsets ? among<PlainSums<V, false, false, true>, 2, 3, 4, 5>(format)
+                   : among<PlainSums<V, false, false, false>, 2, 3, 4, 5, 6>(format);
+  }
+
+  template <class Sums, int Bits, int... Others>
+  static Multiply among(const FormatInfo& format) {
+    if constexpr (sizeof...(Others) > 0) {
+      if (format.bits != Bits) return among<Sums, Others...>(format);
+    }
+    constexpr bool kFitted = std::is_same_v<typename Sums::Input, RotatedInput>;
+    constexpr bool kCodesFromZero = std::is_same_v<Sums, PlainSums<V, false, false, true>>;
+    constexpr bool kTable = Bits == 4 ? !kCodesFromZero : Bits == 5 && kFitted;
+    return IntegerProduct<V, Sums, PackedLevels<V, Bits, kTable>>::multiply;
   }
 };
 
