@@ -15,10 +15,15 @@ class Conversation {
   /// The messages so far, and one more of the user's.
   std::vector<ChatMessage> with(const std::string& message) const;
   void add_turn(const std::string& message, const ChatReply& reply);
-  /// Keeps the system message.
+  /// Each is a message and its answer.
+  std::size_t turns() const { return messages_.size() / 2; }
+  void set_system(const std::optional<std::string>& system) { system_ = system; }
+  /// These two keep the system message.
+  void drop_oldest(std::size_t turns);
   void clear();
 
  private:
+  std::optional<std::string> system_;
   std::vector<ChatMessage> messages_;
 };
 

@@ -175,6 +175,19 @@ Command& Command::option(const std::string& names, std::optional<std::uint64_t>&
   return *this;
 }
 
+CommandOutline Command::outline() const {
+  CommandOutline result{.name = app_->get_name(), .summary = app_->get_description()};
+  for (const CLI::Option* option : app_->get_options()) {
+    result.takes_model = result.takes_model || option->get_name() == "MODEL";
+    OptionOutline entry{.help = option->get_description(), .takes_value = option->get_expected_min() > 0};
+    for (const std::string& name : option->get_snames()) entry.names.push_back("-" + name);
+    for (const std::string& name : option->get_lnames()) entry.names.push_back("--" + name);
+    if (!entry.names.empty()) result.options.push_back(std::move(entry));
+  }
+  for (CLI::App* command : app_->get_subcommands({})) result.commands.push_back(Command(command).outline());
+  return result;
+}
+
 void dispatch(int argc, const char* const* argv, const std::function<void(Command&)>& declare) {
   CLI::App app("Runs transformer checkpoints as they come from the Hugging Face hub.", "strop");
   app.footer("Example:\n  strop run openai-community/gpt2 \"The capital of France is\"");

@@ -19,6 +19,21 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+struct OptionOutline {
+  std::vector<std::string> names;  ///< with their dashes
+  std::string help;
+  bool takes_value = false;
+};
+
+/// What a command accepts.
+struct CommandOutline {
+  std::string name;
+  std::string summary;
+  std::vector<OptionOutline> options;
+  bool takes_model = false;  ///< as its first argument
+  std::vector<CommandOutline> commands;
+};
+
 /// Declares a command's arguments. It keeps CLI11, which is slow to compile, inside one source file.
 /// `names` is like "-n,--max-tokens", or "MODEL" for a positional. Targets must live as long as the action.
 class Command {
@@ -47,6 +62,9 @@ class Command {
   Command& option(const std::string& names, int& target, int low, int high, const std::string& help);
   Command& option(const std::string& names, std::optional<int>& target, int low, int high, const std::string& help);
   Command& option(const std::string& names, std::optional<std::uint64_t>& target, const std::string& help);
+
+  /// All that has been declared so far.
+  CommandOutline outline() const;
 
  private:
   CLI::App* app_;

@@ -21,6 +21,9 @@ void declare_commands(Command& root) {
   add_sweep(root);
   add_tune(root);
   add_serve(root);
+  add_pull(root);
+  add_list(root);
+  add_completion(root);
   Command bench = root.group("bench", "Measure the machine or a model", "strop bench machine");
   add_bench_machine(bench);
   add_bench_decode(bench);

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <condition_variable>
+#include <string>
 #include <string_view>
+#include <thread>
 
 namespace strop::cli {
 
@@ -20,6 +23,23 @@ class ProgressBar {
  private:
   bool on_terminal_;
   bool visible_ = false;
+};
+
+/// While it lives, it shows at the terminal's cursor that work of unknown length goes on. It appears only after a
+/// moment, leaves no trace, and gives way to a bar or a download. Write nothing else meanwhile.
+class Spinner {
+ public:
+  explicit Spinner(std::string label);
+  Spinner(const Spinner&) = delete;
+  Spinner& operator=(const Spinner&) = delete;
+  ~Spinner();
+
+ private:
+  void spin(const std::string& label);
+
+  std::condition_variable ended_;
+  bool has_ended_ = false;
+  std::thread thread_;
 };
 
 }  // namespace strop::cli

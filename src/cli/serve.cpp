@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "cli/progress.h"
 #include "cli/shared_options.h"
 #include "cli/signals.h"
 #include "cli/translate_options.h"
@@ -47,7 +48,11 @@ void run_server(const ServeArguments& arguments, bool json) {
   if (const auto warning = serve::exposure_warning(server.address(), options))
     write_note("strop: warning: " + *warning);
   try {
-    server.run(CaughtSignals::poll, [&] { announce(server, options, json); });
+    std::optional<Spinner> spinner(std::in_place, "loading");
+    server.run(CaughtSignals::poll, [&] {
+      spinner.reset();
+      announce(server, options, json);
+    });
   } catch (const Interrupted&) {
     write_note("stopped");
   }

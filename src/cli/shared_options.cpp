@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/thread_pool.h"
+#include "cli/progress.h"
 #include "program/device_row.h"
 #include "weights/policy.h"
 
@@ -22,6 +23,11 @@ void add_model_arguments(Command& command, ModelArguments& model) {
               "A text whose most frequent tokens get those rows (default: learned in use)");
   add_backend_options(command, model.options);
   add_threads_option(command, model.options.threads);
+}
+
+Model load_model(const ModelArguments& model) {
+  const Spinner spinner("loading the model");
+  return Model(model.path_or_name, model.options);
 }
 
 void add_backend_options(Command& command, LoadOptions& options) {

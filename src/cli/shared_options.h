@@ -11,6 +11,9 @@ struct ModelArguments {
   LoadOptions options;
 };
 
+/// Shows on a terminal that it is at work.
+Model load_model(const ModelArguments& model);
+
 /// MODEL, and the options of every command that loads one.
 void add_model_arguments(Command& command, ModelArguments& model);
 /// --device and --no-graphs.

@@ -93,7 +93,7 @@ void translate_lines(const TranslateCommand& arguments, const TranslateOptions& 
   std::optional<LineBatches> batches;
   if (!arguments.text) batches.emplace(arguments.input.value_or("-"), arguments.form);
   TranslationOutput output(arguments);
-  const Model model(arguments.model.path_or_name, arguments.model.options);
+  const Model model = load_model(arguments.model);
   if (arguments.text) {
     write_translation(output, translate(model, {&*arguments.text, 1}, options).front(), 1, json);
     return output.commit();
@@ -146,7 +146,7 @@ void translate_whole_document(const TranslateCommand& arguments, DocumentFormat 
                                             ? TranslatableDocument(*arguments.text + "\n", format, "TEXT")
                                             : TranslatableDocument::read(arguments.input.value_or("-"), format);
   TranslationOutput output(arguments);
-  const Model model(arguments.model.path_or_name, arguments.model.options);
+  const Model model = load_model(arguments.model);
   ProgressBar bar;
   const DocumentTranslation result =
       document.translate(model, options, {}, [&](double done) { bar.show(done, "translating"); });

@@ -98,6 +98,21 @@ bool hub_is_offline() {
                      [&](const char* spelling) { return ::strcasecmp(value.c_str(), spelling) == 0; });
 }
 
+std::vector<std::string> cached_repositories() {
+  constexpr std::string_view kPrefix = "models--";
+  constexpr const char* kCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
+  std::vector<std::string> names;
+  std::error_code absent;
+  for (const fs::directory_entry& entry : fs::directory_iterator(hub_cache_folder(), absent)) {
+    std::string name = entry.path().filename().string();
+    if (!name.starts_with(kPrefix) || name.find_first_not_of(kCharacters) != std::string::npos) continue;
+    name.erase(0, kPrefix.size());
+    if (const std::size_t slash = name.find("--"); slash != std::string::npos) name.replace(slash, 2, "/");
+    names.push_back(std::move(name));
+  }
+  return names;
+}
+
 CachedRepository::CachedRepository(const std::string& name, std::string commit) : commit_(std::move(commit)) {
   std::string folder = "models--" + name;
   if (const std::size_t slash = folder.find('/'); slash != std::string::npos) folder.replace(slash, 1, "--");

@@ -11,6 +11,8 @@ namespace strop {
 std::filesystem::path hub_cache_folder();
 /// Whether the environment forbids downloads.
 bool hub_is_offline();
+/// The names of the model repositories that the cache has a folder for.
+std::vector<std::string> cached_repositories();
 
 /// What the cache held of one commit of a repository when this was made.
 class CachedRepository {

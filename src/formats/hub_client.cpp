@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstring>
@@ -46,17 +47,21 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
   return pointers;
 }
 
+std::atomic<int> running_children = 0;
+
 // A process that is ended if its owner stops waiting for it.
 class Child {
  public:
   Child() {
     if (!platform::open_pipe(pipe_)) fail("cannot start the `hf` client: {}", std::strerror(errno));
+    ++running_children;
   }
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child() {
     if (id_ > 0 && ::kill(id_, SIGKILL) == 0) ::waitpid(id_, nullptr, 0);
     for (const int end : pipe_) ::close(end);
+    --running_children;
   }
 
   // Returns 0 or an errno value. On a terminal the child draws its progress; elsewhere its stderr is kept for errors.
@@ -125,6 +130,8 @@ std::string cause_in(std::string_view output) {
 }
 
 }  // namespace
+
+bool is_hub_download_running() { return running_children > 0; }
 
 void set_hub_client_folder(const fs::path& folder) { client_folder() = folder; }
 

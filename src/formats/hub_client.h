@@ -17,6 +17,9 @@ std::optional<std::string> run_hub_download(const std::string& repository, const
                                             const std::vector<std::string>& files, const std::filesystem::path& cache,
                                             const std::function<void()>& poll);
 
+/// The client may then be drawing on the terminal.
+bool is_hub_download_running();
+
 /// The client is looked for in this folder, then on PATH. The default is the folder of the running executable, which
 /// for Python lies outside the virtual environment. Call it before any download.
 void set_hub_client_folder(const std::filesystem::path& folder);

@@ -11,6 +11,11 @@ Reply show_metrics(Call& call);
 Reply list_models(Call& call);
 Reply describe_served_model(Call& call);
 
+// page_routes.cpp
+Reply page_html(Call& call);
+Reply page_css(Call& call);
+Reply page_js(Call& call);
+
 // openai.cpp
 Reply chat_completions(Call& call);
 Reply completions(Call& call);

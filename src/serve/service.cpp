@@ -50,6 +50,9 @@ constexpr Route kRoutes[] = {
     {"GET", "/languages", libre_languages, Key::kNotNeeded, Protocol::kLibreTranslate},
     {"POST", "/languages", libre_languages, Key::kNotNeeded, Protocol::kLibreTranslate},
     {"POST", "/", sugoi, Key::kInHeaderOrField, Protocol::kLibreTranslate},
+    {"GET", "/", page_html, Key::kNotNeeded},
+    {"GET", "/page.css", page_css, Key::kNotNeeded},
+    {"GET", "/page.js", page_js, Key::kNotNeeded},
 };
 
 const Route* route_at(std::string_view path) {

@@ -60,8 +60,7 @@ def test_a_chat_keeps_its_history_and_its_cache(strop_executable, folder):
     with chat(strop_executable, folder, "-n", 6, "--json") as terminal:
         first = terminal.ask("Hi")
         assert "that word is not allowed" in terminal.type("forbidden\n")
-        assert "4095 bytes" in terminal.type("x" * 4500 + "\n")
-        second = terminal.ask("Two\\\nlines")
+        second = terminal.ask("Two\nlines")
         terminal.type("/clear\n")
         again = terminal.ask("Hi")
     assert (first["prompt_tokens"], first["text"]) == answer(folder, [user("Hi")], 6)
@@ -74,14 +73,6 @@ def test_a_chat_keeps_its_history_and_its_cache(strop_executable, folder):
 def test_ctrl_c_stops_the_answer_and_not_the_chat(strop_executable, folder):
     with chat(strop_executable, folder, "-n", 900_000) as terminal:
         terminal.type("Hi\n", rb"Hi\r\n.{20}")
-        assert "finish:" not in terminal.type("\x03")
+        assert "Cut off" not in terminal.type("\x03")
         assert "Ctrl-D ends the chat" in terminal.type("unsent\x03")
         assert "not allowed" in terminal.type("forbidden\n")
-
-
-def test_a_full_context_does_not_end_the_chat(strop_executable, tmp_path):
-    with chat(strop_executable, chat_model(tmp_path, max_position_embeddings=40), "--json") as terminal:
-        assert terminal.ask("Hi")["finish_reason"] == "context"
-        assert "/clear" in terminal.type("More\n")
-        terminal.type("/clear\n")
-        assert terminal.ask("More")["text"]

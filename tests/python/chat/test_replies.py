@@ -65,7 +65,7 @@ def test_a_terminal_chat_hands_the_reasoning_back_apart(tmp_path, strop_executab
     template = "{% if messages[1] %}{{ raise_exception(messages[1].thinking ~ '/' ~ messages[1].content) }}{% endif %}"
     folder = scripted_model(tmp_path, *SCRIPTS["gemma"], template + CHATML)
     with chat(strop_executable, folder, "-n", 30) as terminal:
-        shown = terminal.type("Hi\n", rb"finish: .*\n> $")
+        shown = terminal.type("Hi\n")
         assert "hmm so/Paris!!" in terminal.type("More\n")
     assert "hmm" in shown and "thought" not in shown
 

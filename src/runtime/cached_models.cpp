@@ -1,0 +1,36 @@
+#include "runtime/cached_models.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "formats/hub_cache.h"
+#include "formats/weight_files.h"
+#include "models/architectures.h"
+
+namespace strop {
+namespace {
+
+// Other programs share the cache, so a folder that cannot be read is just not a model.
+void add_if_whole(const std::string& name, const CachedRepository& repository, std::vector<CachedModel>& models) {
+  if (!repository.has("config.json")) return;
+  try {
+    const Json config = Json::read(repository.snapshot() / "config.json");
+    CachedModel model{.name = name, .architecture = config["model_type"].string(), .path = repository.snapshot()};
+    if (std::ranges::count(kArchitectures, model.architecture, &Architecture::model_type) == 0) return;
+    for (const auto& [file, tensors] : weight_files(model.path, config))
+      model.bytes += std::filesystem::file_size(model.path / file);
+    models.push_back(std::move(model));
+  } catch (const std::runtime_error&) {
+  }
+}
+
+}  // namespace
+
+std::vector<CachedModel> cached_models() {
+  std::vector<CachedModel> models;
+  for (const std::string& name : cached_repositories()) add_if_whole(name, CachedRepository(name), models);
+  std::ranges::sort(models, {}, &CachedModel::name);
+  return models;
+}
+
+}  // namespace strop
