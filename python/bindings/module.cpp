@@ -76,6 +76,7 @@ NB_MODULE(_core, module) {
   bind_chat(module);
   bind_translate(module);
   bind_translate_document(module);
+  bind_embed(module);
   bind_capture(module);
   bind_sparse(module);
   bind_store(module);

@@ -6,6 +6,7 @@ import sys as _sys
 from . import _arguments, _core, distributed, sparse
 from ._capture import capture
 from ._core import Error
+from ._embed import EmbedderInfo
 from ._matmul import matmul
 from ._model import ChatReply, Generation, Model, Stream, load
 from ._store import Store
@@ -18,6 +19,7 @@ __all__ = [
     "ChatReply",
     "DocumentLoss",
     "DocumentTranslation",
+    "EmbedderInfo",
     "Error",
     "Generation",
     "Model",

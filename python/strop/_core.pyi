@@ -99,6 +99,23 @@ class Translation:
     incomplete_sentences: int
     alternatives: list[str]
 
+class EmbedOptions:
+    prompt_name: str | None
+    prompt: str | None
+    truncate: bool
+    dimensions: int
+
+class EmbedderInfo:
+    is_reranker: bool
+    width: int
+    max_tokens: int
+    prompts: dict[str, str]
+
+def embedder_info(model: Model, /) -> EmbedderInfo | None: ...
+def embed(model: Model, texts: list[str], options: EmbedOptions, /) -> NDArray[np.float32]: ...
+def embed_ids(model: Model, ids: list[NDArray[np.int32]], options: EmbedOptions, /) -> NDArray[np.float32]: ...
+def rerank(model: Model, query: str, texts: list[str], options: EmbedOptions, /) -> NDArray[np.float32]: ...
+
 class TranslateOptions:
     prefix: str
     source: str

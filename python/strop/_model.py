@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _arguments, _chat, _core, _translate
+from . import _arguments, _chat, _core, _embed, _translate
 from ._core import Error
 from ._store import tap_names
 from ._tokenizer import Tokenizer
@@ -152,6 +152,40 @@ class Model:
         """
         decoded = _arguments.token_ids([] if decoder_ids is None else decoder_ids, self.vocab_size)
         return dict(_core.activations(self._native, self._prompt(ids), tap_names(taps), decoded))
+
+    @property
+    def embedder(self) -> _embed.EmbedderInfo | None:
+        """The width, the limit and the prompts of `embed` or `rerank`. None for a model that can do neither."""
+        return _embed.info(self._native)
+
+    def embed(
+        self,
+        texts: Iterable[str] | Iterable[_arguments.TokenIds],
+        *,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        truncate: bool = False,
+        dimensions: int | None = None,
+    ) -> NDArray[np.float32]:
+        """A vector for each text, as float32 [len(texts), width], pooled and normalised as the checkpoint says.
+
+        `prompt_name` picks one of the checkpoint's prompts, such as "query", and `prompt` gives any other. A text that
+        is longer than the model reads is an error, unless `truncate`. `dimensions` shortens the vectors of a model that
+        was trained for that. Lists of token ids are read as they are, with their own special tokens.
+        """
+        return _embed.embed(self._native, texts, _embed.options(prompt_name, prompt, truncate, dimensions))
+
+    def rerank(
+        self,
+        query: str,
+        texts: Iterable[str],
+        *,
+        prompt_name: str | None = None,
+        prompt: str | None = None,
+        truncate: bool = False,
+    ) -> NDArray[np.float32]:
+        """How well each text answers the query, as float32 [len(texts)]. The options are those of `embed`."""
+        return _embed.rerank(self._native, query, texts, _embed.options(prompt_name, prompt, truncate))
 
     def translate(self, texts: Iterable[str], prefix: str = "", beams: int | None = None, **options: Any) -> list[str]:
         """One translation for each text, the same alone and in any batch. It warns if one is not whole.

@@ -113,7 +113,7 @@ BenchResult bench_capture(const std::string& path_or_name, const LoadOptions& op
       random_windows(model.encoder ? model.encoder->dimensions : model.dimensions, workload);
 
   // Values are numbered in the order in which they are computed.
-  const int max_rows = rows_of_a_run(taps[0].stack, workload.tokens);
+  const int max_rows = rows_of_a_run(model, taps[0].stack, workload.tokens);
   TapRunner last_only(session, std::array{std::ranges::max(taps, {}, &Tap::value)}, max_rows);
   TapRunner every_tap(session, taps, max_rows);
   RowPipeline discarding(last_only);

@@ -204,7 +204,7 @@ class CaptureJob {
     LoadOptions packed = load_;
     packed.quick_start = false;
     Session session(opened_, packed, poll_);
-    TapRunner program(session, taps_, rows_of_a_run(taps_[0].stack, context_));
+    TapRunner program(session, taps_, rows_of_a_run(session.model(), taps_[0].stack, context_));
     const auto start = std::chrono::steady_clock::now();
     const auto seconds = [&] {
       return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();

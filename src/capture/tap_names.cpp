@@ -22,7 +22,7 @@ std::string pattern_of(const Tap& tap) {
 
 // transformers reaches the same blocks through one or more of these, depending on the class that was loaded.
 std::size_t wrapper_length(std::string_view name) {
-  for (const std::string_view wrapper : {"model.", "transformer.", "language_model."}) {
+  for (const std::string_view wrapper : {"model.", "transformer.", "language_model.", "bert.", "roberta."}) {
     if (name.starts_with(wrapper)) return wrapper.size() + wrapper_length(name.substr(wrapper.size()));
   }
   return 0;

@@ -4,8 +4,8 @@
 
 namespace strop {
 
-int rows_of_a_run(Stack stack, int longest) {
-  return stack == Stack::kEncoder ? std::max(longest, Backend::kMaxRows) : Backend::kMaxRows;
+int rows_of_a_run(const ModelGraph& model, Stack stack, int longest) {
+  return stack == Stack::kEncoder || model.encoder_only ? std::max(longest, Backend::kMaxRows) : Backend::kMaxRows;
 }
 
 TapRunner::TapRunner(Session& session, std::span<const Tap> taps, int max_rows)

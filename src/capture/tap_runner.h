@@ -8,7 +8,7 @@
 namespace strop {
 
 /// The rows of a run, for windows of at most `longest` tokens. An encoder takes each window whole.
-int rows_of_a_run(Stack stack, int longest);
+int rows_of_a_run(const ModelGraph& model, Stack stack, int longest);
 
 /// Runs batches of windows as far as some taps of one stack need. Its outputs are their values, each once.
 class TapRunner {

@@ -7,6 +7,8 @@ namespace strop::cli {
 // Each is defined in the file of its name.
 void add_run(Command& parent);
 void add_translate(Command& parent);
+void add_embed(Command& parent);
+void add_rerank(Command& parent);  ///< in embed.cpp
 void add_tokenize(Command& parent);
 void add_inspect(Command& parent);
 void add_quantize(Command& parent);

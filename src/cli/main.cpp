@@ -13,6 +13,8 @@ enum ExitStatus { kSuccess = 0, kFailure = 1, kBadUsage = 2 };
 void declare_commands(Command& root) {
   add_run(root);
   add_translate(root);
+  add_embed(root);
+  add_rerank(root);
   add_tokenize(root);
   add_inspect(root);
   add_capture(root);

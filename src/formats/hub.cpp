@@ -11,6 +11,7 @@
 #include "formats/hub_cache.h"
 #include "formats/hub_client.h"
 #include "formats/other_formats.h"
+#include "formats/sentence_files.h"
 #include "formats/tokenizer_files.h"
 #include "formats/weight_files.h"
 
@@ -56,7 +57,10 @@ class Download {
       fetch({kChecksumFile});
       fetch(FolderChecksums(cache_.snapshot()).companions());
     }
-    if (needed_ == ModelFiles::kAll && cache_.has("config.json")) fetch_weights();
+    if (needed_ == ModelFiles::kAll && cache_.has("config.json")) {
+      fetch_weights();
+      fetch_sentence_files();
+    }
     if (const std::string missing = first_missing(); !missing.empty()) explain(missing);
     return cache_.snapshot();
   }
@@ -101,6 +105,14 @@ class Download {
     Names files;
     for (const auto& [file, tensors] : weight_files(cache_.snapshot(), config())) files.push_back(file);
     fetch(files);
+  }
+
+  // An encoder would embed without them too, and wrongly, so for one the hub is asked even if no listing names them.
+  void fetch_sentence_files() {
+    const bool is_encoder = config()["model_type"].string_or("").find("bert") != std::string::npos;
+    if (!is_encoder && !cache_.is_known_to_exist(kModulesFile)) return;
+    fetch({kModulesFile});
+    fetch(sentence_files(cache_.snapshot()));
   }
 
   // A file without which nothing can be done.

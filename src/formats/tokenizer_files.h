@@ -12,8 +12,10 @@ inline constexpr std::array kOtherTokenizerFiles = {
     "source.spm", "target.spm", "target_vocab.json",
     // M2M100 and NLLB
     "sentencepiece.bpe.model",
-    // BART
+    // BART and RoBERTa
     "merges.txt",
+    // BERT
+    "vocab.txt",
     // The ModernBERT translator, whose encoder's config lies beside its tokenizer
     "tokenizer/tokenizer.json", "tokenizer/config.json", "joint.model",
     // Several of them

@@ -19,6 +19,7 @@ constexpr double kMildTemperature = 0.8;
 constexpr int kAnswerTokens = 1024;
 
 const Tokenizer& chat_tokenizer(const Model& model) {
+  require_logits(model.state().graph());
   if (model.is_encoder_decoder()) fail("an encoder-decoder model cannot chat. Translate with it, or send a raw prompt");
   return model.tokenizer();
 }

@@ -82,6 +82,7 @@ DraftModel::DraftModel(const Model::State& target, const LoadOptions& options, c
     : model_(load_draft(options, poll)),
       shared_vocab_size_(std::min(model_.vocab_size(), target.graph().dimensions.vocab_size)),
       step_cost_(pass_cost(model_.state().graph(), 0, 1).bytes / pass_cost(target.graph(), 0, 1).bytes) {
+  require_logits(model_.state().graph());
   if (model_.is_encoder_decoder() != target.graph().encoder.has_value()) {
     fail("{}: this draft model is {}, and {} is not. Use one of the same family, or the draft lookup", options.draft,
          target.graph().encoder ? "decoder-only" : "an encoder-decoder", target.folder.string());

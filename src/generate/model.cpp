@@ -1,17 +1,17 @@
 #include "strop/model.h"
 
 #include "base/error.h"
+#include "formats/weight_files.h"
 #include "generate/model_state.h"
 #include "runtime/forward.h"
 #include "tokenizer/text_sample.h"
+#include "tokenizer/tokenizer_layouts.h"
 
 namespace strop {
 
 std::optional<Tokenizer> tokenizer_in(const std::filesystem::path& folder) {
-  const std::filesystem::path file = folder / "tokenizer.json";
-  std::error_code ignored;
-  // A broken link in the hub cache is a damaged file, not an absent one.
-  if (!std::filesystem::exists(std::filesystem::symlink_status(file, ignored))) return std::nullopt;
+  const std::filesystem::path file = find_tokenizer(folder).value_or("").filename();
+  if (!has_entry(folder / "tokenizer.json") && file != "vocab.txt" && file != "merges.txt") return std::nullopt;
   return Tokenizer(folder.string());
 }
 
@@ -27,6 +27,7 @@ Model::State::State(const OpenedModel& opened, const LoadOptions& options, const
 }
 
 const ModelGraph& Model::State::encoder_decoder() const {
+  require_logits(graph());
   if (!graph().encoder) {
     fail(
         "{}: this needs an encoder-decoder model such as T5, and {} is decoder-only. Give it a prompt with `strop run` "

@@ -9,7 +9,8 @@
 
 namespace strop {
 
-/// Nothing if the folder has no tokenizer.json. One that is there and damaged is an Error.
+/// Nothing if the folder has neither a tokenizer.json nor an encoder's older files. One that is there and damaged is an
+/// Error.
 std::optional<Tokenizer> tokenizer_in(const std::filesystem::path& folder);
 
 /// Throws Error for a large text that is far past the context, without tokenising all of it.

@@ -29,6 +29,7 @@ Generation read_to_end(Stream stream, const Poll& poll) {
 struct Stream::State {
   State(std::shared_ptr<Model::State> shared_model, std::span<const TokenId> prompt, const GenerateOptions& options)
       : model(std::move(shared_model)) {
+    require_logits(model->graph());
     check_options(options);
     if (options.max_tokens == 0) result.finish_reason = FinishReason::kLength;
     if (options.beams == 1) {

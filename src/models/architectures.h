@@ -16,6 +16,8 @@ void describe_llama(const Checkpoint& checkpoint, const Policy& policy, ModelGra
 void describe_olmo2(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);
 void describe_phi3(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);
 void describe_qwen3_5(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);
+void describe_bert(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);
+void describe_modernbert(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);
 void describe_t5(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);
 void describe_bart(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);
 void describe_marian(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model);
@@ -26,6 +28,7 @@ struct Architecture {
   const char* model_type;
   void (*describe)(const Checkpoint&, const Policy&, ModelGraph&);
   bool has_encoder = false;
+  bool is_encoder_only = false;
 };
 
 inline constexpr Architecture kArchitectures[] = {
@@ -57,6 +60,10 @@ inline constexpr Architecture kArchitectures[] = {
     {"gemma4_text", describe_gemma},
     {"gemma4_unified", describe_gemma},
     {"gemma4_unified_text", describe_gemma},
+    {.model_type = "bert", .describe = describe_bert, .is_encoder_only = true},
+    {.model_type = "roberta", .describe = describe_bert, .is_encoder_only = true},
+    {.model_type = "xlm-roberta", .describe = describe_bert, .is_encoder_only = true},
+    {.model_type = "modernbert", .describe = describe_modernbert, .is_encoder_only = true},
     {"t5", describe_t5, true},
     {"mt5", describe_t5, true},
     {"bart", describe_bart, true},

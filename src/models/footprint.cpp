@@ -41,7 +41,7 @@ std::size_t kv_bytes(const ModelGraph& model, int positions) {
 
 Cost pass_cost(const ModelGraph& model, int position, int rows) {
   Cost total;
-  const ProgramRequest request{.max_rows = rows, .outputs = {model.logits}, .inputs = model.inputs()};
+  const ProgramRequest request{.max_rows = rows, .outputs = {model.output()}, .inputs = model.inputs()};
   for (const Node& node : compile(model.graph, request).nodes) total += cost_of(model.graph, node, position, rows);
   return total;
 }

@@ -6,6 +6,7 @@
 #include "formats/packed_names.h"
 #include "models/architectures.h"
 #include "models/generation_config.h"
+#include "models/sentence_modules.h"
 
 namespace strop {
 namespace {
@@ -20,7 +21,19 @@ void require_language_model(const Json& classes) {
   }
 }
 
+// An embedding model may have been saved without its head.
+bool reads_head(const ModelGraph& model) {
+  return model.embedder.states == kAbsent ||
+         std::ranges::count(model.roles, TensorClass::kHead, &MatrixRole::kind) != 0;
+}
+
 }  // namespace
+
+void require_logits(const ModelGraph& model) {
+  if (model.logits != kAbsent) return;
+  fail("this {} model has no logits, so it cannot generate text. Use {}", model.architecture,
+       model.embedder.is_reranker ? "`strop rerank` or model.rerank" : "`strop embed` or model.embed");
+}
 
 bool has_encoder(const Json& config) {
   const std::string& type = config["model_type"].string();
@@ -42,10 +55,12 @@ ModelGraph describe_model(const Checkpoint& checkpoint, const Policy& policy) {
   std::string known;
   for (const Architecture& architecture : kArchitectures) {
     if (type.string() == architecture.model_type) {
-      require_language_model(checkpoint.config()["architectures"]);
+      if (!architecture.is_encoder_only) require_language_model(checkpoint.config()["architectures"]);
       ModelGraph model{.architecture = type.string(), .files = checkpoint.watch()};
       architecture.describe(checkpoint, policy, model);
-      read_generation_config(checkpoint, model);
+      if (!model.encoder_only) read_generation_config(checkpoint, model);
+      read_sentence_modules(checkpoint, model);
+      if (!reads_head(model)) model.logits = kAbsent;
       std::vector<MatrixRole> roles = model.roles;
       if (model.ple_table) roles.push_back(model.ple_table->role);
       policy.require_overrides_match(roles);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "formats/checkpoint.h"
+#include "models/embedder.h"
 #include "models/search_settings.h"
 #include "models/taps.h"
 #include "program/graph.h"
@@ -40,19 +41,29 @@ struct EncoderGraph {
   std::vector<ValueId> memory_values;
 };
 
+/// A model in which every token sees all of its text, such as BERT. It reads a text in one pass.
+struct EncoderOnly {
+  /// Each token's row of `type_table`, if the model has token types. TokenInputs supplies those of type 0.
+  ValueId type_rows = kAbsent;
+  VectorId type_table = kAbsent;
+  std::optional<TokenId> padding;  ///< an id that would take no position
+};
+
 /// A checkpoint's forward pass.
 struct ModelGraph {
   std::string architecture;  ///< the config's model_type
   std::string weights_name;  ///< for reports: LoadOptions::weights, or "quantised" for such a folder as it is
   Dimensions dimensions;     ///< the decoder's
   Graph graph;
-  ValueId logits = kAbsent;
+  ValueId logits = kAbsent;  ///< absent in a model that only embeds
   std::vector<Tap> taps;
   /// By MatrixId. A Session drops them once its back end has what it needs.
   std::vector<MatrixSource> sources;
   /// Weights may be read where they lie in their files, so `files.require_unchanged()` follows every pass.
   FileWatch files;
   std::optional<EncoderGraph> encoder;
+  std::optional<EncoderOnly> encoder_only;
+  Embedder embedder;
   ValueId choices = kAbsent;  ///< the Choose op after the logits, which a Session adds
   SearchSettings search;
   std::vector<MatrixRole> roles;  ///< by MatrixId
@@ -65,8 +76,16 @@ struct ModelGraph {
   std::size_t vector_file_bytes = 0;
 
   /// What every program of this model needs among its inputs. TokenInputs supplies them.
-  std::vector<ValueId> inputs() const { return ple_table ? std::vector{ple_rows} : std::vector<ValueId>{}; }
+  std::vector<ValueId> inputs() const {
+    if (encoder_only && encoder_only->type_rows != kAbsent) return {encoder_only->type_rows};
+    return ple_table ? std::vector{ple_rows} : std::vector<ValueId>{};
+  }
+  /// What a whole pass computes.
+  ValueId output() const { return logits != kAbsent ? logits : embedder.states; }
 };
+
+/// Throws Error for a model that cannot generate.
+void require_logits(const ModelGraph& model);
 
 /// Whether config.json names an encoder-decoder architecture.
 bool has_encoder(const Json& config);

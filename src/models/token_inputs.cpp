@@ -43,6 +43,10 @@ TokenInputs::TokenInputs(const ModelGraph& model, const std::filesystem::path& f
                          const Poll& poll)
     : values_(model.inputs()) {
   require_ple_options_apply(model, options);
+  if (model.encoder_only && model.encoder_only->type_table != kAbsent) {
+    const std::vector<float>& table = model.graph.vectors[model.encoder_only->type_table];
+    type_row_.assign(table.begin(), table.begin() + model.dimensions.width);
+  }
   if (!model.ple_table) return;
   cache_ = std::make_unique<RowCache>(*model.ple_table, RowCache::capacity_for(*model.ple_table, options.ple_hot));
   if (options.ple_text.empty()) return;
@@ -52,9 +56,12 @@ TokenInputs::TokenInputs(const ModelGraph& model, const std::filesystem::path& f
 TokenInputs::~TokenInputs() = default;
 
 std::span<const float* const> TokenInputs::fetch(std::span<const TokenId> tokens) {
-  if (!cache_) return {};
-  rows_.resize(std::max(rows_.size(), tokens.size() * cache_->file().table().width));
-  cache_->look_up(tokens, rows_.data());
+  if (values_.empty()) return {};
+  if (cache_) {
+    rows_.resize(std::max(rows_.size(), tokens.size() * cache_->file().table().width));
+    cache_->look_up(tokens, rows_.data());
+  }
+  while (rows_.size() < tokens.size() * type_row_.size()) rows_.insert(rows_.end(), type_row_.begin(), type_row_.end());
   address_ = rows_.data();
   return {&address_, 1};
 }

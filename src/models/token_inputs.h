@@ -12,8 +12,8 @@ namespace strop {
 
 class RowCache;
 
-/// Supplies what a model's programs take besides token ids: each token's row of the per-layer embeddings. For any
-/// other model it supplies nothing. Not thread-safe.
+/// Supplies what a model's programs take besides token ids: each token's row of the per-layer embeddings, or the
+/// embedding of token type 0. For any other model it supplies nothing. Not thread-safe.
 class TokenInputs {
  public:
   /// The hot set has its default size and is learned in use.
@@ -33,6 +33,7 @@ class TokenInputs {
  private:
   std::vector<ValueId> values_;
   std::unique_ptr<RowCache> cache_;
+  std::vector<float> type_row_;
   std::vector<float> rows_;
   const float* address_ = nullptr;
 };

@@ -5,6 +5,8 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "formats/sentence_files.h"
+#include "formats/weight_files.h"
 #include "models/packed_tensors.h"
 
 namespace strop {
@@ -59,6 +61,13 @@ bool same_contents(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
+std::vector<float> floats_of(const Tensor& tensor) {
+  require_values(tensor);
+  std::vector<float> values(tensor.bytes.size() / info(format_of(tensor)).element_bytes());
+  widen(format_of(tensor), tensor.bytes.data(), values.size(), values.data());
+  return values;
+}
+
 WeightReader::WeightReader(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model, std::string prefix)
     : checkpoint_(checkpoint), policy_(policy), model_(model), builder_(model.graph), prefix_(std::move(prefix)) {}
 
@@ -85,9 +94,7 @@ const Tensor& WeightReader::require(const std::string& name, const std::vector<s
 
 std::vector<float> WeightReader::floats(const std::string& name, const std::vector<std::int64_t>& shape) const {
   const Tensor& tensor = require(name, shape);
-  require_values(tensor);
-  std::vector<float> values(tensor.bytes.size() / info(format_of(tensor)).element_bytes());
-  widen(format_of(tensor), tensor.bytes.data(), values.size(), values.data());
+  std::vector<float> values = floats_of(tensor);
   model_.vector_parameters += values.size();
   model_.vector_file_bytes += tensor.bytes.size();
   MappedFile::release(tensor.bytes);
@@ -114,6 +121,11 @@ MatrixId WeightReader::matrix(const std::string& name, TensorClass kind, int col
 
 Affine WeightReader::linear(const std::string& module, TensorClass kind, int columns, int depth, bool has_bias) {
   return {matrix(module + ".weight", kind, columns, depth), has_bias ? vector(module + ".bias", columns) : kAbsent};
+}
+
+DenseLayer WeightReader::dense(const std::string& module, int columns, int depth, bool has_bias) {
+  return {.weights = builder_.vector(floats(module + ".weight", {columns, depth})),
+          .bias = has_bias ? vector(module + ".bias", columns) : kAbsent};
 }
 
 std::vector<Affine> WeightReader::transposed_linear(const std::string& module, TensorClass kind, int columns, int depth,
@@ -240,6 +252,11 @@ WeightReader::Vocabulary WeightReader::vocabulary(const std::string& embedding_n
   const int width = model_.dimensions.width;
   const Tensor* embedding = find(embedding_name);
   const Tensor* head = find(head_name);
+  // A model that only embeds needs no head. Its graph's logits are then dropped.
+  if (!tied && head == nullptr && has_entry(checkpoint_.folder() / kModulesFile)) {
+    const MatrixId only = matrix(embedding_name, TensorClass::kEmbedding, size, width);
+    return {only, only};
+  }
   // As in transformers, two tensors that differ stay apart whatever the config says.
   if (!tied || (embedding != nullptr && head != nullptr && !same_contents(*embedding, *head))) {
     return {matrix(embedding_name, TensorClass::kEmbedding, size, width),

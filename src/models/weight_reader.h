@@ -31,6 +31,8 @@ struct StackedPart {
   TensorClass kind;
   int columns;
 };
+/// A float tensor's values, in row-major order.
+std::vector<float> floats_of(const Tensor& tensor);
 
 /// Finds a checkpoint's tensors, checks them against the shapes that the config implies and adds them to a model.
 /// Names are given without the base model's prefix, which a checkpoint may use whole, in part or not at all.
@@ -45,6 +47,8 @@ class WeightReader {
   MatrixId matrix(const std::string& name, TensorClass kind, int columns, int depth);
   /// An nn.Linear module.
   Affine linear(const std::string& module, TensorClass kind, int columns, int depth, bool has_bias);
+  /// The same, for the head that follows pooling.
+  DenseLayer dense(const std::string& module, int columns, int depth, bool has_bias);
   /// A Conv1D module, whose weight is [depth, parts x columns], as `parts` separate projections. Several parts
   /// are queries, keys and values, and their names end in .q, .k and .v.
   std::vector<Affine> transposed_linear(const std::string& module, TensorClass kind, int columns, int depth, int parts);

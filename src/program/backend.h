@@ -34,10 +34,11 @@ struct Segment {
   int position;  ///< of the first row; the sequence's caches hold the positions before it
   /// Names a set of caches, which a back end makes on first use. Keep the numbers small and distinct within a run.
   int sequence = 0;
-  int memory = 0;         ///< the sequence whose memory caches cross-attention reads
-  int memory_length = 0;  ///< and how many positions they hold
-  int last_rows = 1;      ///< that a program with Rows::kLast gives; may be 0
-  int later_rows = 0;     ///< of its sequence that the run has in another segment. Only RowOrder sets this
+  int memory = 0;                 ///< the sequence whose memory caches cross-attention reads
+  int memory_length = 0;          ///< and how many positions they hold
+  int last_rows = 1;              ///< that a program with Rows::kLast gives; may be 0
+  bool gives_first_rows = false;  ///< they are its first rows instead. Only for bidirectional caches
+  int later_rows = 0;             ///< of its sequence that the run has in another segment. Only RowOrder sets this
 
   /// Of its sequence after the run.
   int length() const { return position + rows + later_rows; }

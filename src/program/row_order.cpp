@@ -37,19 +37,25 @@ const RunArguments& RowOrder::arrange(const RunArguments& given) {
   for (std::vector<float>& rows : inputs_) rows.clear();
   int end = 0;
   for (Segment piece : arranged_.segments) {
+    const int others = piece.rows - piece.last_rows;
+    const int skipped = piece.gives_first_rows ? 0 : others;
+    const int start = end + skipped;
     end += piece.rows;
-    piece.position += piece.rows - piece.last_rows;
+    piece.position += skipped;
     piece.rows = piece.last_rows;
-    take_rows(given, end - piece.rows, piece);
+    piece.later_rows = others - skipped;
+    take_rows(given, start, piece);
   }
   last_rows_ = static_cast<int>(tokens_.size());
   int first = 0;
   for (const Segment& segment : arranged_.segments) {
     Segment piece = segment;
+    const int skipped = segment.gives_first_rows ? segment.last_rows : 0;
+    piece.position += skipped;
     piece.rows -= segment.last_rows;
-    piece.later_rows = segment.last_rows;
+    piece.later_rows = segment.last_rows - skipped;
     piece.last_rows = 0;
-    take_rows(given, first, piece);
+    take_rows(given, first + skipped, piece);
     first += segment.rows;
   }
   input_addresses_.clear();

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/json_writer.h"
 #include "formats/packed_names.h"
+#include "formats/sentence_files.h"
 #include "formats/weight_files.h"
 #include "models/packed_tensors.h"
 
@@ -40,6 +41,16 @@ bool is_companion(const std::string& name) {
          std::ranges::any_of(parts, contains);
 }
 
+void copy_companion(const std::filesystem::path& from, const std::filesystem::path& to, const std::string& name,
+                    Companions& copied) {
+  const File file(from / name);
+  const MappedFile map(file);
+  write_atomically(to / name, map.text());
+  map.require_unchanged(file);
+  copied.bytes += map.bytes().size();
+  if (!is_licence(name)) copied.checked.push_back(name);
+}
+
 // `below` is empty, or a folder of the top level with a slash after it.
 void copy_entries(const std::filesystem::path& from, const std::filesystem::path& to, const std::string& below,
                   Companions& copied) {
@@ -49,12 +60,7 @@ void copy_entries(const std::filesystem::path& from, const std::filesystem::path
     if (name.starts_with('.') || (below.empty() && !is_companion(name))) continue;
     std::error_code ignored;
     if (!entry->is_directory(ignored)) {
-      const File file(entry->path());
-      const MappedFile map(file);
-      write_atomically(to / (below + name), map.text());
-      map.require_unchanged(file);
-      copied.bytes += map.bytes().size();
-      if (!is_licence(below + name)) copied.checked.push_back(below + name);
+      copy_companion(from, to, below + name, copied);
     } else if (below.empty() && !has_entry(entry->path() / kSingleWeightFile)) {
       copy_entries(from, to, name + "/", copied);
     }
@@ -112,6 +118,9 @@ void WeightFilePlan::write_unpacked(const File& file, const Poll& poll) const {
 Companions copy_companions(const std::filesystem::path& from, const std::filesystem::path& to) {
   Companions copied;
   copy_entries(from, to, "", copied);
+  for (const std::string& name : sentence_files(from)) {
+    if (has_entry(from / name) && !has_entry(to / name)) copy_companion(from, to, name, copied);
+  }
   std::ranges::sort(copied.checked);
   return copied;
 }

@@ -153,6 +153,16 @@ Report describe_ple(const RowTable& table, const LoadOptions& options) {
       .add("resident_bytes", "resident at most", {RowCache::most_bytes(table, capacity) + chunk_bytes, Unit::kBytes});
 }
 
+Report describe_embedder(const Embedder& embedder) {
+  Report prompts = Report::list();
+  for (const auto& [name, prompt] : embedder.prompts) prompts.push(name);
+  return Report::record()
+      .add("task", "task", embedder.is_reranker ? "rerank" : "embed")
+      .add("width", "width", embedder.width)
+      .add("max_tokens", "most tokens in a text", embedder.max_tokens)
+      .add("prompts", "prompts", std::move(prompts));
+}
+
 // "0-3, 5"
 std::string runs_of(const std::vector<int>& numbers) {
   std::string text;
@@ -199,6 +209,7 @@ Report inspect_model(const std::string& path_or_name, const LoadOptions& options
           .add("stop_ids", "stop ids", Report::list(checkpoint.stop_ids()))
           .add("dimensions", "Dimensions", describe_dimensions(model.dimensions));
   if (model.encoder) report.add("encoder", "Encoder", describe_dimensions(model.encoder->dimensions));
+  if (model.embedder.refusal.empty()) report.add("embedder", "Pooled result", describe_embedder(model.embedder));
   report.add("sizes", "Sizes", describe_sizes(checkpoint, model))
       .add("classes", "Weights by class", describe_classes(model))
       .add("caches", "KV cache by layer type", describe_caches(model));

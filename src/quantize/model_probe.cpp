@@ -11,6 +11,7 @@ OpenedModel open_original(const std::string& path_or_name) {
   OpenedModel opened = open_model(path_or_name, {});
   const Checkpoint& checkpoint = opened.checkpoint;
   const std::string folder = checkpoint.folder().string();
+  require_logits(opened.graph);
   if (opened.graph.encoder) {
     fail(
         "{}: this model has an encoder, and only decoder-only models can be measured this way. Compare its "

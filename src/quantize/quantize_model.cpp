@@ -25,7 +25,7 @@ class Quantization {
       : checkpoint_(checkpoint),
         options_(options),
         model_(describe_model(checkpoint, Policy("exact", "f32"))),
-        calibrates_(options.calibrate && !model_.encoder),
+        calibrates_(options.calibrate && !model_.encoder && model_.logits != kAbsent),
         staged_(folder, kConfigFile) {}
 
   Report run() {
@@ -103,7 +103,8 @@ class Quantization {
     const int wanted = options_.calibration_tokens;
     if (!calibrates_) {
       if (options_.calibrate)
-        warn("encoder-decoder models cannot be calibrated yet, so each weight is rounded to its nearest level");
+        warn(std::string(model_.encoder ? "encoder-decoder" : "embedding") +
+             " models cannot be calibrated yet, so each weight is rounded to its nearest level");
       if (!options_.weights)
         warn("without calibration no sensitivity is measured, so formats follow each matrix's class and size");
     } else if (options_.text) {

@@ -68,6 +68,7 @@ class Reading {
 void read_logits(Session& session, const ModelInput& input, std::size_t most_rows,
                  const std::function<float*(std::size_t first)>& place, const LogitVisitor& visit, const Poll& poll) {
   const ModelGraph& model = session.model();
+  require_logits(model);
   for (Reading reading(session, input, poll); !reading.is_done();) {
     const std::size_t first = reading.position();
     const Feed feed = reading.next(most_rows);
@@ -107,6 +108,10 @@ void check_tokens(const ModelGraph& model, std::span<const TokenId> tokens) {
   if (std::ssize(tokens) > d.context_length)
     fail("the input has {} tokens, but the model's context holds {}. Shorten it", tokens.size(), d.context_length);
   check_ids(tokens, d.vocab_size, "model");
+  if (const auto& encoder = model.encoder_only;
+      encoder && std::ranges::count(tokens, encoder->padding.value_or(-1)) != 0)
+    fail("the input holds the padding token, id {}. Leave it out: texts of any length share a batch",
+         *encoder->padding);
 }
 
 void check_source(const ModelGraph& model, std::span<const TokenId> source) {
@@ -151,6 +156,7 @@ void next_logits(Session& session, Sequence& sequence, std::span<const TokenId> 
                  const Poll& poll) {
   const ModelGraph& model = session.model();
   const int length = static_cast<int>(tokens.size());
+  require_logits(model);
   require_decoder_input(model, {tokens});
   check_tokens(model, tokens);
   session.require_room_for(length);
@@ -177,7 +183,7 @@ std::vector<std::vector<float>> compute_values(Session& session, Stack stack, co
     }
     session.run({.feeds = {&feed, 1}, .outputs = values, .results = rows, .fill = Fill::kNone}, poll);
   };
-  if (stack == Stack::kEncoder) {
+  if (stack == Stack::kEncoder || session.model().encoder_only) {
     Sequence source;
     run({&source, input.tokens, static_cast<int>(input.tokens.size())});
   } else {

@@ -13,7 +13,7 @@ namespace strop {
 namespace {
 
 ModelGraph with_choices(ModelGraph model) {
-  model.choices = Builder(model.graph).choose("choices", model.logits);
+  if (model.logits != kAbsent) model.choices = Builder(model.graph).choose("choices", model.logits);
   return model;
 }
 
@@ -45,7 +45,9 @@ int chunk_rows_for(const Graph& graph) {
 
 Session::Session(const OpenedModel& opened, const LoadOptions& options, const Poll& poll)
     : Session(opened.graph, opened.checkpoint.folder(), options,
-              options.quick_start && !opened.graph.encoder ? Packing::kAfterFirstOutput : Packing::kAtOnce, poll) {}
+              options.quick_start && !opened.graph.encoder && !opened.graph.encoder_only ? Packing::kAfterFirstOutput
+                                                                                         : Packing::kAtOnce,
+              poll) {}
 
 Session::Session(ModelGraph model, const std::filesystem::path& folder, const LoadOptions& options, Packing packing,
                  const Poll& poll)
@@ -143,7 +145,8 @@ RunArguments Session::arguments_for(const Pass& pass, const Poll& poll) {
                          .sequence = sequence.slot_,
                          .memory = memory.slot_,
                          .memory_length = feed.memory != nullptr ? memory.length() : 0,
-                         .last_rows = feed.last_rows});
+                         .last_rows = feed.last_rows,
+                         .gives_first_rows = feed.gives_first_rows});
     sequence.furthest_ = std::max(sequence.furthest_, segments_.back().length() + later_steps);
   }
   return {.tokens = tokens_,

@@ -21,6 +21,7 @@ struct Feed {
   std::span<const TokenId> tokens;   ///< at least one, all inside the vocabulary
   int last_rows = 0;                 ///< how many of the last tokens the pass gives its outputs for
   const Sequence* memory = nullptr;  ///< the encoded source that cross-attention reads
+  bool gives_first_rows = false;     ///< an encoder may be asked for its first tokens in place of its last
 };
 
 /// "Run these rows for these values." A feed's results do not depend on the other feeds.

@@ -13,6 +13,8 @@ namespace strop::serve {
 
 inline constexpr ModelKind kGenerators[] = {ModelKind::kText, ModelKind::kTranslation};
 inline constexpr ModelKind kTranslators[] = {ModelKind::kTranslation};
+inline constexpr ModelKind kEmbedders[] = {ModelKind::kEmbedding};
+inline constexpr ModelKind kRerankers[] = {ModelKind::kReranking};
 
 struct ModelStatus {
   const ModelListing* listing;

@@ -20,6 +20,10 @@ Reply page_js(Call& call);
 Reply chat_completions(Call& call);
 Reply completions(Call& call);
 
+// embedding_routes.cpp
+Reply embeddings(Call& call);
+Reply rerank_documents(Call& call);
+
 // translation_routes.cpp
 Reply libre_translate(Call& call);
 Reply libre_translate_file(Call& call);

@@ -8,12 +8,20 @@
 
 namespace strop::serve {
 
-ModelKind kind_of(const ModelGraph& graph) { return graph.encoder ? ModelKind::kTranslation : ModelKind::kText; }
+ModelKind kind_of(const ModelGraph& graph) {
+  if (graph.embedder.refusal.empty() || graph.logits == kAbsent)
+    return graph.embedder.is_reranker ? ModelKind::kReranking : ModelKind::kEmbedding;
+  return graph.encoder ? ModelKind::kTranslation : ModelKind::kText;
+}
 
 const char* to_string(ModelKind kind) {
   switch (kind) {
     case ModelKind::kTranslation:
       return "translation";
+    case ModelKind::kEmbedding:
+      return "embedding";
+    case ModelKind::kReranking:
+      return "reranking";
     case ModelKind::kText:
       break;
   }

@@ -12,7 +12,7 @@ struct ModelGraph;
 namespace strop::serve {
 
 /// Decides which routes a model answers.
-enum class ModelKind { kText, kTranslation };
+enum class ModelKind { kText, kTranslation, kEmbedding, kReranking };
 
 ModelKind kind_of(const ModelGraph& graph);
 /// Such as "translation".

@@ -42,6 +42,8 @@ constexpr Route kRoutes[] = {
     {"GET", "/v1/models/*", describe_served_model, Key::kInHeader},
     {"POST", "/v1/chat/completions", chat_completions, Key::kInHeader},
     {"POST", "/v1/completions", completions, Key::kInHeader},
+    {"POST", "/v1/embeddings", embeddings, Key::kInHeader},
+    {"POST", "/v1/rerank", rerank_documents, Key::kInHeader},
     {"POST", "/translate", libre_translate, Key::kInHeaderOrField, Protocol::kLibreTranslate},
     {"POST", "/translate_file", libre_translate_file, Key::kInHeaderOrField, Protocol::kLibreTranslate},
     {"GET", "/download_file/*", libre_download, Key::kNotNeeded, Protocol::kLibreTranslate},

@@ -3,6 +3,7 @@
 #include "base/arithmetic.h"
 #include "base/atomic_file.h"
 #include "base/error.h"
+#include "formats/npy.h"
 #include "store/reader_state.h"
 #include "store/row_order.h"
 
@@ -57,19 +58,6 @@ void require_unused_name(const std::filesystem::path& path) {
   }
 }
 
-std::string npy_header(const TensorSpec& tensor) {
-  // NumPy has no bf16, so it gets the bits.
-  const std::map<std::string, std::string> codes{{"F32", "<f4"}, {"F16", "<f2"}, {"BF16", "<u2"},
-                                                 {"U8", "|u1"},  {"I32", "<i4"}, {"I64", "<i8"}};
-  constexpr std::size_t kLeadBytes = 10;
-  std::string text = fmt::format("{{'descr': '{}', 'fortran_order': False, 'shape': ({},{})}}", codes.at(tensor.dtype),
-                                 tensor.shape[0], tensor.shape.size() > 1 ? fmt::format(" {}", tensor.shape[1]) : "");
-  text.resize(kPage - kLeadBytes - 1, ' ');
-  text += '\n';
-  return std::string("\x93NUMPY\x01\x00", 8) + static_cast<char>(text.size() % 256) +
-         static_cast<char>(text.size() / 256) + text;
-}
-
 }  // namespace
 
 Dtype export_file(const Reader& reader, const std::filesystem::path& output, const ExportOptions& options,
@@ -86,7 +74,7 @@ Dtype export_file(const Reader& reader, const std::filesystem::path& output, con
     total += tensors.back().bytes();
   }
   std::string header;
-  if (options.format == ExportFormat::kNpy) header = npy_header(tensors.front());
+  if (options.format == ExportFormat::kNpy) header = npy_header(tensors.front(), kPage);
   if (options.format == ExportFormat::kSafetensors)
     header = safetensors_header(tensors, reader.layout().settings, kPage);
   require_free_space(target, header.size() + total);

@@ -14,12 +14,6 @@ namespace {
 // An empty document takes memory too.
 constexpr std::size_t kDocumentOverhead = sizeof(std::string);
 
-// At least `size` bytes if there are as many, and whole characters.
-std::string_view leading_characters(std::string_view text, std::size_t size) {
-  while (size < text.size() && is_continuation_byte(text[size])) ++size;
-  return text.substr(0, size);
-}
-
 std::span<const TokenId> leading_ids(std::span<const TokenId> ids, std::size_t bytes) {
   return ids.first(std::min(ids.size(), ceil_div(bytes, sizeof(TokenId))));
 }
@@ -88,6 +82,11 @@ class StretchSampler {
 };
 
 }  // namespace
+
+std::string_view leading_characters(std::string_view text, std::size_t size) {
+  while (size < text.size() && is_continuation_byte(text[size])) ++size;
+  return text.substr(0, size);
+}
 
 std::vector<Document> read_opening(const std::string& path, const TextForm& form, std::size_t bytes) {
   DocumentReader reader(path, form, Prose::kWhole);

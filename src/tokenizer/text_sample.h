@@ -11,6 +11,9 @@
 // For work that needs only some of a text, however large that is.
 namespace strop {
 
+/// At least `size` bytes if there are as many, and whole characters.
+std::string_view leading_characters(std::string_view text, std::size_t size);
+
 /// What read_documents gives, but it stops reading at about `bytes`.
 std::vector<Document> read_opening(const std::string& path, const TextForm& form, std::size_t bytes);
 

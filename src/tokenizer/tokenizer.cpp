@@ -70,7 +70,8 @@ WordModel read_model(const TokenizerFile& file) {
   const std::string type = model_type(model);
   if (type == "BPE") return read_bpe(file);
   if (type == "Unigram") return read_unigram(file);
-  model.reject(fmt::format("is of type {:.80}, which is not supported. Supported: BPE, Unigram", type));
+  if (type == "WordPiece") return read_wordpiece(file);
+  model.reject(fmt::format("is of type {:.80}, which is not supported. Supported: BPE, Unigram, WordPiece", type));
 }
 
 // Normalising moves the bytes, so this finds where the control tokens that a stretch's own bytes spell come to end.

@@ -77,7 +77,16 @@ TokenId TokenizerAssembly::add_token(const AddedToken& token) {
 
 TokenizerFile TokenizerAssembly::finish(Report sections, const std::vector<TokenId>& before,
                                         const std::vector<TokenId>& after) && {
-  sections.add("added_tokens", std::move(added_list_)).add("post_processor", framing_step(before, after));
+  return finish_with(std::move(sections), framing_step(before, after));
+}
+
+TokenizerFile TokenizerAssembly::finish(Report sections, const char* processing, TokenId start, TokenId end) && {
+  const auto token = [](TokenId id) { return Report::list().push("").push(id); };
+  return finish_with(std::move(sections), step_of_type(processing).add("cls", token(start)).add("sep", token(end)));
+}
+
+TokenizerFile TokenizerAssembly::finish_with(Report sections, Report post_processor) {
+  sections.add("added_tokens", std::move(added_list_)).add("post_processor", std::move(post_processor));
   return {as_json(sections, main_file_.string()), Vocabulary(std::move(spellings_), std::move(ids_))};
 }
 

@@ -40,8 +40,12 @@ class TokenizerAssembly {
 
   /// `sections` is a tokenizer.json without added_tokens and post_processor.
   TokenizerFile finish(Report sections, const std::vector<TokenId>& before, const std::vector<TokenId>& after) &&;
+  /// With a post_processor of type BertProcessing or RobertaProcessing, which can frame a pair of texts too.
+  TokenizerFile finish(Report sections, const char* processing, TokenId start, TokenId end) &&;
 
  private:
+  TokenizerFile finish_with(Report sections, Report post_processor);
+
   std::filesystem::path main_file_;
   TokenizerSettings settings_;
   StringList spellings_;

@@ -163,7 +163,7 @@ TokenizerFile read_bart_files(const fs::path& merges) {
                               .add("model", bpe_section())
                               .add("pre_tokenizer", step_of_type("ByteLevel").add("add_prefix_space", adds_space))
                               .add("decoder", step_of_type("ByteLevel"));
-  TokenizerFile file = std::move(assembly).finish(sections, {start}, {end});
+  TokenizerFile file = std::move(assembly).finish(sections, "RobertaProcessing", start, end);
   const std::string text = read_stored_text(merges);
   for (const std::string_view line : split_at(text, "\n")) {
     if (line.starts_with("#version")) continue;
@@ -176,19 +176,43 @@ TokenizerFile read_bart_files(const fs::path& merges) {
   return file;
 }
 
+// A piece's id is the number of its line, blank ones included.
+TokenizerFile read_bert_files(const fs::path& vocabulary) {
+  TokenizerAssembly assembly(vocabulary);
+  const std::string text = read_stored_text(vocabulary);
+  if (text.empty()) fail("{}: the vocabulary is empty. Download the file again", vocabulary.string());
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::string_view line = rest.substr(0, rest.find('\n'));
+    assembly.add_piece(line);
+    rest.remove_prefix(std::min(line.size() + 1, rest.size()));
+  }
+  assembly.add_numbered_tokens();
+  const std::string unknown = assembly.role("unk_token", "[UNK]");
+  assembly.add_special_token(unknown);
+  const TokenId end = assembly.add_special_token(assembly.role("sep_token", "[SEP]"));
+  assembly.add_special_token(assembly.role("pad_token", "[PAD]"));
+  const TokenId start = assembly.add_special_token(assembly.role("cls_token", "[CLS]"));
+  assembly.add_special_token(assembly.role("mask_token", "[MASK]"));
+  const Report sections =
+      bert_steps(assembly.settings(), Json()).add("model", step_of_type("WordPiece").add("unk_token", unknown));
+  return std::move(assembly).finish(sections, "BertProcessing", start, end);
+}
+
 // Other families use the same file names with other ids.
 bool is_of_known_family(const fs::path& file) {
   const fs::path folder = file.parent_path();
   if (file.filename() == "spiece.model") return is_for(folder, {"T5", "MT5", "t5", "mt5"}, true);
   if (file.filename() == "sentencepiece.bpe.model") return is_for(folder, {"M2M100", "Nllb", "m2m_100"}, true);
-  return file.filename() != "merges.txt" || is_for(folder, {"Bart", "Roberta", "bart"}, false);
+  if (file.filename() == "vocab.txt")
+    return is_for(folder, {"BertTokenizer", "DistilBert", "Electra", "bert", "distilbert", "electra"}, true);
+  return file.filename() != "merges.txt" || is_for(folder, {"Bart", "Roberta", "bart", "roberta"}, false);
 }
 
 }  // namespace
 
 std::optional<fs::path> find_tokenizer(const fs::path& folder) {
   for (const char* name : {"source.spm", "tokenizer.json", "tokenizer/tokenizer.json", "spiece.model",
-                           "sentencepiece.bpe.model", "merges.txt"}) {
+                           "sentencepiece.bpe.model", "merges.txt", "vocab.txt"}) {
     if (has_entry(folder / name) && is_of_known_family(folder / name)) return folder / name;
   }
   return std::nullopt;
@@ -196,13 +220,14 @@ std::optional<fs::path> find_tokenizer(const fs::path& folder) {
 
 TokenizerFile read_any_tokenizer(const fs::path& main_file) {
   if (!is_of_known_family(main_file)) {
-    fail("{}: such a file is read only for T5, M2M100, NLLB and BART. Use the model's tokenizer.json",
+    fail("{}: such a file is read only for T5, M2M100, NLLB, BART, RoBERTa and BERT. Use the model's tokenizer.json",
          main_file.string());
   }
   const fs::path name = main_file.filename();
   if (name == "source.spm" || name == "target.spm") return read_marian_files(main_file);
   if (name == "spiece.model") return read_t5_files(main_file);
   if (name == "merges.txt") return read_bart_files(main_file);
+  if (name == "vocab.txt") return read_bert_files(main_file);
   if (name != "sentencepiece.bpe.model") return read_tokenizer_file(main_file);
   const fs::path folder = main_file.parent_path();
   const bool is_m2m100 = has_entry(folder / "vocab.json") || is_for(folder, {"M2M100"}, false);

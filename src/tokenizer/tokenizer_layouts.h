@@ -7,7 +7,8 @@
 
 namespace strop {
 
-/// The main file of a folder's tokenizer: tokenizer.json, or one that the translation models have instead.
+/// The main file of a folder's tokenizer: tokenizer.json, or one that translation models and older encoders have
+/// instead.
 std::optional<std::filesystem::path> find_tokenizer(const std::filesystem::path& folder);
 
 /// Reads such a file, or Marian's target.spm, with the files beside it. Any other name is taken for a tokenizer.json.

@@ -9,6 +9,7 @@
 #include "base/json_writer.h"
 #include "formats/weight_files.h"
 #include "tokenizer/step_builders.h"
+#include "tokenizer/step_config.h"
 
 namespace strop {
 namespace {
@@ -112,11 +113,28 @@ bool TokenizerSettings::may_number(std::string_view name, int id) const {
   return !rows.is_number() || id < rows.number();
 }
 
-// transformers builds the steps of a LlamaTokenizer anew, whatever the file says. Other model types that name this
-// class keep their file's steps, and so do the byte-level tokenizers that name it by mistake.
+// transformers builds the steps of these classes anew, whatever the file says. Other model types that name
+// LlamaTokenizer keep their file's steps, and so do the byte-level tokenizers that name it by mistake.
 Json TokenizerSettings::steps_for(const Json& file) const {
   const Json name = config_["tokenizer_class"];
-  if (!name.is_string() || !name.string().starts_with("LlamaTokenizer") || !file["model"]["merges"].is_array() ||
+  const auto is_class = [&](std::string_view start) { return name.is_string() && name.string().starts_with(start); };
+  const std::string source = (folder_ / "tokenizer_config.json").string();
+  if (is_class("BertTokenizer") && file["normalizer"]["type"].string_or("") == "BertNormalizer")
+    return as_json(bert_steps(config_, file["normalizer"]), source);
+  if (is_class("XLMRobertaTokenizer") && file["model"]["vocab"].is_array()) {
+    const Report metaspace =
+        metaspace_step().add("prepend_scheme", config_["add_prefix_space"].boolean_or(true) ? "always" : "never");
+    Report steps =
+        Report::record()
+            .add("pre_tokenizer", step_sequence("pretokenizers", {step_of_type("WhitespaceSplit"), metaspace}))
+            .add("decoder", metaspace);
+    const std::vector<Json> normalizers = read_steps(file["normalizer"], "normalizers");
+    const auto charsmap =
+        std::ranges::find_if(normalizers, [](const Json& step) { return step["type"].string() == "Precompiled"; });
+    if (charsmap != normalizers.end()) steps.add("normalizer", as_report(*charsmap));
+    return as_json(steps, source);
+  }
+  if (!is_class("LlamaTokenizer") || !file["model"]["merges"].is_array() ||
       !file["model"]["byte_fallback"].boolean_or(false) || model_config()["model_type"].string_or("llama") != "llama") {
     return file;
   }
@@ -125,7 +143,7 @@ Json TokenizerSettings::steps_for(const Json& file) const {
   const Report steps = Report::record()
                            .add("pre_tokenizer", metaspace_step().add("prepend_scheme", scheme).add("split", false))
                            .add("decoder", piece_decoder(adds_space ? 1 : 0, 0));
-  return as_json(steps, (folder_ / "tokenizer_config.json").string());
+  return as_json(steps, source);
 }
 
 }  // namespace strop

@@ -18,5 +18,6 @@ using WordModel =
 // The result refers to the file's vocabulary and scores, but no longer to its merges.
 WordModel read_bpe(const TokenizerFile& file);
 WordModel read_unigram(const TokenizerFile& file);
+WordModel read_wordpiece(const TokenizerFile& file);
 
 }  // namespace strop

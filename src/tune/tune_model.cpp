@@ -11,7 +11,10 @@ std::vector<cpu::Matmul> matmuls_of_model(const std::string& path_or_name, const
   const ModelGraph model = open_model(path_or_name, options).graph;
   std::vector<cpu::Matmul> found;
   for (const int rows : {Backend::kMaxRows, 1}) {
-    const ProgramRequest request{.max_rows = rows, .outputs = {model.logits}, .inputs = model.inputs()};
+    const ProgramRequest request{.max_rows = rows,
+                                 .outputs = {model.output()},
+                                 .output_rows = model.encoder_only ? Rows::kAll : Rows::kLast,
+                                 .inputs = model.inputs()};
     for (const Node& node : compile(model.graph, request).nodes) {
       const auto* linear = std::get_if<Linear>(&node.op);
       if (linear == nullptr) continue;

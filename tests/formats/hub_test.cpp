@@ -99,6 +99,19 @@ TEST_F(Hub, DownloadsOnceAndKeepsStdoutClean) {
   EXPECT_EQ(calls(), "");
 }
 
+TEST_F(Hub, FetchesTheFoldersThatModulesName) {
+  put("remote", {"config.json", "tokenizer.json", "model.safetensors", "sentence_bert_config.json",
+                 "2_Dense/config.json", "2_Dense/model.safetensors", "onnx/config.json"});
+  home.write("remote/modules.json", R"([{"path": ""}, {"path": "2_Dense"}, {"path": "3_Normalize"}])");
+  resolve();
+  for (const char* file : {"sentence_bert_config.json", "2_Dense/config.json", "2_Dense/model.safetensors"})
+    EXPECT_TRUE(fs::exists(snapshot / file)) << file;
+  EXPECT_FALSE(fs::exists(snapshot / "onnx"));
+  calls();
+  resolve();
+  EXPECT_EQ(calls(), "");
+}
+
 TEST_F(Hub, ATokenizerNeedsNoWeights) {
   put("remote", {"config.json", "tokenizer.json", "model.safetensors"});
   resolve_model("org/model", ModelFiles::kTokenizer);

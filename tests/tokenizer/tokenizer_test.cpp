@@ -162,8 +162,8 @@ TEST(Tokenizer, ExplainsADamagedModel) {
   const std::pair<std::string_view, std::string_view> cases[] = {
       {R"([1, 2)", "not valid JSON"},
       {R"(null)", "model is missing"},
-      {R"({"type": "WordPiece", "vocab": {}})", "WordPiece"},
-      {R"({"vocab": {"a": 0}, "max_input_chars_per_word": 100})", "WordPiece"},
+      {R"({"type": "WordLevel", "vocab": {}})", "WordLevel"},
+      {R"({"vocab": {"a": 0}, "max_input_chars_per_word": 100})", "unk_token is not in the WordPiece vocabulary"},
       {R"({"vocab": 3, "merges": []})", "model.vocab must be an object"},
       {R"({"vocab": {"a": 4000000000}, "merges": []})", "\"a\" an id from 0 to"},
       {R"({"vocab": {"a": -1}, "merges": []})", "\"a\" an id"},

@@ -1,9 +1,11 @@
 #include "models/architectures/modernbert.h"
 
 #include "base/error.h"
+#include "models/architectures.h"
 #include "models/blocks.h"
 #include "models/config.h"
 #include "models/rope.h"
+#include "models/sentence_modules.h"
 
 namespace strop {
 namespace {
@@ -32,26 +34,28 @@ Dimensions modernbert_dimensions(const Json& config) {
 
 }  // namespace
 
-ModernBert::ModernBert(Json config, const Policy& policy, WeightReader& weights, ModelGraph& model)
+ModernBert::ModernBert(Json config, const Policy& policy, WeightReader& weights, ModelGraph& model, Stack stack)
     : config_(std::move(config)),
+      stack_(stack),
+      prefix_(stack == Stack::kEncoder ? "encoder." : ""),
       d_(modernbert_dimensions(config_)),
       weights_(weights),
       model_(model),
       b_(model.graph),
       cache_(add_cache(b_, policy, d_, CacheKind::kBidirectional, d_.head_size / 2)) {
-  weights_.require_no_more_layers("encoder.layers", d_.layers);
+  weights_.require_no_more_layers(prefix_ + "layers", d_.layers);
 }
 
 ValueId ModernBert::encode(const std::function<void(int layer, ValueId input)>& visit) {
-  const std::string tokens = "encoder.embeddings.tok_embeddings";
+  const std::string tokens = prefix_ + "embeddings.tok_embeddings";
   const MatrixId table = weights_.matrix(tokens + ".weight", TensorClass::kEmbedding, d_.vocab_size, d_.width);
-  ValueId x = norm("encoder.embeddings.norm", b_.embed_tokens(tokens, table));
+  ValueId x = norm(prefix_ + "embeddings.norm", b_.embed_tokens(tokens, table));
   global_angles_ = angles(false);
   sliding_angles_ = angles(true);
   for (int layer = 0; layer < d_.layers; ++layer) {
     const Builder::Layer in_layer(b_, layer);
-    visit(layer, x);
-    const std::string name = fmt::format("encoder.layers.{}", layer);
+    if (visit) visit(layer, x);
+    const std::string name = fmt::format("{}layers.{}", prefix_, layer);
     const bool sliding = is_sliding(layer);
     BlockTaps t{.resid_pre = x};
     t.attn_out = attention(name + ".attn", layer == 0 ? x : norm(name + ".attn_norm", x), sliding, t);
@@ -59,9 +63,21 @@ ValueId ModernBert::encode(const std::function<void(int layer, ValueId input)>& 
     t.mlp_out = mlp(name + ".mlp", norm(name + ".mlp_norm", t.resid_mid), sliding, t);
     x = t.resid_post = b_.add(name, t.mlp_out, t.resid_mid);
     t.modules = {{"attn", t.attn_out}, {"mlp", t.mlp_out}};
-    add_block_taps(model_.taps, Stack::kEncoder, layer, name, t);
+    add_block_taps(model_.taps, stack_, layer, name, t);
   }
-  return norm("encoder.final_norm", x);
+  return norm(prefix_ + "final_norm", x);
+}
+
+void ModernBert::add_classifier() {
+  const Json pooling = config_["classifier_pooling"];
+  const std::string mode = pooling.string_or("cls");
+  if (mode != "cls" && mode != "mean") pooling.reject(fmt::format("must be cls or mean, found {}", pooling.dump()));
+  Embedder& embedder = model_.embedder;
+  embedder.poolings = {mode == "cls" ? Pooling::kFirst : Pooling::kMean};
+  DenseLayer hidden = weights_.dense("head.dense", d_.width, d_.width, config_["classifier_bias"].boolean_or(false));
+  hidden.activation = activation(config_["classifier_activation"], "gelu");
+  embedder.head = {hidden, norm_parameters("head.norm"),
+                   weights_.dense("classifier", count_labels(config_), d_.width, true)};
 }
 
 bool ModernBert::is_sliding(int layer) const {
@@ -82,14 +98,16 @@ ValueId ModernBert::angles(bool sliding) {
                                : positive_number(config_["global_rope_theta"], 160000);
   Rope rope =
       read_layer_rope(settings, positive_number(settings["rope_theta"], older), d_.head_size, d_.context_length);
-  return b_.rotary_angles(fmt::format("encoder.rotary_emb.{}", type), std::move(rope.frequencies), rope.scale);
+  return b_.rotary_angles(fmt::format("{}rotary_emb.{}", prefix_, type), std::move(rope.frequencies), rope.scale);
 }
 
-ValueId ModernBert::norm(const std::string& name, ValueId x) {
+NormParameters ModernBert::norm_parameters(const std::string& name) {
   const VectorId gain = weights_.vector(name + ".weight", d_.width);
   const VectorId bias = config_["norm_bias"].boolean_or(false) ? weights_.vector(name + ".bias", d_.width) : kAbsent;
-  return b_.norm(name, x, {true, epsilon(config_["norm_eps"], 1e-5), gain, bias});
+  return {true, epsilon(config_["norm_eps"], 1e-5), gain, bias};
 }
+
+ValueId ModernBert::norm(const std::string& name, ValueId x) { return b_.norm(name, x, norm_parameters(name)); }
 
 ValueId ModernBert::attention(const std::string& name, ValueId x, bool sliding, BlockTaps& t) {
   const TensorClass kind = attention_class(sliding);
@@ -117,6 +135,15 @@ ValueId ModernBert::mlp(const std::string& name, ValueId x, bool sliding, BlockT
   const ValueId gate = b_.activate(name + ".act", t.mlp_pre, activation(config_["hidden_activation"], "gelu"));
   t.mlp_post = b_.multiply(name + ".gated", gate, t.mlp_pre_linear);
   return b_.linear(name + ".Wo", t.mlp_post, weights_.linear(name + ".Wo", kind, d_.width, d_.mlp_width, has_bias));
+}
+
+void describe_modernbert(const Checkpoint& checkpoint, const Policy& policy, ModelGraph& model) {
+  WeightReader weights(checkpoint, policy, model, "model.");
+  ModernBert bert(checkpoint.config(), policy, weights, model, Stack::kOnly);
+  model.dimensions = bert.dimensions();
+  model.encoder_only.emplace();
+  model.embedder.states = bert.encode();
+  if (is_sequence_classifier(checkpoint)) bert.add_classifier();
 }
 
 }  // namespace strop

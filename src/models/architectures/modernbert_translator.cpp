@@ -32,7 +32,8 @@ class ModernBertTranslator {
         policy_(policy),
         weights_(checkpoint, policy, model, ""),
         b_(model.graph),
-        encoder_(Json::read(checkpoint.folder() / "tokenizer" / "config.json"), policy, weights_, model) {}
+        encoder_(Json::read(checkpoint.folder() / "tokenizer" / "config.json"), policy, weights_, model,
+                 Stack::kEncoder) {}
 
   ValueId logits() {
     read_sizes();

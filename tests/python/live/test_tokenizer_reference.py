@@ -20,6 +20,7 @@ HUB_NAMES = [
     "HuggingFaceTB/SmolLM2-135M-Instruct",
     "google-t5/t5-small",
     "FacebookAI/xlm-roberta-base",
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
 ]
 STYLES = ["gpt2", "llama2", "mistral", "llama3", "qwen", "gemma", "smollm2", "t5"]
 DATA = Path(__file__).parents[2] / "data" / "tokenizers"

@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 from recorded import MODELS
+from recorded_encoders import ENCODERS
 from recorded_translators import with_tokenizer
 
 LINES = ["The razor is keen.", 'Grüße, "世界" 🔬', "to the other line"]
@@ -13,6 +14,8 @@ QUICK = "--rounds 1 --sample-ms 0 --warmup-ms 0 -t 1"
 CALLS = {
     "run": "{llama} a -n 2 -t 1",
     "translate": "{translator} --input {text} -n 2 -t 1",
+    "embed": "{embedder} --input {text} -t 1",
+    "rerank": "{reranker} a b -t 1",
     "tokenize": "{llama} a",
     "inspect": "{llama}",
     "capture": "{llama} --input {ids} --tap blocks.0.hook_resid_post --shard-rows 5 -t 1 -o out",
@@ -47,6 +50,7 @@ class Samples:
         self.paths = {name: folder / name for name in ("store", "part0", "part1", "searched", "replayed")}
         self.paths |= {"llama": MODELS / "llama", "ple": MODELS / "gemma4-ple", "text": folder / "lines.txt"}
         self.paths |= {"translator": with_tokenizer(folder / "translator"), "ids": folder / "ids.jsonl"}
+        self.paths |= {"embedder": ENCODERS / "bert", "reranker": ENCODERS / "bert-reranker"}
         self.paths["text"].write_text("".join(line + "\n" for line in LINES), encoding="utf-8")
         self.paths["ids"].write_text("".join(json.dumps(ids) + "\n" for ids in ([3, 1, 4, 1, 5], [9, 2, 6, 5])))
         for name, command, *more in [
