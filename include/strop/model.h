@@ -13,6 +13,8 @@
 
 namespace strop {
 
+class Grammar;
+
 struct LoadOptions {
   static constexpr int kMostParallel = 256;
 
@@ -63,6 +65,11 @@ struct GenerateOptions {
   /// For one of many streams that are opened together and read in turn. Until its turn it lets other requests start
   /// first, and it goes on to its end without waiting for its reader.
   bool is_read_later = false;
+  /// A JSON Schema, as JSON text, that the output must satisfy; "{}" is any JSON. The output is whole only if its
+  /// finish reason is kStop. docs/guide/structured-output.md lists the keywords.
+  std::optional<std::string> schema;
+  std::optional<std::string> regex;        ///< a regular expression that the whole output must match
+  std::shared_ptr<const Grammar> grammar;  ///< for the library's own use
 };
 
 enum class FinishReason {

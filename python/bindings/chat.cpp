@@ -19,16 +19,35 @@ void bind_chat(nb::module_& module) {
           },
           WithoutGil());
 
-  nb::class_<ChatReply, Generation>(module, "ChatReply").def_ro("reasoning", &ChatReply::reasoning);
+  nb::enum_<ToolChoice>(module, "ToolChoice")
+      .value("auto", ToolChoice::kAuto)
+      .value("none", ToolChoice::kNone)
+      .value("required", ToolChoice::kRequired);
+
+  nb::class_<ToolOptions>(module, "ToolOptions")
+      .def("__init__",
+           [](ToolOptions* self, std::string_view tools, ToolChoice choice, const std::string& only, bool is_parallel) {
+             new (self) ToolOptions{
+                 .tools = tools_from_json(tools), .choice = choice, .only = only, .is_parallel = is_parallel};
+           });
+
+  nb::class_<ToolCall>(module, "ToolCall")
+      .def_ro("id", &ToolCall::id)
+      .def_ro("name", &ToolCall::name)
+      .def_ro("arguments", &ToolCall::arguments);
+
+  nb::class_<ChatReply, Generation>(module, "ChatReply")
+      .def_ro("reasoning", &ChatReply::reasoning)
+      .def_ro("tool_calls", &ChatReply::tool_calls);
 
   nb::class_<Chat>(module, "Chat")
       .def(nb::init<const Model&>())
       .def("defaults", &Chat::defaults, nb::rv_policy::copy)
       .def(
           "reply",
-          [](const Chat& self, std::string_view variables, const GenerateOptions& options) {
+          [](const Chat& self, std::string_view variables, const GenerateOptions& options, const ToolOptions& tools) {
             const Poll poll = signal_poll();
-            return self.reply(self.prompt_json(variables, poll), options, poll);
+            return self.reply(self.prompt_json(variables, tools, poll), options, tools, poll);
           },
           WithoutGil());
 }

@@ -23,6 +23,8 @@ void bind_generation(nb::module_& module) {
       .def_rw("seed", &GenerateOptions::seed)
       .def_rw("stop", &GenerateOptions::stop)
       .def_rw("cache_scope", &GenerateOptions::cache_scope)
+      .def_rw("schema", &GenerateOptions::schema)
+      .def_rw("regex", &GenerateOptions::regex)
       .def_rw("beams", &GenerateOptions::beams);
 
   nb::class_<Generation>(module, "Generation")

@@ -1,3 +1,4 @@
+import enum
 from collections.abc import Callable
 
 import numpy as np
@@ -34,6 +35,8 @@ class GenerateOptions:
     seed: int | None
     stop: list[str]
     cache_scope: str
+    schema: str | None
+    regex: str | None
     beams: int
 
 class Generation:
@@ -65,13 +68,27 @@ class Model:
     def clear_cache(self) -> None: ...
     def stream(self, ids: NDArray[np.int32], options: GenerateOptions, /) -> Stream: ...
 
+class ToolChoice(enum.Enum):
+    auto = 0
+    none = 1
+    required = 2
+
+class ToolOptions:
+    def __init__(self, tools: str, choice: ToolChoice, only: str, is_parallel: bool, /) -> None: ...
+
+class ToolCall:
+    id: str
+    name: str
+    arguments: str
+
 class ChatReply(Generation):
+    tool_calls: list[ToolCall]
     reasoning: str
 
 class Chat:
     def __init__(self, model: Model, /) -> None: ...
     def defaults(self) -> GenerateOptions: ...
-    def reply(self, variables: str, options: GenerateOptions, /) -> ChatReply: ...
+    def reply(self, variables: str, options: GenerateOptions, tools: ToolOptions, /) -> ChatReply: ...
 
 def load_model(
     path_or_name: bytes,

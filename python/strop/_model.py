@@ -31,7 +31,13 @@ class ChatReply(Generation):
     """Here `text` is the answer alone. `ids` cover the reasoning and its marks too."""
 
     reasoning: str = ""  # what the model thought before it answered
-    tool_calls: list[dict[str, Any]] = field(default_factory=list)  # empty, since `chat` takes no tools yet
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)  # each has an "id", and a "function"
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """The reply as a message, to append to the chat."""
+        parts = {"reasoning_content": self.reasoning, "tool_calls": self.tool_calls}
+        return {"role": "assistant", "content": self.text} | {key: part for key, part in parts.items() if part}
 
 
 def _generation(native: _core.Generation) -> Generation:
@@ -65,6 +71,10 @@ def _options(given: dict[str, Any], defaults: _core.GenerateOptions | None = Non
                 options.seed = _arguments.integer(name, value, range(2**64))
         elif name == "cache_scope":
             options.cache_scope = _arguments.text(name, value)
+        elif name == "schema":
+            options.schema = None if value is None else _chat.schema_json(value)
+        elif name == "regex":
+            options.regex = None if value is None else _arguments.text(name, value)
         elif name == "stop":
             options.stop = [] if value is None else _stop_strings(value)
         else:
@@ -238,6 +248,8 @@ class Model:
             repetition_penalty=None None is the checkpoint's own, or 1
             seed=None               None draws a fresh one
             stop=None               a string or several; the text ends before the first
+            schema=None             a JSON Schema that the text must satisfy; {} is any JSON
+            regex=None              a regular expression that the whole text must match
             beams=1                 more need an encoder-decoder model, and no temperature
             cache_scope=""          calls with different scopes never reuse each other's prompts
         """
@@ -279,6 +291,8 @@ class Model:
         messages: _chat.Messages,
         tools: Sequence[Mapping[str, Any]] | None = None,
         *,
+        tool_choice: str | Mapping[str, Any] | None = None,
+        parallel_tool_calls: bool = True,
         chat_template_kwargs: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> ChatReply:
@@ -287,12 +301,11 @@ class Model:
         The options are those of `generate`, with other defaults. Sampling is the checkpoint's, or else at a temperature
         of 0.8. `max_tokens` is 1024, or unlimited for a model that reasons. `chat_template_kwargs` are variables for
         the template, such as {"enable_thinking": False} or {"continue_final_message": True}.
+
+        `tools` are functions for the model to call, each like {"name": ..., "description": ..., "parameters": SCHEMA}.
+        `tool_choice` is "auto", "none", "required" or the name of one. The reply's `tool_calls` hold the calls.
         """
-        if tools:
-            raise Error(
-                "tools are not supported by chat yet, since it cannot parse their calls. "
-                "Use tokenizer.apply_chat_template(messages, tools=tools, tokenize=True) and generate"
-            )
+        native_tools = _chat.tool_options(tools, tool_choice, parallel_tool_calls)
         if not isinstance(chat_template_kwargs, Mapping | None):
             raise Error(f"chat_template_kwargs must be a dict, found {type(chat_template_kwargs).__name__}")
         variables = _chat.variables_json(messages, chat_template_kwargs or {})
@@ -300,8 +313,9 @@ class Model:
         native_options = _options(given, self._native_chat.defaults())
         if "max_tokens" not in given:
             native_options.max_tokens = max(native_options.max_tokens, native_options.min_tokens)
-        reply = self._native_chat.reply(variables, native_options)
-        return ChatReply(**vars(_generation(reply)), reasoning=reply.reasoning)
+        reply = self._native_chat.reply(variables, native_options, native_tools)
+        calls = [_chat.tool_call(call) for call in reply.tool_calls]
+        return ChatReply(**vars(_generation(reply)), reasoning=reply.reasoning, tool_calls=calls)
 
     @functools.cached_property
     def _native_chat(self) -> _core.Chat:

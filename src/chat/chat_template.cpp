@@ -4,8 +4,9 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "chat/call_history.h"
 #include "chat/messages.h"
-#include "chat/reasoning.h"
+#include "chat/tools.h"
 #include "jinja/printing.h"
 #include "jinja/syntax.h"
 #include "strop/chat.h"
@@ -33,12 +34,9 @@ std::string read_template_file(const fs::path& path) {
   return source;
 }
 
-// The tokens that a model writes within its turn.
-std::vector<std::string_view> known_reply_marks() {
-  std::vector<std::string_view> marks = {"<tool_call>", "</tool_call>"};
-  for (const ReasoningFormat& format : kReasoningFormats) marks.insert(marks.end(), {format.open, format.close});
-  return marks;
-}
+// Templates look for these in an earlier answer, where the model wrote them as tokens.
+constexpr std::string_view kMarksInAnswers[] = {"<tool_call>", "</tool_call>", "<|channel>", "<channel|>",
+                                                "<think>",     "</think>",     "[THINK]",    "[/THINK]"};
 
 Members parse_variables(std::string_view json) {
   const Value given = jinja::from_json(json);
@@ -63,11 +61,12 @@ struct ChatTemplate::State {
     for (const auto& [name, token] : settings.named_tokens()) {
       put_member(defaults, name.c_str(), Value::own_string(token.content));
     }
-    for (const std::string_view mark : known_reply_marks()) {
+    for (const std::string_view mark : reply_mark_spellings()) {
       const std::optional<TokenId> id = find_added_token(tokenizer, mark);
       if (id) control.add(*id);
       // A special token is never part of a reply's text, so whoever spells one there is not the model.
-      if (id && !is_special_token(tokenizer, *id)) reply_marks.emplace_back(mark);
+      if (id && !is_special_token(tokenizer, *id) && std::ranges::count(kMarksInAnswers, mark) > 0)
+        reply_marks.emplace_back(mark);
     }
     read_templates(tokenizer.folder(), settings.config());
   }
@@ -75,6 +74,10 @@ struct ChatTemplate::State {
   void add(const std::string& name, const std::string& origin, std::string_view source) {
     jinja::renew_budget();
     control.add_markers_in(source, tokenizer);
+    if (name == "tool_use" || !templates.contains("tool_use")) {
+      tool_format = tool_format_of(source);
+      reads_calls = tool_format != nullptr || source.find("tool_calls") != std::string_view::npos;
+    }
     int line = 1;
     try {
       templates[name] = {origin, jinja::parse(source, line)};
@@ -99,6 +102,15 @@ struct ChatTemplate::State {
     } else if (!entry.string_or("").empty()) {
       add("default", origin, entry.string());
     }
+  }
+
+  Members with_tools(Members variables, const ToolOptions& options) const {
+    check_tools(options, tool_format != nullptr);
+    if (!reads_calls && has_earlier_calls(variables))
+      fail("this model cannot use tools: its chat template would leave out the messages' tool_calls");
+    prepare_call_history(variables, tool_format);
+    if (!options.tools.empty()) put_member(variables, "tools", jinja::from_json(tools_json(options.tools)));
+    return variables;
   }
 
   MixedText render(const Members& given) const {
@@ -133,6 +145,8 @@ struct ChatTemplate::State {
   std::vector<std::string> reply_marks;
   std::map<std::string, Parsed> templates;
   Members defaults;
+  const ToolFormat* tool_format = nullptr;
+  bool reads_calls = false;
 };
 
 std::optional<ChatTemplate> ChatTemplate::find(const Tokenizer& tokenizer) {
@@ -155,7 +169,7 @@ ChatTemplate::ChatTemplate(const Tokenizer& tokenizer) {
 std::vector<TokenId> ChatTemplate::encode(std::span<const ChatMessage> messages, bool add_generation_prompt,
                                           const Poll& poll, const Screen& screen) const {
   jinja::renew_budget();
-  return state_->encode(variables_for(messages, add_generation_prompt), poll, screen);
+  return state_->encode(state_->with_tools(variables_for(messages, add_generation_prompt), {}), poll, screen);
 }
 
 std::vector<TokenId> ChatTemplate::encode_json(std::string_view variables, const Poll& poll,
@@ -164,9 +178,23 @@ std::vector<TokenId> ChatTemplate::encode_json(std::string_view variables, const
   return state_->encode(parse_variables(variables), poll, screen);
 }
 
+const ToolFormat* ChatTemplate::tool_format() const { return state_->tool_format; }
+
+std::vector<TokenId> ChatTemplate::encode_with(std::span<const ChatMessage> messages, const ToolOptions& tools,
+                                               const Poll& poll, const Screen& screen) const {
+  jinja::renew_budget();
+  return state_->encode(state_->with_tools(variables_for(messages, true), tools), poll, screen);
+}
+
+std::vector<TokenId> ChatTemplate::encode_json_with(std::string_view variables, const ToolOptions& tools,
+                                                    const Poll& poll, const Screen& screen) const {
+  jinja::renew_budget();
+  return state_->encode(state_->with_tools(parse_variables(variables), tools), poll, screen);
+}
+
 std::string ChatTemplate::render(std::span<const ChatMessage> messages, bool add_generation_prompt) const {
   jinja::renew_budget();
-  return state_->render(variables_for(messages, add_generation_prompt)).bytes();
+  return state_->render(state_->with_tools(variables_for(messages, add_generation_prompt), {})).bytes();
 }
 
 std::string ChatTemplate::render_json(std::string_view variables) const {

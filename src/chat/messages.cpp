@@ -14,7 +14,6 @@ using jinja::Members;
 using jinja::Type;
 using jinja::Value;
 
-constexpr const char* kReasoningKeys[] = {"reasoning_content", "thinking", "reasoning"};
 // Its last character shows whether the template trims the message.
 constexpr std::string_view kContinuationTag = "CONTINUE_FINAL_MESSAGE_TAG ";
 
@@ -100,6 +99,16 @@ Members variables_for(std::span<const ChatMessage> messages, bool add_generation
     put_member(members, "role", given(message.role));
     put_member(members, "content", given(message.content));
     if (!message.reasoning.empty()) put_member(members, "reasoning_content", given(message.reasoning));
+    if (!message.tool_call_id.empty()) put_member(members, "tool_call_id", given(message.tool_call_id));
+    Items calls;
+    for (const ToolCall& call : message.tool_calls) {
+      Members fields;
+      put_member(fields, "id", given(call.id));
+      put_member(fields, "name", given(call.name));
+      put_member(fields, "arguments", given(call.arguments));
+      calls.push_back(Value::dict(std::move(fields)));
+    }
+    if (!calls.empty()) put_member(members, "tool_calls", Value::list(std::move(calls)));
     items.push_back(Value::dict(std::move(members)));
   }
   Members variables;

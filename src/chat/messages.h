@@ -9,6 +9,8 @@
 // The variables of a chat template, as transformers hands them over.
 namespace strop {
 
+inline constexpr const char* kReasoningKeys[] = {"reasoning_content", "thinking", "reasoning"};
+
 jinja::Value* member_of(jinja::Members& members, const char* key);
 void put_member(jinja::Members& members, const char* key, jinja::Value value);
 

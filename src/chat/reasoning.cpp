@@ -1,77 +1,84 @@
 #include "chat/reasoning.h"
 
 #include <algorithm>
-#include <utility>
 
-#include "text/unicode.h"
-#include "tokenizer/control_tokens.h"
+#include "chat/reply_marks.h"
+#include "grammar/marks.h"
 
 namespace strop {
 
-std::optional<ReasoningSplitter> ReasoningSplitter::find(const Tokenizer& tokenizer) {
-  for (const ReasoningFormat& format : kReasoningFormats) {
-    const std::optional<TokenId> open = find_added_token(tokenizer, format.open);
-    const std::optional<TokenId> close = find_added_token(tokenizer, format.close);
-    if (open && close) return ReasoningSplitter(tokenizer, format, *open, *close);
-  }
-  return std::nullopt;
-}
+std::size_t ReasoningSplitter::opening_marks() const { return std::ranges::count(format_.open, kMarkEnd); }
 
-ReasoningSplitter::ReasoningSplitter(Tokenizer tokenizer, const ReasoningFormat& format, TokenId open, TokenId close)
-    : tokenizer_(std::move(tokenizer)), format_(format), open_(open), close_(close) {}
-
-void ReasoningSplitter::continue_from(std::span<const TokenId> prompt) {
-  // A special token begins or ends a turn, so a mark before it is an earlier turn's.
-  const auto last = std::find_if(prompt.rbegin(), prompt.rend(), [&](TokenId id) {
-    return id == open_ || id == close_ || is_special_token(tokenizer_, id);
-  });
-  if (last == prompt.rend() || *last != open_) return;
-  place_ = Place::kInLabel;
-  ChatPiece of_the_prompt;
-  add_text(tokenizer_.decode(prompt.last(last - prompt.rbegin())), of_the_prompt);
+ReplyStart ReasoningSplitter::continue_from(std::string_view prompt_ending) {
+  if (prompt_ending.starts_with(format_.close)) return ReplyStart::kAfterReasoning;
+  if (!format_.answer_open.empty() && prompt_ending.starts_with(format_.answer_open)) return ReplyStart::kInAnswer;
+  if (!prompt_ending.starts_with(format_.open)) return ReplyStart::kFresh;
+  push(prompt_ending);
   if (place_ == Place::kInReasoning) held_.clear();
+  return ReplyStart::kInReasoning;
 }
 
-ChatPiece ReasoningSplitter::push(std::optional<TokenId> id, std::string_view text) {
+ChatPiece ReasoningSplitter::push(std::string_view text) {
   ChatPiece piece;
-  // Once the answer has begun, a model that writes <think> is quoting it. A special token cannot be quoted.
-  const bool opens =
-      id == open_ && !is_reasoning() && (place_ != Place::kInAnswer || is_special_token(tokenizer_, open_));
-  const bool closes = id == close_ && is_reasoning();
-  if (!opens && !closes) {
-    add_text(text, piece);
-    return piece;
+  held_ += text;
+  while (step(piece)) {
   }
-  // The text holds the mark unless that is a special token.
-  add_text(text.substr(0, text.rfind(opens ? format_.open : format_.close)), piece);
-  held_.clear();
-  place_ = opens ? Place::kInLabel : Place::kBeforeAnswer;
   return piece;
 }
 
-void ReasoningSplitter::finish(ChatPiece& piece) {
-  if (place_ == Place::kBeforeAnything) piece.text += std::exchange(held_, {});
+std::string ReasoningSplitter::finish() {
+  return place_ == Place::kBeforeAnything || place_ >= Place::kBeforeAnswer ? take(held_.size()) : "";
 }
 
-void ReasoningSplitter::add_text(std::string_view text, ChatPiece& piece) {
-  held_ += text;
-  if (place_ == Place::kInLabel) {
-    if (held_.starts_with(format_.label)) {
-      held_.erase(0, format_.label.size());
-    } else if (format_.label.starts_with(held_)) {
-      return;
+std::string ReasoningSplitter::take(std::size_t size) {
+  std::string front = held_.substr(0, size);
+  held_.erase(0, size);
+  return front;
+}
+
+bool ReasoningSplitter::step(ChatPiece& piece) {
+  switch (place_) {
+    case Place::kBeforeAnything:
+    case Place::kBeforeAnswer: {
+      if (place_ == Place::kBeforeAnswer && !keeps_blanks_) take(leading_blank_size(held_));
+      const std::size_t blank = leading_blank_size(held_);
+      const std::string_view rest = std::string_view(held_).substr(blank);
+      const bool opens = rest.starts_with(format_.open);
+      if (!opens && format_.open.starts_with(rest)) return false;
+      if (opens) take(blank + format_.open.size());
+      place_ = opens ? Place::kInLabel : Place::kInAnswer;
+      return true;
     }
-    place_ = Place::kBeforeReasoning;
+    case Place::kInLabel:
+      if (held_.starts_with(format_.label)) {
+        take(format_.label.size());
+      } else if (format_.label.starts_with(held_)) {
+        return false;
+      }
+      place_ = Place::kBeforeReasoning;
+      return true;
+    case Place::kBeforeReasoning:
+      take(leading_blank_size(held_));
+      if (!held_.empty()) place_ = Place::kInReasoning;
+      return !held_.empty();
+    case Place::kInReasoning: {
+      const std::size_t end = find_whole_or_begun(held_, format_.close);
+      const std::size_t blank = trailing_blank_size(std::string_view(held_).substr(0, end));
+      piece.reasoning += unmarked(take(end - blank));
+      if (held_.size() < blank + format_.close.size()) return false;
+      take(blank + format_.close.size());
+      place_ = Place::kBeforeAnswer;
+      return true;
+    }
+    case Place::kInAnswer:
+      break;
   }
-  if (place_ != Place::kInReasoning && place_ != Place::kInAnswer) {
-    const std::size_t blank = skip_whitespace(held_, 0);
-    if (blank == held_.size()) return;
-    if (place_ != Place::kBeforeAnything) held_.erase(0, blank);
-    place_ = is_reasoning() ? Place::kInReasoning : Place::kInAnswer;
-  }
-  const std::size_t settled = is_reasoning() ? skip_whitespace_backward(held_, held_.size()) : held_.size();
-  (is_reasoning() ? piece.reasoning : piece.text).append(held_, 0, settled);
-  held_.erase(0, settled);
+  // Once the answer has begun, a model that writes <think> is quoting it. A special token cannot be quoted.
+  piece.text += take(format_.open.front() == kSpecialMark ? find_whole_or_begun(held_, format_.open) : held_.size());
+  if (held_.size() < format_.open.size()) return false;
+  take(format_.open.size());
+  place_ = Place::kInLabel;
+  return true;
 }
 
 }  // namespace strop

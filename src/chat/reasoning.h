@@ -1,39 +1,32 @@
 #pragma once
 
-#include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 
+#include "chat/reply_formats.h"
 #include "strop/chat.h"
 
 namespace strop {
 
-/// How a family of models marks its reasoning. Both marks are added tokens, special or not.
-struct ReasoningFormat {
-  std::string_view open;
-  std::string_view label;  ///< text that follows the opening mark and is no part of the reasoning
-  std::string_view close;
-};
+/// Where a prompt leaves a reply. A template, or a message to be continued, may have written its beginning.
+enum class ReplyStart { kFresh, kInReasoning, kAfterReasoning, kInAnswer };
 
-inline constexpr ReasoningFormat kReasoningFormats[] = {
-    {.open = "<|channel>", .label = "thought\n", .close = "<channel|>"},  // Gemma 4
-    {.open = "<think>", .close = "</think>"},                             // Qwen3, SmolLM3, DeepSeek-R1
-    {.open = "[THINK]", .close = "[/THINK]"},                             // Magistral
-};
-
-/// Sorts a reply's text into reasoning and answer as its tokens come. It has state: copy a fresh one for each reply.
+/// Sorts a reply's marked text into reasoning and answer as it comes. The answer keeps its marks.
 class ReasoningSplitter {
  public:
-  /// Nothing if the tokenizer has the marks of no format.
-  static std::optional<ReasoningSplitter> find(const Tokenizer& tokenizer);
+  /// `format` is resolved.
+  explicit ReasoningSplitter(ReasoningFormat format) : format_(std::move(format)) {}
 
-  /// A template or a message to be continued may have opened the reasoning already.
-  void continue_from(std::span<const TokenId> prompt);
-  /// `text` came with the token `id`, or without a token.
-  ChatPiece push(std::optional<TokenId> id, std::string_view text);
-  /// Adds what was still held back to the reply's last piece.
-  void finish(ChatPiece& piece);
+  /// How many marks of a prompt's end continue_from() needs.
+  std::size_t opening_marks() const;
+  ReplyStart continue_from(std::string_view prompt_ending);
+  /// For an answer that may have to begin with white space.
+  void keep_blanks_before_answer() { keeps_blanks_ = true; }
+
+  /// `text` has whole characters and whole marks.
+  ChatPiece push(std::string_view text);
+  /// What was still held back of the answer.
+  std::string finish();
 
  private:
   enum class Place {
@@ -45,15 +38,13 @@ class ReasoningSplitter {
     kInAnswer,
   };
 
-  ReasoningSplitter(Tokenizer tokenizer, const ReasoningFormat& format, TokenId open, TokenId close);
-  bool is_reasoning() const { return place_ >= Place::kInLabel && place_ <= Place::kInReasoning; }
-  void add_text(std::string_view text, ChatPiece& piece);
+  /// False once it needs more text.
+  bool step(ChatPiece& piece);
+  std::string take(std::size_t size);
 
-  Tokenizer tokenizer_;
   ReasoningFormat format_;
-  TokenId open_;
-  TokenId close_;
   Place place_ = Place::kBeforeAnything;
+  bool keeps_blanks_ = false;
   std::string held_;
 };
 

@@ -15,11 +15,14 @@
 #include "generate/in_order.h"
 #include "generate/model_state.h"
 #include "generate/sampler.h"
+#include "grammar/answer_shape.h"
+#include "text/text_file.h"
 
 namespace strop::cli {
 namespace {
 
 constexpr int kContinuationTokens = 64;
+constexpr int kShapedTokens = 1024;
 
 struct Arguments {
   ModelArguments model;
@@ -32,6 +35,7 @@ struct Arguments {
   std::optional<double> top_p;
   std::optional<double> min_p;
   std::optional<std::string> system;
+  std::optional<std::string> schema_file;
   bool raw = false;
   bool ids = false;
   bool shows_statistics = false;
@@ -83,6 +87,7 @@ void answer_all(const Arguments& arguments, const Model& model, const std::optio
   });
   const double start = now_seconds();
   std::size_t tokens = 0;
+  std::size_t cut_short = 0;
   for (std::size_t i = 0; i < prompts.size(); ++i) {
     try {
       Answer answer = answers.take();
@@ -99,10 +104,17 @@ void answer_all(const Arguments& arguments, const Model& model, const std::optio
       json ? write_report(summary.record, true) : write_output("\n");
       write_note(summary.line);
       tokens += answer.stream.generated().ids.size();
+      if (has_shape(options) && answer.stream.generated().finish_reason != FinishReason::kStop) ++cut_short;
     } catch (const Error& error) {
       if (prompts.size() == 1) throw;
       fail("prompt {} of {}: {}", i + 1, prompts.size(), error.what());
     }
+  }
+  // With --json, each record has its finish reason.
+  if (cut_short > 0 && !json) {
+    fail("{} cut short by the token limit or the context, before the {} was satisfied. Raise --max-tokens",
+         prompts.size() == 1 ? "the output was" : fmt::format("{} of {} outputs were", cut_short, prompts.size()),
+         options.schema ? "schema" : "regex");
   }
   if (prompts.size() <= 1) return;
   const double seconds = now_seconds() - start;
@@ -113,7 +125,10 @@ void answer_all(const Arguments& arguments, const Model& model, const std::optio
 void execute(Arguments& arguments, bool json) {
   if (arguments.system && (arguments.raw || arguments.ids))
     throw UsageError("--system needs the chat template, which --raw and --ids turn off");
-  settle_options(arguments, {.max_tokens = kContinuationTokens});
+  GenerateOptions& generate = arguments.generate;
+  if (arguments.schema_file) generate.schema = read_text(*arguments.schema_file);
+  settle_options(arguments, {.max_tokens = has_shape(generate) ? kShapedTokens : kContinuationTokens});
+  if (has_shape(generate)) answer_grammar(generate);  // a mistake shows before the model is loaded
   const TextInput& input = arguments.input;
   const bool chats = input.is_terminal() && !arguments.raw && !arguments.ids;
   std::optional<PipedText> piped;
@@ -157,7 +172,8 @@ void add_run(Command& parent) {
                            "The message to answer, or the text to continue; piped text goes before it");
   command
       .option("-n,--max-tokens", arguments->max_tokens, 0, kMost,
-              "Most tokens to generate (default: 64; with a chat template 1024, or no limit if the model reasons)")
+              "Most tokens to generate (default: 64; with a chat template, schema or regex 1024, or no limit if the "
+              "model reasons)")
       .option("--min-tokens", generate.min_tokens, 0, kMost, "Ban stop tokens until this many are out")
       .option("--temperature", arguments->temperature,
               "0 always takes the likeliest token (default: 0; with a chat template the checkpoint's, or 0.8)")
@@ -167,6 +183,8 @@ void add_run(Command& parent) {
       .option("--repetition-penalty", generate.repetition_penalty, "Above 1, discourage tokens already seen")
       .option("--seed", generate.seed, "Makes sampling repeatable (default: a fresh one)")
       .option("--stop", generate.stop, "End the output before this text; may be repeated")
+      .option("--schema", arguments->schema_file, "A file with a JSON Schema that the output must satisfy")
+      .option("--regex", generate.regex, "A regular expression that the whole output must match")
       .option("--system", arguments->system, "A system message for the chat template")
       .flag("--stats", arguments->shows_statistics, "In a chat, show the statistics after each answer")
       .flag("--raw", arguments->raw, "Send the prompt as it is, without the chat template")

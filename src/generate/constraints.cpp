@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "generate/grammar_constraint.h"
+#include "grammar/token_table.h"
+
 namespace strop {
 namespace {
 
@@ -75,7 +78,7 @@ std::vector<std::unique_ptr<Constraint>> constraints_of(std::span<const TokenId>
     if (std::ssize(tokens) - start < settings.min_tokens)
       mask.banned.insert(mask.banned.end(), settings.stops.begin(), settings.stops.end());
   });
-  const bool forces_bos = request.forced_bos && start == 1;
+  const bool forces_bos = request.forced_bos && start == 1 && !request.grammar;
   add_if(!settings.banned_first.empty(), [&settings, first = start + (forces_bos ? 1 : 0)](Tokens tokens, Mask& mask) {
     if (std::ssize(tokens) == first)
       mask.banned.insert(mask.banned.end(), settings.banned_first.begin(), settings.banned_first.end());
@@ -87,6 +90,7 @@ std::vector<std::unique_ptr<Constraint>> constraints_of(std::span<const TokenId>
          [&settings, last = start + request.max_tokens - 1](Tokens tokens, Mask& mask) {
            if (std::ssize(tokens) == last) mask.forced = settings.forced_eos;
          });
+  if (request.grammar) all.push_back(grammar_constraint(request.grammar, *request.token_table, settings.stops));
   return all;
 }
 
@@ -115,6 +119,11 @@ void ConstrainedTokens::update_mask() {
   for (const auto& constraint : constraints_) constraint->mask(tokens_, mask_);
   // A source may have a larger vocabulary, and a config may name a stop token outside it.
   std::erase_if(mask_.banned, [&](TokenId id) { return id < 0 || id >= vocab_size_; });
+  if (!mask_.allowed || mask_.banned.empty()) return;
+  // Where the bans leave a grammar no way to go on, they give way.
+  TokenSet left = *mask_.allowed;
+  for (const TokenId id : mask_.banned) left.erase(id);
+  if (left.is_empty()) mask_.banned.clear();
 }
 
 }  // namespace strop

@@ -10,11 +10,17 @@
 
 namespace strop {
 
+class Grammar;
+class TokenSet;
+class TokenTable;
+
 /// What a request has for itself, beside the settings that it may share with others.
 struct SearchRequest {
   std::vector<TokenId> source;  ///< empty for a decoder-only model
   int max_tokens;               ///< steps, the stop token's included
   std::optional<TokenId> forced_bos;
+  std::shared_ptr<const Grammar> grammar{};
+  const TokenTable* token_table = nullptr;  ///< for the grammar
 };
 
 /// What the constraints say about the next token.
@@ -23,6 +29,9 @@ struct Mask {
   double penalty = 1;
   std::vector<TokenId> banned;
   std::optional<TokenId> forced;  ///< overrules the rest
+  /// If set, no other token may follow. Only the host's sampler applies it.
+  std::shared_ptr<const TokenSet> allowed;
+  bool is_complete = false;  ///< nothing may follow
 
   /// For the one best token. It refers to this mask.
   ChoiceRule rule() const { return {.penalized = penalized, .penalty = penalty, .banned = banned}; }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "generate/beams.h"
 #include "generate/model_state.h"
+#include "grammar/answer_shape.h"
 #include "runtime/forward.h"
 
 namespace strop {
@@ -21,6 +22,10 @@ std::vector<TokenId> opening_of(const Model::State& model, std::span<const Token
 // The token that follows a full context needs no position.
 int room_after(const ModelGraph& model, std::span<const TokenId> opening) {
   return model.dimensions.context_length - static_cast<int>(opening.size()) + 1;
+}
+
+std::shared_ptr<const Grammar> grammar_of(const GenerateOptions& options) {
+  return options.grammar || !has_shape(options) ? options.grammar : answer_grammar(options);
 }
 
 }  // namespace
@@ -52,12 +57,15 @@ Continuation::Continuation(Model::State& model, std::vector<TokenId> source, con
     : Request(Input::kLogits, settings_for(model, options, static_cast<int>(opening.size())),
               {.source = std::move(source),
                .max_tokens = std::min(options.max_tokens, room_after(model.graph(), opening)),
-               .forced_bos = model.graph().search.forced_bos},
+               .forced_bos = model.graph().search.forced_bos,
+               .grammar = grammar_of(options),
+               .token_table = options.grammar || has_shape(options) ? &model.token_table() : nullptr},
               opening, model.graph().dimensions.vocab_size),
-      transcript(model, opening, options.stop),
+      transcript(model, opening, options.stop, own.token_table),
       vocab_size_(model.graph().dimensions.vocab_size),
       sampler_(std::in_place, options, model.graph().dimensions.vocab_size),
-      is_greedy_(takes_the_best(options)),
+      // A device that chains steps knows no grammar.
+      is_greedy_(takes_the_best(options) && !own.grammar),
       reason_at_limit_(own.max_tokens == options.max_tokens ? FinishReason::kLength : FinishReason::kContext) {
   reuse.scope = options.cache_scope;
   if (model.drafting.enabled) drafter.emplace(model.drafting, model.graph().dimensions, own.source, reuse.scope);
@@ -65,7 +73,11 @@ Continuation::Continuation(Model::State& model, std::vector<TokenId> source, con
 
 void Continuation::advance(float* logits) {
   const Mask& mask = lanes.front().text.mask();
-  const TokenId picked = sampler_->pick({logits, vocab_size_}, mask.rule());
+  if (mask.is_complete) {
+    has_ended = transcript.add({.finish_reason = FinishReason::kStop});
+    return;
+  }
+  const TokenId picked = sampler_->pick({logits, vocab_size_}, mask.rule(), mask.allowed.get());
   accept(mask.forced.value_or(picked));
 }
 
@@ -80,6 +92,7 @@ void Continuation::accept(TokenId id) {
     step.id = id;
     if (sampler_->keeps_logprobs()) step.logprobs = sampler_->logprobs(id);
     if (is_at_limit) step.finish_reason = reason_at_limit_;
+    if (lanes.front().text.mask().is_complete) step.finish_reason = FinishReason::kStop;
   }
   if (drafter) {
     step.drafted_tokens = static_cast<int>(drafter->counts().drafted);

@@ -1,8 +1,10 @@
 #include "strop/model.h"
 
 #include "base/error.h"
+#include "chat/reply_marks.h"
 #include "formats/weight_files.h"
 #include "generate/model_state.h"
+#include "grammar/token_table.h"
 #include "runtime/forward.h"
 #include "tokenizer/text_sample.h"
 #include "tokenizer/tokenizer_layouts.h"
@@ -42,6 +44,17 @@ const TextCodec& Model::State::text_codec() const {
     fail("{}: there is no tokenizer, so text cannot be read or written. Add its files, or use token ids",
          folder.string());
   return *codec;
+}
+
+const TokenTable& Model::State::token_table() {
+  if (graph().encoder) fail("a schema or a regex needs a decoder-only model, and {} is not one", graph().architecture);
+  if (!tokenizer) fail("{}: a schema or a regex needs a tokenizer.json, and there is none", folder.string());
+  const std::lock_guard lock(token_table_mutex_);
+  if (!token_table_) {
+    token_table_ = std::make_shared<TokenTable>(
+        token_bytes(*tokenizer, graph().dimensions.vocab_size, ReplyMarks(*tokenizer).plain()));
+  }
+  return *token_table_;
 }
 
 void refuse_oversized_prompt(const Model& model, std::string_view text) {

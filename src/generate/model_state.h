@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <optional>
 
 #include "generate/drafter.h"
@@ -27,6 +28,8 @@ struct Model::State {
   const ModelGraph& encoder_decoder() const;
   /// Throws Error if the folder has no tokenizer.
   const TextCodec& text_codec() const;
+  /// Made when a grammar first needs it. Throws Error for a model that no grammar can hold.
+  const TokenTable& token_table();
 
   const std::filesystem::path folder;
   const std::vector<TokenId> stop_ids;
@@ -38,6 +41,10 @@ struct Model::State {
   Session session;  ///< to be run only through the scheduler
   Drafting drafting;
   Scheduler scheduler;
+
+ private:
+  std::mutex token_table_mutex_;
+  std::shared_ptr<const TokenTable> token_table_;
 };
 
 }  // namespace strop

@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "cpu/kernels.h"
+#include "grammar/answer_shape.h"
+#include "grammar/token_table.h"
 #include "models/generation_config.h"
 #include "text/utf8.h"
 
@@ -73,6 +75,9 @@ void check_options(const GenerateOptions& options) {
     require(!stop.empty(), "a stop string", "at least one character", "an empty one");
     require(is_utf8(stop), "a stop string", "UTF-8", "other bytes");
   }
+  if (options.schema && options.regex) fail("give a schema or a regex, but not both");
+  if (has_shape(options) && !options.stop.empty())
+    fail("a stop string could cut the output short of what its schema or regex needs. Leave it out");
 }
 
 bool takes_the_best(const GenerateOptions& options) {
@@ -98,8 +103,9 @@ void Sampler::accept(TokenId id) {
   if (options_.presence_penalty != 0 || options_.frequency_penalty != 0) ++times_generated_[id];
 }
 
-void Sampler::adjust(std::span<float> logits, const ChoiceRule& rule) const {
+void Sampler::adjust(std::span<float> logits, const ChoiceRule& rule, const TokenSet* allowed) const {
   penalize_and_ban(rule, logits);
+  if (allowed != nullptr) allowed->keep_only(logits);
   for (const TokenScore& bias : options_.logit_bias) logits[bias.id] += bias.score;
   for (const auto& [id, times] : times_generated_) {
     logits[id] -= static_cast<float>(options_.presence_penalty + options_.frequency_penalty * times);
@@ -142,10 +148,11 @@ void Sampler::keep_top_p() {
   std::erase_if(kept_, [&](const Candidate& candidate) { return kHeavier(last, candidate); });
 }
 
-std::span<const Candidate> Sampler::candidates(std::span<float> logits, const ChoiceRule& rule) {
+std::span<const Candidate> Sampler::candidates(std::span<float> logits, const ChoiceRule& rule,
+                                               const TokenSet* allowed) {
   const cpu::Kernels& kernels = cpu::kernels();
   const int count = static_cast<int>(logits.size());
-  adjust(logits, rule);
+  adjust(logits, rule, allowed);
   keep_top_k(logits);
   // In doubles and relative to the top, so that no temperature overflows.
   const double top = kernels.maximum(logits.data(), count);
@@ -171,13 +178,13 @@ std::span<const Candidate> Sampler::candidates(std::span<float> logits, const Ch
   return kept_;
 }
 
-TokenId Sampler::pick(std::span<float> logits, const ChoiceRule& rule) {
+TokenId Sampler::pick(std::span<float> logits, const ChoiceRule& rule, const TokenSet* allowed) {
   if (keeps_logprobs()) unchanged_logits_.assign(logits.begin(), logits.end());
   if (options_.temperature == 0) {
-    adjust(logits, rule);
+    adjust(logits, rule, allowed);
     return cpu::kernels().argmax(logits.data(), static_cast<int>(logits.size()));
   }
-  const std::span<const Candidate> kept = candidates(logits, rule);
+  const std::span<const Candidate> kept = candidates(logits, rule, allowed);
   const double uniform = static_cast<double>(random_() >> 11) * 0x1p-53;
   double left = uniform * total_weight(kept);
   for (const Candidate& candidate : kept) {

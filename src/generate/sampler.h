@@ -10,6 +10,8 @@
 
 namespace strop {
 
+class TokenSet;
+
 /// Throws Error for an option outside its range.
 void check_options(const GenerateOptions& options);
 
@@ -32,17 +34,18 @@ class Sampler {
 
   /// Makes a generated token subject to the presence and frequency penalties.
   void accept(TokenId id);
-  /// Overwrites `logits`, which must be finite.
-  TokenId pick(std::span<float> logits, const ChoiceRule& rule = {});
+  /// Overwrites `logits`, which must be finite. Tokens outside `allowed` count as banned.
+  TokenId pick(std::span<float> logits, const ChoiceRule& rule = {}, const TokenSet* allowed = nullptr);
   /// What pick() draws from at a temperature above 0: by id, with weights in proportion to probability.
-  std::span<const Candidate> candidates(std::span<float> logits, const ChoiceRule& rule = {});
+  std::span<const Candidate> candidates(std::span<float> logits, const ChoiceRule& rule = {},
+                                        const TokenSet* allowed = nullptr);
 
   bool keeps_logprobs() const { return options_.logprobs.has_value(); }
   /// For the logits that the last pick() was given.
   StepLogprobs logprobs(TokenId chosen);
 
  private:
-  void adjust(std::span<float> logits, const ChoiceRule& rule) const;
+  void adjust(std::span<float> logits, const ChoiceRule& rule, const TokenSet* allowed) const;
   void keep_top_k(std::span<float> logits);
   void keep_top_p();
 

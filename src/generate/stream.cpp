@@ -5,11 +5,14 @@
 #include "generate/continuation.h"
 #include "generate/in_order.h"
 #include "generate/model_state.h"
+#include "grammar/answer_shape.h"
 
 namespace strop {
 namespace {
 
 void check_beams(const Model::State& model, const GenerateOptions& options) {
+  if (options.schema || options.regex || options.grammar)
+    fail("beam search takes no schema, regex or tools. Set beams to 1");
   if (!model.graph().encoder) {
     fail("beams must be 1 for a decoder-only model, found {}: only encoder-decoder models have beam search",
          options.beams);
@@ -113,7 +116,9 @@ std::vector<Generation> Model::generate_batch(std::span<const std::vector<TokenI
                                               const GenerateOptions& options, const Poll& poll) const {
   check_options(options);
   // A stream of no tokens checks its prompt and computes nothing, so a bad one is found before any work is lost.
-  GenerateOptions checking = options;
+  GenerateOptions batched = options;
+  if (has_shape(options) && !options.grammar) batched.grammar = answer_grammar(options);
+  GenerateOptions checking = batched;
   checking.max_tokens = checking.min_tokens = 0;
   for (std::size_t index = 0; index < prompts.size(); ++index) {
     try {
@@ -122,7 +127,6 @@ std::vector<Generation> Model::generate_batch(std::span<const std::vector<TokenI
       fail("prompt {} of {}: {}", index + 1, prompts.size(), error.what());
     }
   }
-  GenerateOptions batched = options;
   batched.is_read_later = true;
   InOrder<Stream> streams(prompts.size(), [&](std::size_t index) { return stream(prompts[index], batched); });
   std::vector<Generation> results;

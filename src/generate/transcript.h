@@ -10,6 +10,8 @@
 
 namespace strop {
 
+class TokenTable;
+
 /// Turns chosen tokens into the steps that a Stream hands out, and holds those until they are read.
 class Transcript {
  public:
@@ -22,8 +24,10 @@ class Transcript {
     std::string text;
   };
 
-  /// Throws Error for stop strings without a tokenizer.
-  Transcript(const Model::State& model, std::span<const TokenId> prompt, const std::vector<std::string>& stops);
+  /// Throws Error for stop strings without a tokenizer. With a grammar's `table`, the text is exactly the bytes that
+  /// the grammar has seen.
+  Transcript(const Model::State& model, std::span<const TokenId> prompt, const std::vector<std::string>& stops,
+             const TokenTable* table = nullptr);
 
   /// Gives the step its text. True if it is the last, as a stop string may make it.
   bool add(Step step);
@@ -31,6 +35,11 @@ class Transcript {
   Step read();
 
  private:
+  std::string text_of(TokenId id);
+  std::string rest_of_text();
+
+  const TokenTable* table_;
+  std::string unfinished_;  ///< bytes of the table that begin a character
   std::optional<StreamDecoder> text_;
   std::optional<CodecStream> target_text_;
   StopFilter stops_;

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from chat_templates import LLAMA, TOOLS, assistant, chat_model, user
+from chat_templates import LLAMA, assistant, chat_model, user
 from scripted import CHATML, scripted_model
 from serving import serving
 from terminal import chat
@@ -130,12 +130,8 @@ def test_unset_sampling_options_are_the_checkpoints(tmp_path, ask, strop_executa
 
 def test_what_chat_refuses(tmp_path):
     model = strop.load(chat_model(tmp_path))
-    for options, named in [
-        ({"tools": TOOLS}, "tools are not supported"),
-        ({"enable_thinking": False}, "not an option"),
-    ]:
-        with pytest.raises(strop.Error, match=named):
-            model.chat(HI, **options)
+    with pytest.raises(strop.Error, match="not an option"):
+        model.chat(HI, enable_thinking=False)
     with pytest.raises(strop.Error, match="no chat template"):
         strop.load(LLAMA).chat(HI)
     (tmp_path / "generation_config.json").write_text('{"top_p": 90}')

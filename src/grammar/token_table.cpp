@@ -1,0 +1,180 @@
+#include "grammar/token_table.h"
+
+#include <algorithm>
+#include <bit>
+#include <limits>
+
+#include "text/utf8.h"
+
+namespace strop {
+namespace {
+
+constexpr int kLongestPlainToken = 16;  // in characters
+
+bool is_plain_token(std::string_view bytes) {
+  int characters = 0;
+  bool is_ascii = true;
+  for (const char c : bytes) {
+    if (static_cast<std::uint8_t>(c) < ' ' || c == '"' || c == '\\') return false;
+    characters += is_continuation_byte(c) ? 0 : 1;
+    is_ascii = is_ascii && static_cast<std::uint8_t>(c) < 0x80;
+  }
+  return characters <= kLongestPlainToken && (is_ascii || is_utf8(bytes));
+}
+
+// Adds the states that one plain character leads to. False if any such character is refused.
+bool follow_plain_characters(Matcher& matcher, Matcher::State state, std::vector<Matcher::State>& reached) {
+  struct Bytes {
+    int first;
+    int last;
+  };
+  constexpr Bytes kTail{0x80, 0xBF};
+  static const std::vector<std::vector<Bytes>> forms = {
+      {{0x20, 0x21}},
+      {{0x23, 0x5B}},
+      {{0x5D, 0x7F}},
+      {{0xC2, 0xDF}, kTail},
+      {{0xE0, 0xE0}, {0xA0, 0xBF}, kTail},
+      {{0xE1, 0xEC}, kTail, kTail},
+      {{0xED, 0xED}, {0x80, 0x9F}, kTail},
+      {{0xEE, 0xEF}, kTail, kTail},
+      {{0xF0, 0xF0}, {0x90, 0xBF}, kTail, kTail},
+      {{0xF1, 0xF3}, kTail, kTail, kTail},
+      {{0xF4, 0xF4}, {0x80, 0x8F}, kTail, kTail},
+  };
+  const auto add_new = [](std::vector<Matcher::State>& list, Matcher::State found) {
+    if (std::ranges::find(list, found) == list.end()) list.push_back(found);
+  };
+  std::vector<Matcher::State> before;
+  std::vector<Matcher::State> after;
+  for (const std::vector<Bytes>& form : forms) {
+    before = {state};
+    for (const auto& [first, last] : form) {
+      after.clear();
+      for (const Matcher::State from : before) {
+        for (int byte = first; byte <= last; ++byte) {
+          const Matcher::State next = matcher.next(from, static_cast<std::uint8_t>(byte));
+          if (next == Matcher::kDead) return false;
+          add_new(after, next);
+        }
+      }
+      before.swap(after);
+    }
+    for (const Matcher::State found : before) add_new(reached, found);
+  }
+  return true;
+}
+
+// It gives up where finding out would cost more than walking the tokens.
+bool takes_every_plain_token(Matcher& matcher, Matcher::State state) {
+  constexpr std::size_t kMostStates = 64;
+  std::vector<Matcher::State> reached = {state};
+  std::size_t followed = 0;
+  for (int length = 0; length < kLongestPlainToken; ++length) {
+    for (const std::size_t end = reached.size(); followed < end; ++followed) {
+      if (reached.size() > kMostStates || !follow_plain_characters(matcher, reached[followed], reached)) return false;
+    }
+  }
+  return true;
+}
+
+// By their bytes. Most are told apart by their first eight, which compare as one number.
+std::vector<TokenId> sorted_tokens(const StringList& tokens, std::span<const TokenId> ids) {
+  std::vector<std::pair<std::uint64_t, TokenId>> keyed;
+  keyed.reserve(ids.size());
+  for (const TokenId id : ids) {
+    const std::string_view bytes = tokens[id];
+    std::uint64_t key = 0;
+    for (std::size_t i = 0; i < 8; ++i) key = key << 8 | (i < bytes.size() ? static_cast<std::uint8_t>(bytes[i]) : 0);
+    keyed.emplace_back(key, id);
+  }
+  std::sort(keyed.begin(), keyed.end(), [&](const auto& a, const auto& b) {
+    return a.first != b.first ? a.first < b.first : tokens[a.second] < tokens[b.second];
+  });
+  std::vector<TokenId> sorted;
+  sorted.reserve(ids.size());
+  for (const auto& entry : keyed) sorted.push_back(entry.second);
+  return sorted;
+}
+
+}  // namespace
+
+bool TokenSet::is_empty() const {
+  return std::ranges::all_of(words_, [](std::uint64_t word) { return word == 0; });
+}
+
+void TokenSet::keep_only(std::span<float> logits) const {
+  constexpr float kRefused = -std::numeric_limits<float>::infinity();
+  for (std::size_t first = 0; first < logits.size(); first += 64) {
+    const std::span<float> part = logits.subspan(first, std::min<std::size_t>(64, logits.size() - first));
+    const std::uint64_t word = words_[first / 64];
+    if (word == 0) {
+      std::ranges::fill(part, kRefused);
+      continue;
+    }
+    for (std::uint64_t others = ~word; others != 0; others &= others - 1) {
+      if (const std::size_t bit = std::countr_zero(others); bit < part.size()) part[bit] = kRefused;
+    }
+  }
+}
+
+TokenTable::Trie::Trie(const StringList& tokens, std::span<const TokenId> ids) {
+  std::vector<std::size_t> path;
+  const auto close_below = [&](std::size_t depth) {
+    for (; path.size() > depth; path.pop_back()) nodes[path.back()].end = static_cast<std::uint32_t>(nodes.size());
+  };
+  nodes.reserve(3 * ids.size());
+  std::string_view previous;
+  for (const TokenId id : sorted_tokens(tokens, ids)) {
+    const std::string_view bytes = tokens[id];
+    // Two tokens of the same bytes each get a last node.
+    const std::size_t shared = std::ranges::mismatch(bytes, previous).in1 - bytes.begin();
+    close_below(std::min(shared, bytes.size() - 1));
+    for (std::size_t depth = path.size(); depth < bytes.size(); ++depth) {
+      path.push_back(nodes.size());
+      nodes.push_back({.end = 0,
+                       .token = depth + 1 == bytes.size() ? id : kNoToken,
+                       .depth = static_cast<std::uint32_t>(depth),
+                       .byte = static_cast<std::uint8_t>(bytes[depth])});
+    }
+    deepest = std::max(deepest, bytes.size());
+    previous = bytes;
+  }
+  close_below(0);
+}
+
+void TokenTable::Trie::walk(Matcher& matcher, Matcher::State state, TokenSet& found) const {
+  std::vector<Matcher::State> states(deepest + 1, state);
+  for (std::size_t index = 0; index < nodes.size();) {
+    const Node& node = nodes[index];
+    const Matcher::State next = matcher.next(states[node.depth], node.byte);
+    if (next == Matcher::kDead) {
+      index = node.end;
+      continue;
+    }
+    states[node.depth + 1] = next;
+    if (node.token != kNoToken) found.insert(node.token);
+    ++index;
+  }
+}
+
+TokenTable::TokenTable(StringList tokens) : tokens_(std::move(tokens)), plain_set_(size()) {
+  std::vector<TokenId> plain;
+  std::vector<TokenId> others;
+  for (TokenId id = 0; id < size(); ++id) {
+    if (!tokens_[id].empty()) (is_plain_token(tokens_[id]) ? plain : others).push_back(id);
+  }
+  for (const TokenId id : plain) plain_set_.insert(id);
+  plain_ = Trie(tokens_, plain);
+  others_ = Trie(tokens_, others);
+}
+
+TokenSet TokenTable::allowed(Matcher& matcher, Matcher::State state) const {
+  const bool takes_plain = takes_every_plain_token(matcher, state);
+  TokenSet found = takes_plain ? plain_set_ : TokenSet(size());
+  if (!takes_plain) plain_.walk(matcher, state, found);
+  others_.walk(matcher, state, found);
+  return found;
+}
+
+}  // namespace strop
