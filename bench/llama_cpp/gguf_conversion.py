@@ -107,7 +107,30 @@ ARCHITECTURES = {
 }
 
 
-def convert(folder: Path, target: Path, as_f32: bool) -> None:
+def describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: Mapping[str, Any]) -> None:
+    """Knows the byte-level BPE of GPT-2, and that of SmolLM, which splits digits first."""
+    tokenizer = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))
+    splitter = tokenizer["pre_tokenizer"] or {}
+    steps = " ".join(step.get("type", "") for step in splitter.get("pretokenizers", [splitter]))
+    name = {"ByteLevel": "gpt-2", "Digits ByteLevel": "smollm"}.get(steps)
+    if name is None:
+        raise BenchError(f"{folder}: this converter does not know its tokenizer. Convert it with llama.cpp's")
+    added = {token["id"]: token["content"] for token in tokenizer["added_tokens"]}
+    tokens = {index: token for token, index in tokenizer["model"]["vocab"].items()} | added
+    ids = range(config["vocab_size"])
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre(name)
+    writer.add_token_list([tokens.get(index, f"[PAD{index}]") for index in ids])
+    writer.add_token_types([gguf.TokenType.CONTROL if index in added else gguf.TokenType.NORMAL for index in ids])
+    writer.add_token_merges(
+        [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer["model"]["merges"]]
+    )
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+
+
+def convert(folder: Path, target: Path, as_f32: bool, with_tokenizer: bool = False) -> None:
     """With bf16 weights llama.cpp rounds activations to bf16 too, so a reference file needs `as_f32`.
 
     A bf16 matrix that needs no change goes from file to file, and is never held in memory.
@@ -117,7 +140,10 @@ def convert(folder: Path, target: Path, as_f32: bool) -> None:
         raise BenchError(f"{folder}: this converter reads only {', '.join(ARCHITECTURES)}")
     architecture, describe = ARCHITECTURES[config["model_type"]]
     writer = gguf.GGUFWriter(target, architecture)
-    writer.add_tokenizer_model("none")
+    if with_tokenizer:
+        describe_tokenizer(writer, folder, config)
+    else:
+        writer.add_tokenizer_model("none")
     writer.add_vocab_size(config["vocab_size"])
     names = describe(writer, config)
     rotated_heads = {"q_proj": config.get("num_attention_heads"), "k_proj": config.get("num_key_value_heads")}

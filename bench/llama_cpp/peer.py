@@ -33,7 +33,6 @@ class Session:
         length: int,
         threads: int,
         flash_attention: bool,
-        watch: object = None,
         sequences: int = 1,
         unified_cache: bool = False,
     ) -> None:
@@ -49,8 +48,6 @@ class Session:
         settings.kv_unified = unified_cache
         settings.n_threads = settings.n_threads_batch = threads
         settings.no_perf = True
-        if watch:
-            settings.cb_eval = watch
         settings.flash_attn_type = (
             llama_cpp.LLAMA_FLASH_ATTN_TYPE_ENABLED if flash_attention else llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
         )
@@ -123,7 +120,7 @@ def convert(folder: str, target: str, as_f32: bool) -> None:
         gguf_conversion.convert(Path(folder), partial, as_f32)
 
 
-def quantize(source: str, target: str, file_type: str, threads: int, importance: str | None = None) -> None:
+def quantize(source: str, target: str, file_type: str, threads: int) -> None:
     """The quantiser's defaults, which give the vocabulary head more bits than Q4_0."""
     settings = llama_cpp.llama_model_quantize_default_params()
     settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{file_type}")
@@ -133,12 +130,6 @@ def quantize(source: str, target: str, file_type: str, threads: int, importance:
     # up, and no more slowly as Q4_0. A null entry ends the list.
     overrides = [(b"per_layer_token_embd", llama_cpp.GGML_TYPE_Q4_0), (None, 0)]
     settings.tt_overrides = (llama_cpp.llama_model_tensor_override * len(overrides))(*overrides)
-    if importance:
-        means = dict(np.load(importance))
-        # A null entry ends the list.
-        settings.imatrix = entries = (llama_cpp.llama_model_imatrix_data * (len(means) + 1))()
-        for index, (name, values) in enumerate(means.items()):
-            entries[index] = (name.encode(), values.ctypes.data_as(ctypes.POINTER(ctypes.c_float)), values.size)
     with atomically(Path(target)) as partial:
         if llama_cpp.llama_model_quantize(os.fsencode(source), os.fsencode(partial), ctypes.byref(settings)) != 0:
             raise BenchError(f"llama.cpp cannot quantise {source} to {file_type}")

@@ -9,7 +9,7 @@ Given the results.json of bench/llama_cpp/compare.py, or those of several parts,
 import argparse
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -109,16 +109,20 @@ def plot(headline: Figures) -> Figure:
     return figure
 
 
-def draw(headline: Figures) -> str:
+def svg_of(make: Callable[[], Figure], title: str) -> str:
     """The same figures give the same bytes, and text stays text."""
     svg = io.StringIO()
     with matplotlib.rc_context():
         matplotlib.rc("svg", fonttype="none", hashsalt="strop")
         matplotlib.rc("text", color=INK, parse_math=False)
         matplotlib.rc("font", **{"sans-serif": ["Helvetica", "Arial", "DejaVu Sans"]})
-        metadata = {"Title": TITLE, "Date": None, "Creator": None}
-        plot(headline).savefig(svg, format="svg", transparent=True, metadata=metadata)
+        metadata = {"Title": title, "Date": None, "Creator": None}
+        make().savefig(svg, format="svg", transparent=True, metadata=metadata)
     return svg.getvalue()
+
+
+def draw(headline: Figures) -> str:
+    return svg_of(lambda: plot(headline), TITLE)
 
 
 def main() -> None:

@@ -1,14 +1,16 @@
-"""`strop quantize` beside llama.cpp with an importance matrix, and beside plain rounding, by KL divergence.
+"""Quality against size: `strop quantize` beside ik_llama.cpp's formats with an importance matrix.
 
-Both sides calibrate on the same windows from the first half of the text, and are scored on its second half.
-Start it with bench/llama_cpp/compare.sh, which installs both. Example:
+Both are scored by mean KL divergence from Strop's exact logits, on prose, news and code that neither was calibrated on.
+Each point's result is kept, so a run that was stopped goes on where it was. Example:
 
-    STROP_BENCH_SCRIPT=bench.quantize.compare bench/llama_cpp/compare.sh --text wikitext.txt -o results
+    python -m bench.quantize.compare HuggingFaceTB/SmolLM2-1.7B-Instruct --peer ik_llama.cpp/build/bin \\
+        --importance-text train.txt --prose prose.txt --news news.txt --code code.txt -o results
 """
 
 import argparse
 import hashlib
 import json
+import math
 import shutil
 import sys
 import tempfile
@@ -29,168 +31,189 @@ from bench.common.side_by_side import (
     save_results,
     table,
 )
-from bench.llama_cpp.quality import LARGEST_UNQUANTISED_KL
+from bench.quantize.ik_llama import IkLlama
 
-PLAIN = "plain"
-# The most that Strop's divergence may be, over each baseline's.
-TARGETS = {"Q4_K_M": 0.8, "Q4_0": 0.8, "Q3_K_M": 0.8, PLAIN: 0.5}
+TEXTS = ("prose", "news", "code")
 WINDOW_TOKENS = 512
-CALIBRATION_WINDOWS = 16
+# The peer rounds its activations to 16 bits. A wrong conversion scores a hundred times as much.
+LARGEST_UNQUANTISED_KL = 0.003
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     add = parser.add_argument
+    add("model", help="a trained decoder: a folder or a hub name")
     add("-o", "--output", type=results_folder, required=True, help="folder for results.json and results.md")
-    add("--text", type=Path, required=True, help="UTF-8 text")
-    add("--models", nargs="+", default=["HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"])
-    add("--baselines", nargs="+", choices=TARGETS, default=list(TARGETS))
-    add("--baselines-only", action="store_true", help="only fill the cache of the baselines' scores")
-    add("--every-size", action="store_true", help="quantise again even if a smaller folder meets the target")
-    add("--windows", type=positive, default=8, help=f"pieces of {WINDOW_TOKENS} tokens to score")
+    for name in TEXTS:
+        add(f"--{name}", type=Path, required=True, help=f"UTF-8 {name} to score")
+    add("--windows", type=positive, default=4, help=f"pieces of {WINDOW_TOKENS} tokens to score in each text")
+    add("--peer", type=Path, help="the folder of ik_llama.cpp's binaries")
+    add("--importance-text", type=Path, help="UTF-8 text for the peer's importance matrix")
+    add("--gguf", type=Path, help="the model as an unquantised GGUF file (SmolLM and GPT-2 need none)")
+    add("--formats", nargs="*", default=["IQ4_KS", "Q4_K_M", "IQ3_K", "IQ4_XS", "IQ3_S"], help="the peer's")
+    add("--match", nargs="*", default=["IQ4_KS", "Q4_K_M", "IQ3_K"], help="those in whose bytes Strop is measured")
+    add("--bits", nargs="*", default=[], help="more budgets for Strop")
+    add("--rounded", nargs="*", default=[], help="policies to measure as -w rounds them, without calibration")
+    add("--calibration-tokens", type=positive, default=8192, help="for both sides")
     add("--threads", type=positive, default=2)
-    add("--work", type=Path, default=Path(__file__).parents[2] / "build/bench", help="the cache (1.5 GB a model)")
+    add("--work", type=Path, default=Path(__file__).parents[2] / "build/bench", help="keeps logits and results")
     add("--strop", default="strop", help="the executable")
     add("--strop-python", default=sys.executable, help="a Python that imports strop")
-    return parser.parse_args()
+    options = parser.parse_args()
+    if options.formats and not (options.peer and options.importance_text):
+        parser.error("the peer's formats need --peer and --importance-text; for Strop alone, give an empty --formats")
+    if options.importance_text in [getattr(options, name) for name in TEXTS]:
+        parser.error("--importance-text must not be one of the scored texts")
+    return options
+
+
+def digest(*parts: object) -> str:
+    contents = (part.read_bytes() if isinstance(part, Path) else str(part).encode() for part in parts)
+    return hashlib.sha256(b"\0".join(contents)).hexdigest()[:12]
 
 
 class Comparison:
-    """One model's texts, reference logits and baselines, each made on first use."""
+    """One model's reference logits and points, each made on first use."""
 
-    def __init__(self, model: str, options: argparse.Namespace) -> None:
+    def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
-        self.checkpoint = Path(run_json([options.strop, "inspect", model, "--json"])["folder"])
-        text = options.text.read_text(encoding="utf-8-sig")
-        key = hashlib.sha256(f"{self.checkpoint} {options.windows} {text}".encode()).hexdigest()[:12]
-        self.work: Path = options.work / f"quantize-{Path(model).name}-{key}"
-        self.calibration = self.work / "calibration.txt"
-        self.scoring = {"reference": self.work, "threads": options.threads}
-        self.windows = self.cached("windows", lambda: self.prepare(text))
+        self.checkpoint = run_json([options.strop, "inspect", options.model, "--json"])["folder"]
+        texts = [getattr(options, name) for name in TEXTS]
+        self.work: Path = (
+            options.work / f"{Path(options.model).name}-{digest(self.checkpoint, options.windows, *texts)}"
+        )
+        self.build = digest(Path(shutil.which(options.strop) or options.strop), options.calibration_tokens)
 
-    def cached(self, name: str, compute: Callable[[], Any]) -> Any:
-        path = self.work / f"{name}.json"
+    def in_strop(self, function: str, **arguments: object) -> Any:
+        return call_in_process(f"bench.quantize.{function}", self.options.strop_python, **arguments)
+
+    def made(self, name: str, make: Callable[[Path], object]) -> Path:
+        path = self.work / name
         if not path.exists():
             progress(f"making {path}")
             with atomically(path) as partial:
-                partial.write_text(json.dumps(compute()))
-        return json.loads(path.read_text())
+                make(partial)
+        return path
 
-    def in_strop(self, function: str, **arguments: object) -> Any:
-        return call_in_process(f"bench.quantize.divergence.{function}", self.options.strop_python, **arguments)
+    def kept(self, name: str, compute: Callable[[], Figures]) -> Any:
+        return json.loads(self.made(f"{name}.json", lambda path: path.write_text(json.dumps(compute()))).read_text())
 
-    def prepare(self, text: str) -> Any:
-        """Records the reference, writes the calibration text and returns its windows of tokens."""
-        evaluation = self.work / "evaluation.txt"
-        evaluation.write_text(text[len(text) // 2 :], encoding="utf-8")
-        common = {"model": self.checkpoint, "length": WINDOW_TOKENS}
-        self.in_strop("record_reference", text=evaluation, windows=self.options.windows, **common, **self.scoring)
-        first_half = text[: len(text) // 2]
-        return self.in_strop("excerpt", text=first_half, windows=CALIBRATION_WINDOWS, target=self.calibration, **common)
+    def reference(self, text: str) -> Path:
+        extent = {"text": getattr(self.options, text), "windows": self.options.windows, "length": WINDOW_TOKENS}
+        common = {"model": self.checkpoint, "threads": self.options.threads}
+        return self.made(
+            f"{text}.logits", lambda path: self.in_strop("reference.record", target=path, **extent, **common)
+        )
 
-    def score_gguf(self, path: Path) -> Any:
-        return call_in_process("bench.llama_cpp.peer.score", path=path, length=WINDOW_TOKENS, **self.scoring)
+    def score_strop(self, model: object, weights: str) -> Any:
+        references = {text: self.reference(text) for text in TEXTS}
+        return self.in_strop(
+            "reference.score", model=model, weights=weights, references=references, threads=self.options.threads
+        )
 
-    def score_peer(self, file_type: str) -> Any:
-        source, importance, threads = self.work / "F32.gguf", self.work / "importance.npz", self.options.threads
-        if not importance.exists():
-            call_in_process("bench.llama_cpp.peer.convert", folder=self.checkpoint, target=source, as_f32=True)
-            if not (found := self.score_gguf(source)["mean_kl"]) <= LARGEST_UNQUANTISED_KL:
-                raise BenchError(f"unquantised llama.cpp disagrees with exact: KL {found} > {LARGEST_UNQUANTISED_KL}")
-            call_in_process(
-                "bench.llama_cpp.importance.collect",
-                path=source,
-                windows=self.windows,
-                target=importance,
-                threads=threads,
+    def calibrated(self, name: str, *budget: object) -> Any:
+        def measure() -> Figures:
+            with tempfile.TemporaryDirectory(dir=self.work) as scratch:
+                command = [self.options.strop, "quantize", self.checkpoint, *budget, "-t", self.options.threads]
+                tokens = ["--calibration-tokens", self.options.calibration_tokens]
+                report = run_json([*command, *tokens, "-o", scratch, "--json"])
+                scores = self.score_strop(scratch, "exact")
+            return {"bytes": report["sizes"]["folder_bytes"], "scores": scores, "report": report}
+
+        return {"engine": "Strop", "name": name, **self.kept(f"strop-{self.build}-{digest(*budget)}", measure)}
+
+    def rounded(self, policy: str) -> Any:
+        def measure() -> Figures:
+            sizes = run_json([self.options.strop, "inspect", self.checkpoint, "-w", policy, "--json"])["sizes"]
+            return {"bytes": sizes["packed_bytes"], "scores": self.score_strop(self.checkpoint, policy)}
+
+        point = self.kept(f"strop-{self.build}-{digest(policy)}", measure)
+        return {"engine": "Strop, uncalibrated", "name": f"-w {policy}", **point}
+
+    def unquantised(self, peer: IkLlama) -> Path:
+        def convert(path: Path) -> None:
+            from bench.llama_cpp import gguf_conversion
+
+            gguf_conversion.convert(Path(self.checkpoint), path, as_f32=False, with_tokenizer=True)
+
+        source: Path = self.options.gguf or self.made("original.gguf", convert)
+        found = self.kept(f"original-{digest(str(source))}", lambda: peer.score(source, self.reference("news")))
+        if not found["mean_kl"] <= LARGEST_UNQUANTISED_KL:
+            raise BenchError(f"{source} is not the same model: unquantised, its KL divergence is {found['mean_kl']}")
+        return source
+
+    def peer_format(self, name: str) -> Any:
+        options = self.options
+        peer = IkLlama(options.peer, options.threads, WINDOW_TOKENS)
+        key = digest(options.peer / "llama-quantize", options.importance_text, options.calibration_tokens)
+        windows = math.ceil(options.calibration_tokens / WINDOW_TOKENS)
+        extent = {"text": options.importance_text, "windows": windows, "length": WINDOW_TOKENS}
+
+        def measure() -> Figures:
+            source = self.unquantised(peer)
+            text = self.made(
+                f"importance-{key}.txt",
+                lambda path: self.in_strop("reference.excerpt", model=self.checkpoint, target=path, **extent),
             )
-        with tempfile.TemporaryDirectory(dir=self.work) as scratch:
-            target = Path(scratch) / "model.gguf"
-            settings = {"file_type": file_type, "threads": threads, "importance": importance}
-            call_in_process("bench.llama_cpp.peer.quantize", source=source, target=target, **settings)
-            return self.score_gguf(target)
+            importance = self.made(f"importance-{key}.dat", lambda path: peer.collect_importance(source, text, path))
+            with tempfile.TemporaryDirectory(dir=self.work) as scratch:
+                target = Path(scratch) / "model.gguf"
+                peer.quantize(source, importance, name, target)
+                scores = {kind: peer.score(target, self.reference(kind)) for kind in TEXTS}
+                return {"bytes": target.stat().st_size, "scores": scores}
 
-    def score_plain(self) -> Any:
-        with tempfile.TemporaryDirectory(dir=self.work) as scratch:
-            call_in_process("bench.quantize.plain_rounding.write_rounded", folder=self.checkpoint, target=scratch)
-            return self.in_strop("score_strop", model=scratch, weights="exact", **self.scoring)
-
-    def baseline(self, name: str) -> Any:
-        return self.cached(name, self.score_plain if name == PLAIN else lambda: self.score_peer(name))
-
-    def strop_beside(self, name: str) -> Any:
-        """Cached for this very executable."""
-        build = hashlib.sha256(Path(shutil.which(self.options.strop) or "").read_bytes()).hexdigest()[:12]
-        return self.cached(f"strop-{build}-{name}", lambda: self.score_strop(self.baseline(name)))
-
-    def quantize(self, folder: Path, *arguments: object) -> Any:
-        command = [self.options.strop, "quantize", self.checkpoint, "-t", self.options.threads, "-o", folder, "--json"]
-        return run_json([*command, *arguments])
-
-    def score_strop(self, baseline: Figures) -> Any:
-        """At 4.5 bits, or with no more bytes of weights than the baseline has."""
-        with tempfile.TemporaryDirectory(dir=self.work) as scratch:
-            budget: list[object] = ["--bits", 4.5]
-            if "weight_bytes" in baseline:
-                # --size covers the whole folder, but the peer's count is of its tensors alone.
-                sizes = self.quantize(Path(scratch) / "quick", "-w", "q8", "--no-calibrate")["sizes"]
-                budget = ["--size", baseline["weight_bytes"] + sizes["folder_bytes"] - sizes["weight_file_bytes"]]
-            folder = Path(scratch) / "calibrated"
-            report = self.quantize(folder, *budget, "--calibrate", self.calibration)
-            scores = self.in_strop("score_strop", model=folder, weights="exact", **self.scoring)
-            return {**scores, "weight_bytes": (folder / "model.safetensors").stat().st_size, "report": report}
+        return {"engine": "ik_llama.cpp", "name": name, **self.kept(f"peer-{key}-{name}", measure)}
 
 
-def meets_target(case: Figures) -> bool:
-    ours, theirs = case["strop"], case["baseline"]
-    fits = ours["weight_bytes"] <= theirs.get("weight_bytes", ours["weight_bytes"])
-    return bool(fits and ours["mean_kl"] <= TARGETS[case["name"]] * theirs["mean_kl"])
+def news_and_code(point: Figures) -> float:
+    """Prose is left out of the headline, because the peer's importance matrix usually comes from prose."""
+    return float(point["scores"]["news"]["mean_kl"] + point["scores"]["code"]["mean_kl"]) / 2
 
 
-def row_of(case: Figures) -> dict[str, object]:
-    ours, theirs = case["strop"], case["baseline"]
-    size = (
-        "4.5 bits"
-        if case["name"] == PLAIN
-        else f"{ours['weight_bytes'] / 1e6:.1f} / {theirs['weight_bytes'] / 1e6:.1f} MB"
-    )
+def row_of(point: Figures) -> dict[str, object]:
+    scores = point["scores"]
     return {
-        "Model": case["model"],
-        "Baseline": case["name"],
-        "Size": size,
-        "Mean KL": f"{ours['mean_kl']:.4f} / {theirs['mean_kl']:.4f}",
-        "Ratio": f"{ours['mean_kl'] / theirs['mean_kl']:.2f}",
-        "Same top token": f"{ours['same_top_token']:.1%} / {theirs['same_top_token']:.1%}",
-        "Target": f"{TARGETS[case['name']]}: {'met' if meets_target(case) else 'MISSED'}",
+        "Engine": point["engine"],
+        "Weights": point["name"],
+        "MB": f"{point['bytes'] / 1e6:,.1f}",
+        **{text.title(): f"{scores[text]['mean_kl']:.4f} ± {scores[text]['error']:.4f}" for text in TEXTS},
+        "News and code": f"{news_and_code(point):.4f}",
+        "Over the peer's": f"{point['ratio']:.2f}" if "ratio" in point else "",
     }
 
 
-def compare(options: argparse.Namespace) -> bool:
-    """Saves the results as they come. False if a target was missed."""
-    peer, cases, markdown = call_in_process("bench.llama_cpp.peer.describe"), [], ""
-    for model in options.models:
-        comparison = Comparison(model, options)
-        baselines = {name: comparison.baseline(name) for name in options.baselines}
-        if options.baselines_only:
-            continue
-        ours = None
-        for name in sorted(baselines, key=lambda name: baselines[name].get("weight_bytes", 0)):
-            case = {"model": model, "name": name, "baseline": baselines[name], "strop": ours}
-            if ours is None or options.every_size or not meets_target(case):
-                case["strop"] = ours = comparison.strop_beside(name)
-            cases.append(case)
-            markdown = (
-                f"# Quantisation\n\nPairs are Strop / baseline. KL divergence from `exact` is in nats, over "
-                f"{options.windows * WINDOW_TOKENS} tokens of {escape(options.text.name)}. llama.cpp is from "
-                f"llama-cpp-python {peer['llama_cpp_python']}.\n\n{table([row_of(case) for case in cases])}"
-            )
-            save_results(options.output, {"peer": peer, "cases": cases}, markdown)
+def compare(options: argparse.Namespace) -> None:
+    """Saves the results as they come."""
+    comparison, points = Comparison(options), []
+    comparison.work.mkdir(parents=True, exist_ok=True)
+    tokens = options.windows * (WINDOW_TOKENS // 2 - 1)
+    heading = (
+        f"# Quality against size\n\n{escape(options.model)}. Mean KL divergence from the exact model in nats, with its "
+        f"standard error if tokens were independent, over {tokens} tokens of each text.\n\n"
+    )
+
+    def add(point: Figures) -> str:
+        points.append(point)
+        points.sort(key=lambda known: -known["bytes"])
+        markdown = heading + table([row_of(known) for known in points])
+        save_results(options.output, {"model": options.model, "tokens": tokens, "points": points}, markdown)
+        return markdown
+
+    markdown = ""
+    for bits in options.bits:
+        markdown = add(comparison.calibrated(f"--bits {bits}", "--bits", bits))
+    for policy in options.rounded:
+        markdown = add(comparison.rounded(policy))
+    for name in options.formats:
+        markdown = add(theirs := comparison.peer_format(name))
+        if name in options.match:
+            ours = comparison.calibrated(f"--size of {name}", "--size", theirs["bytes"])
+            markdown = add({**ours, "ratio": news_and_code(ours) / news_and_code(theirs)})
     print(markdown, end="")
-    return all(meets_target(case) for case in cases)
 
 
 if __name__ == "__main__":
     try:
-        sys.exit(0 if compare(parse_arguments()) else 1)
+        compare(parse_arguments())
     except (BenchError, OSError, UnicodeError) as failure:
-        sys.exit(f"quantize_compare: {failure}")
+        sys.exit(f"bench.quantize.compare: {failure}")

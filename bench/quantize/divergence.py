@@ -41,18 +41,6 @@ def spread_windows(ids: list[int], windows: int, length: int) -> list[list[int]]
     return [ids[index * stride : index * stride + length] for index in range(windows)]
 
 
-def excerpt(model: str, text: str, windows: int, length: int, target: str) -> list[list[int]]:
-    """Writes windows spread evenly over a text to one file, and returns that file's tokens, cut into windows again."""
-    import strop
-
-    tokenizer = strop.Tokenizer(model)
-    chosen = spread_windows(tokenizer.encode(text, add_special_tokens=False), windows, length)
-    joined = "".join(tokenizer.decode(window) for window in chosen)
-    Path(target).write_text(joined, encoding="utf-8")
-    ids = tokenizer.encode(joined, add_special_tokens=False)
-    return [ids[first : first + length] for first in range(0, len(ids), length)]
-
-
 def record_reference(model: str, text: str, windows: int, length: int, reference: str, threads: int) -> None:
     """Saves `exact` logits for windows spread evenly over a text file."""
     import strop

@@ -1,6 +1,7 @@
 #include "base/mapped_file.h"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -66,9 +67,34 @@ void MappedFiles::require_unchanged() const {
   for (const auto& [file, map] : entries_) map.require_unchanged(file);
 }
 
+std::string MappedFiles::identity() const {
+  std::string text;
+  for (const auto& [file, map] : entries_) {
+    struct stat status {};
+    if (::fstat(file.descriptor(), &status) != 0) fail_as_changed(file.path());
+    const FileStamp& stamp = map.stamp();
+    text += fmt::format("{} {} {}.{} {}\n", status.st_ino, stamp.size, stamp.modified_seconds,
+                        stamp.modified_nanoseconds, status.st_ctime);
+  }
+  return text;
+}
+
+std::string FileWatch::identity() const {
+  std::string text;
+  for (const Watched& watched : watched_) {
+    if (const auto files = watched.files.lock()) text += files->identity();
+  }
+  return text;
+}
+
 void FileWatch::require_unchanged() const {
-  if (const auto files = files_.lock()) return files->require_unchanged();
-  if (verdict_ && *verdict_) std::rethrow_exception(*verdict_);
+  for (const Watched& watched : watched_) {
+    if (const auto files = watched.files.lock()) {
+      files->require_unchanged();
+    } else if (*watched.verdict) {
+      std::rethrow_exception(*watched.verdict);
+    }
+  }
 }
 
 }  // namespace strop

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -50,6 +51,8 @@ class MappedFiles {
   /// The result lasts until the next call, and its bytes as long as this object.
   const MappedFile& add(const std::filesystem::path& path);
   void require_unchanged() const;
+  /// Text that differs once one of the files has been written to or replaced, even if its time was set back.
+  std::string identity() const;
 
  private:
   friend class FileWatch;
@@ -66,14 +69,21 @@ class MappedFiles {
 class FileWatch {
  public:
   FileWatch() = default;
-  explicit FileWatch(const std::shared_ptr<const MappedFiles>& files) : files_(files), verdict_(files->last_verdict_) {}
+  explicit FileWatch(const std::shared_ptr<const MappedFiles>& files) { add(files); }
+
+  void add(const std::shared_ptr<const MappedFiles>& files) { watched_.push_back({files, files->last_verdict_}); }
+  /// That of the files which are still mapped.
+  std::string identity() const;
 
   /// Call it after each pass over the bytes, and before the pass's result is used. It costs one fstat for each file.
   void require_unchanged() const;
 
  private:
-  std::weak_ptr<const MappedFiles> files_;
-  std::shared_ptr<const std::exception_ptr> verdict_;
+  struct Watched {
+    std::weak_ptr<const MappedFiles> files;
+    std::shared_ptr<const std::exception_ptr> verdict;
+  };
+  std::vector<Watched> watched_;
 };
 
 }  // namespace strop

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdlib>
 #include <fstream>
 #include <sstream>
 #include <thread>
@@ -60,6 +61,15 @@ const CacheSizes& cache_sizes() {
 }
 
 std::size_t peak_resident_bytes() { return platform::peak_resident_bytes(); }
+
+std::optional<std::filesystem::path> user_cache_folder() {
+  for (const auto& [name, below] :
+       {std::pair{"STROP_CACHE", ""}, {"XDG_CACHE_HOME", "strop"}, {"HOME", ".cache/strop"}}) {
+    const char* folder = std::getenv(name);
+    if (folder != nullptr && *folder != '\0') return std::filesystem::path(folder) / below;
+  }
+  return std::nullopt;
+}
 
 double now_seconds() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();

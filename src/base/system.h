@@ -15,6 +15,9 @@ std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
 
 std::string cpu_name();
 
+/// Strop's folder in the user's cache, which need not exist. Nothing if the environment names no home.
+std::optional<std::filesystem::path> user_cache_folder();
+
 /// Seconds on a monotonic clock.
 double now_seconds();
 

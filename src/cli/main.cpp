@@ -1,9 +1,12 @@
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <new>
+#include <string_view>
 
 #include "cli/commands.h"
 #include "cli/output.h"
+#include "runtime/weight_cache.h"
 
 namespace strop::cli {
 namespace {
@@ -47,6 +50,8 @@ int run_program(int argc, const char* const* argv) {
   // These become failed writes, which can be explained. Ctrl-C keeps its default: output is never left in a buffer,
   // and a shell stops its loop only for a child that the signal ended.
   for (const int number : {SIGPIPE, SIGXFSZ}) static_cast<void>(std::signal(number, SIG_IGN));
+  // Weights that are only being measured should not push others out of the cache, here or in a child process.
+  if (argc > 1 && std::string_view(argv[1]) == "bench") ::setenv(kWeightCacheVariable, "0", 0);
   try {
     dispatch(argc, argv, declare_commands);
     return kSuccess;

@@ -2,28 +2,11 @@
 
 #include <condition_variable>
 #include <string>
-#include <string_view>
 #include <thread>
 
+#include "base/progress_bar.h"
+
 namespace strop::cli {
-
-/// A bar on standard error that is erased at the end. It shows nothing unless that is a terminal.
-class ProgressBar {
- public:
-  ProgressBar();
-  ProgressBar(const ProgressBar&) = delete;
-  ProgressBar& operator=(const ProgressBar&) = delete;
-  ~ProgressBar() { erase(); }
-
-  /// `done` is from 0 to 1.
-  void show(double done, std::string_view label);
-  /// Call it before writing anything else.
-  void erase();
-
- private:
-  bool on_terminal_;
-  bool visible_ = false;
-};
 
 /// While it lives, it shows at the terminal's cursor that work of unknown length goes on. It appears only after a
 /// moment, leaves no trace, and gives way to a bar or a download. Write nothing else meanwhile.

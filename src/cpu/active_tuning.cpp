@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/fork.h"
+#include "base/system.h"
 #include "program/device_row.h"
 
 namespace strop::cpu {
@@ -65,13 +66,8 @@ std::optional<TuningFile> read_chosen(const std::string& tuning) {
 }  // namespace
 
 std::optional<std::filesystem::path> installed_tuning_path(strop::Device device) {
-  const char* file = device_row(device).tuning.file_name;
-  for (const auto& [name, below] :
-       {std::pair{"STROP_CACHE", ""}, {"XDG_CACHE_HOME", "strop"}, {"HOME", ".cache/strop"}}) {
-    const char* folder = std::getenv(name);
-    if (folder != nullptr && *folder != '\0') return std::filesystem::path(folder) / below / file;
-  }
-  return std::nullopt;
+  const auto folder = user_cache_folder();
+  return folder ? std::optional(*folder / device_row(device).tuning.file_name) : std::nullopt;
 }
 
 std::vector<Tuning::Entry> installed_entries(const TuningTarget& here) {

@@ -1,7 +1,5 @@
 #include "quantize/budget.h"
 
-#include "quantize/packing.h"
-
 namespace strop::shrink {
 namespace {
 
@@ -50,7 +48,7 @@ PackedSize packed_size(const ModelGraph& model, const Formats& formats) {
   PackedSize size;
   for (std::size_t id = 0; id < formats.matrices.size(); ++id) {
     if (info(formats.matrices[id]).is_float()) continue;
-    size.weights += count_weights(model.graph.matrices[id]);
+    size.weights += static_cast<double>(model.graph.matrices[id].weights());
     size.bytes += bytes_as(model.graph.matrices[id], formats.matrices[id]);
   }
   if (model.ple_table && !info(formats.table).is_float()) {

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "quantize/folder_contents.h"
 #include "quantize/sensitivity.h"
+#include "runtime/weight_file.h"
 
 namespace strop::shrink {
 

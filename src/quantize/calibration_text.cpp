@@ -8,15 +8,15 @@
 #include "generate/sampler.h"
 #include "models/footprint.h"
 #include "models/token_inputs.h"
+#include "quantize/openings.h"
 #include "runtime/forward.h"
 
 namespace strop::shrink {
 namespace {
 
-// Sequences that are sampled side by side share each pass over the weights.
-constexpr int kSampledAtOnce = 16;
-
-int window_length(const Dimensions& model, int tokens) { return std::min({512, model.context_length, tokens}); }
+int window_length(const Dimensions& model, int tokens, int longest) {
+  return std::min({longest, model.context_length, tokens});
+}
 
 // The BOS token, if the model is used to it.
 std::vector<TokenId> opening_tokens(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer,
@@ -28,15 +28,15 @@ std::vector<TokenId> opening_tokens(const Checkpoint& checkpoint, const std::opt
   return ids.size() > 1 && ids.front() == bos ? std::vector{bos} : std::vector<TokenId>{};
 }
 
-// Windows that are written side by side draw from one sampler, in turn.
+// Each window has its own sampler, so it does not depend on which others are written beside it.
 class SampledWindow final : public Request {
  public:
   SampledWindow(std::shared_ptr<const SearchSettings> bans, const std::vector<TokenId>& opening, int length,
-                int vocab_size, Sampler& sampler)
+                int vocab_size, std::uint64_t seed)
       : Request(Input::kLogits, std::move(bans), {.max_tokens = length - static_cast<int>(opening.size())}, opening,
                 vocab_size),
         vocab_size_(vocab_size),
-        sampler_(sampler) {}
+        sampler_({.temperature = 1, .top_p = 0.98, .seed = seed}, vocab_size) {}
 
   void advance(float* logits) override {
     append(sampler_.pick({logits, vocab_size_}, lanes.front().text.mask().rule()));
@@ -45,15 +45,30 @@ class SampledWindow final : public Request {
 
  private:
   std::size_t vocab_size_;
-  Sampler& sampler_;
+  Sampler sampler_;
 };
 
-void await_windows(Scheduler& scheduler, std::span<const Ticket<SampledWindow>> requests, Phase& phase) {
-  const Ticket<SampledWindow>& first = requests.front();
-  for (int done = 1; done <= first->own.max_tokens; ++done) {
-    scheduler.run_until([&] { return first->generated() >= done || first->has_ended; }, phase.poll());
-    phase.advance(static_cast<double>(requests.size()));
+// Each is shorter than `length`, unless that leaves no room to write.
+Windows first_tokens_of_windows(const Checkpoint& checkpoint, int vocab_size, int count, std::size_t length) {
+  const std::optional<Tokenizer> tokenizer = tokenizer_in(checkpoint.folder());
+  const std::vector<TokenId> bos = opening_tokens(checkpoint, tokenizer, vocab_size);
+  Windows windows = tokenizer ? varied_openings(*tokenizer, bos, count) : Windows(count);
+  std::mt19937 random(0);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same command must give the same folder
+  for (auto& window : windows) {
+    if (window.empty() || std::ranges::max(window) >= vocab_size) {
+      window = bos;
+      window.push_back(static_cast<TokenId>(random() % vocab_size));
+    }
+    window.resize(std::min(window.size(), std::max<std::size_t>(length * 3 / 4, 1)));
   }
+  return windows;
+}
+
+// Windows that are written side by side share each pass over the weights, but each needs its own KV cache.
+int windows_at_once(const ModelGraph& model, int count, int length) {
+  constexpr std::size_t kCacheBytes = 1'000'000'000;
+  const auto most = std::clamp<std::size_t>(kCacheBytes / std::max<std::size_t>(kv_bytes(model, length), 1), 1, 32);
+  return ceil_div(count, ceil_div(count, static_cast<int>(most)));
 }
 
 }  // namespace
@@ -74,7 +89,7 @@ Windows windows_of_file(const Checkpoint& checkpoint, const Dimensions& model, c
     fail("{}: it has the token id {}, outside the model's vocabulary of {}. Use the model's own tokenizer", path,
          largest, model.vocab_size);
   }
-  const std::size_t length = window_length(model, tokens);
+  const std::size_t length = window_length(model, tokens, 512);
   const auto opening = length > 1 ? opening_tokens(checkpoint, tokenizer, model.vocab_size) : std::vector<TokenId>{};
   const std::size_t body = length - opening.size();
   const std::size_t count = std::min(ceil_div<std::size_t>(tokens, length), ceil_div(ids.size(), body));
@@ -88,45 +103,38 @@ Windows windows_of_file(const Checkpoint& checkpoint, const Dimensions& model, c
   return windows;
 }
 
-Windows generate_windows(const Checkpoint& checkpoint, int tokens, int threads, const Progress& progress) {
-  Phase phase(progress, "Generating calibration text", tokens);
-  // No window may wait for memory, or the order of the draws would depend on the machine.
-  const LoadOptions options{.weights = "q4",
-                            .kv = "f16",
-                            .threads = threads,
-                            .tuning = "none",
-                            .parallel = kSampledAtOnce,
-                            .cache_mb = std::numeric_limits<double>::infinity()};
-  const OpenedModel opened = open_model(checkpoint.folder(), options);
-  const ModelGraph& model = opened.graph;
-  const int vocab_size = model.dimensions.vocab_size;
-  const int length = window_length(model.dimensions, tokens);
-  const std::vector<TokenId> opening = opening_tokens(checkpoint, tokenizer_in(checkpoint.folder()), vocab_size);
-  Windows windows(ceil_div(tokens, length), opening);
-  std::mt19937 random(0);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same command must give the same folder
-  for (auto& window : windows) {
-    window.push_back(static_cast<TokenId>(random() % vocab_size));
-    window.resize(std::min<std::size_t>(window.size(), length));
-  }
-  if (std::ssize(windows.front()) == length) return windows;
+Windows generate_windows(const Checkpoint& checkpoint, const ModelGraph& reader, int tokens, int threads,
+                         const Progress& progress) {
+  const int vocab_size = reader.dimensions.vocab_size;
+  const int length = window_length(reader.dimensions, tokens, 256);
+  const int count = ceil_div(tokens, length);
+  Phase phase(progress, "Generating calibration text", static_cast<double>(count) * length);
+  Windows windows = first_tokens_of_windows(checkpoint, vocab_size, count, length);
+  if (length == 1) return windows;
   const auto bans = std::make_shared<SearchSettings>();
-  for (const TokenId id : checkpoint.stop_ids()) {
-    if (id != windows.front().back()) bans->banned.push_back({id});
-  }
+  for (const TokenId id : checkpoint.stop_ids()) bans->banned.push_back({id});
+  if (std::ssize(bans->banned) >= vocab_size) bans->banned.clear();
 
-  const std::size_t sequences = std::min<std::size_t>(kSampledAtOnce, windows.size());
-  require_free_memory(footprint(model).packed_bytes + sequences * kv_bytes(model, length),
-                      "generating calibration text",
+  // The windows have a bounded size, so none needs to wait for memory.
+  const LoadOptions options{.threads = threads,
+                            .tuning = "none",
+                            .parallel = windows_at_once(reader, count, length),
+                            .cache_mb = std::numeric_limits<double>::infinity()};
+  require_free_memory(options.parallel * kv_bytes(reader, length), "generating calibration text",
                       "Give a text with --calibrate FILE, which needs only one layer in memory");
-  Session session(opened, options, phase.poll());
+  Session session(reader, checkpoint.folder(), options, Session::Packing::kNever, phase.poll());
   Scheduler scheduler(session, options.parallel);
-  Sampler sampler({.temperature = 1, .top_p = 0.95, .seed = 0}, vocab_size);
+  std::uint64_t seed = 0;
   for (std::span rest(windows); !rest.empty();) {
-    const auto batch = rest.first(std::min<std::size_t>(kSampledAtOnce, rest.size()));
+    const auto batch = rest.first(std::min<std::size_t>(options.parallel, rest.size()));
     std::vector<Ticket<SampledWindow>> requests;
     for (const auto& window : batch)
-      requests.emplace_back(scheduler, std::make_shared<SampledWindow>(bans, window, length, vocab_size, sampler));
-    await_windows(scheduler, requests, phase);
+      requests.emplace_back(scheduler, std::make_shared<SampledWindow>(bans, window, length, vocab_size, seed++));
+    const auto& longest = *std::ranges::max_element(requests, {}, [](const auto& own) { return own->own.max_tokens; });
+    for (int done = 1; done <= longest->own.max_tokens; ++done) {
+      scheduler.run_until([&] { return longest->generated() >= done || longest->has_ended; }, phase.poll());
+      phase.advance(static_cast<double>(batch.size()) * length / longest->own.max_tokens);
+    }
     for (std::size_t index = 0; index < batch.size(); ++index) {
       try {
         const std::span<const TokenId> text = requests[index].finish(phase.poll()).lanes.front().text.tokens();
@@ -139,6 +147,8 @@ Windows generate_windows(const Checkpoint& checkpoint, int tokens, int threads, 
     scheduler.clear_prefixes(phase.poll());
     rest = rest.subspan(batch.size());
   }
+  for (std::size_t id = 0; id < reader.sources.size(); ++id)
+    release_source(reader.sources[id], reader.graph.matrices[id]);
   return windows;
 }
 

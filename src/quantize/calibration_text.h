@@ -18,7 +18,9 @@ std::size_t count_tokens(std::span<const std::vector<TokenId>> windows);
 Windows windows_of_file(const Checkpoint& checkpoint, const Dimensions& model, const std::string& path,
                         const TextForm& form, int tokens, const Progress& progress);
 
-/// Windows that the model samples itself at q4, each from a random first token. The seed is fixed.
-Windows generate_windows(const Checkpoint& checkpoint, int tokens, int threads, const Progress& progress);
+/// Windows that `reader`, a packed copy of the checkpoint, writes by sampling. Each continues one of some varied
+/// openings, or a random token if there is no tokenizer. The same reader always writes the same.
+Windows generate_windows(const Checkpoint& checkpoint, const ModelGraph& reader, int tokens, int threads,
+                         const Progress& progress);
 
 }  // namespace strop::shrink

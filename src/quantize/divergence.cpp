@@ -7,6 +7,25 @@
 #include "cpu/kernels.h"
 
 namespace strop {
+namespace {
+
+// Neighbouring tokens are alike, so the spread is that of the means of runs of them.
+double standard_error(std::span<const double> values) {
+  const std::size_t runs = std::min<std::size_t>(values.size(), 16);
+  if (runs < 2) return 0;
+  const auto mean = [](std::span<const double> part) {
+    return std::accumulate(part.begin(), part.end(), 0.0) / static_cast<double>(part.size());
+  };
+  const double overall = mean(values);
+  double squares = 0;
+  for (std::size_t run = 0; run < runs; ++run) {
+    const std::size_t first = run * values.size() / runs;
+    squares += std::pow(mean(values.subspan(first, (run + 1) * values.size() / runs - first)) - overall, 2);
+  }
+  return std::sqrt(squares / static_cast<double>(runs * (runs - 1)));
+}
+
+}  // namespace
 
 LogitComparison::LogitComparison(int vocab_size) : weights_(vocab_size) {}
 
@@ -47,6 +66,7 @@ Divergence LogitComparison::result() const {
   const auto below = static_cast<std::size_t>(rank);
   return {.tokens = sorted.size(),
           .mean_kl = std::accumulate(sorted.begin(), sorted.end(), 0.0) / count,
+          .mean_kl_error = standard_error(kl_),
           .p99_kl = std::lerp(sorted[below], sorted[std::min(below + 1, sorted.size() - 1)], rank - std::floor(rank)),
           .top1_agreement = static_cast<double>(agreements_) / count,
           .perplexity = std::exp(loss_ / count),

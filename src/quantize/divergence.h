@@ -12,6 +12,7 @@ namespace strop {
 struct Divergence {
   std::size_t tokens = 0;
   double mean_kl = 0;
+  double mean_kl_error = 0;  ///< its standard error; 0 if there are too few tokens to tell
   double p99_kl = 0;
   double top1_agreement = 0;  ///< the share of tokens at which both favour the same one
   double perplexity = 0;

@@ -1,45 +1,13 @@
 #pragma once
 
 #include <filesystem>
-#include <span>
 #include <string>
 #include <vector>
 
-#include "base/file.h"
-#include "formats/safetensors.h"
-#include "models/model_graph.h"
+#include "base/json.h"
 
-// What goes into a quantised folder.
+// What goes into a quantised folder besides its weights.
 namespace strop::shrink {
-
-/// The format of each matrix, by MatrixId, and of the PLE table if there is one. A float format keeps the original.
-struct Formats {
-  std::vector<WeightFormat> matrices;
-  WeightFormat table = WeightFormat::kF32;
-};
-
-/// Where everything lies in the weight file.
-class WeightFilePlan {
- public:
-  /// The checkpoint must outlive the plan.
-  WeightFilePlan(const Checkpoint& checkpoint, const ModelGraph& model, const Formats& formats);
-
-  std::size_t bytes() const { return header_.size() + data_bytes_; }
-  std::size_t matrix_offset(MatrixId matrix) const { return header_.size() + matrix_offsets_[matrix]; }
-  std::size_t table_offset() const { return header_.size() + table_offset_; }
-  /// Writes the header and the tensors that stay as they are.
-  void write_unpacked(const File& file, const Poll& poll) const;
-
- private:
-  std::size_t append(TensorSpec spec);
-
-  std::vector<TensorSpec> specs_;
-  std::vector<std::size_t> matrix_offsets_;
-  std::size_t table_offset_ = 0;
-  std::vector<std::pair<const Tensor*, std::size_t>> kept_;
-  std::size_t data_bytes_ = 0;
-  std::string header_;
-};
 
 struct Companions {
   std::size_t bytes = 0;

@@ -15,15 +15,31 @@ namespace strop {
 namespace {
 
 Report describe_dimensions(const Dimensions& dimensions) {
-  return Report::record()
-      .add("layers", "layers", dimensions.layers)
-      .add("width", "width", dimensions.width)
-      .add("mlp_width", "MLP width", dimensions.mlp_width)
-      .add("heads", "query heads", dimensions.heads)
-      .add("kv_heads", "KV heads", dimensions.kv_heads)
-      .add("head_size", "head size", dimensions.head_size)
-      .add("vocab_size", "vocabulary", dimensions.vocab_size)
-      .add("context_length", "context", dimensions.context_length);
+  Report report = Report::record()
+                      .add("layers", "layers", dimensions.layers)
+                      .add("width", "width", dimensions.width)
+                      .add("mlp_width", "MLP width", dimensions.mlp_width)
+                      .add("heads", "query heads", dimensions.heads)
+                      .add("kv_heads", "KV heads", dimensions.kv_heads)
+                      .add("head_size", "head size", dimensions.head_size)
+                      .add("vocab_size", "vocabulary", dimensions.vocab_size)
+                      .add("context_length", "context", dimensions.context_length);
+  if (dimensions.experts == 0) return report;
+  return report.add("experts", "experts in a layer", dimensions.experts)
+      .add("experts_per_token", "experts for each token", dimensions.experts_per_token)
+      .add("expert_width", "an expert's MLP width", dimensions.expert_width);
+}
+
+// Those of the experts that a token does not choose.
+std::size_t idle_parameters(const Graph& graph) {
+  std::size_t count = 0;
+  for (const Node& node : graph.nodes) {
+    const auto* linear = std::get_if<Linear>(&node.op);
+    if (linear == nullptr || linear->routes == kAbsent) continue;
+    const MatrixLayout& layout = graph.matrices[matrix_of(node.op)];
+    count += layout.one_expert().weights() * (layout.experts - graph.values[linear->routes].width / 2);
+  }
+  return count;
 }
 
 struct CacheTotal {
@@ -38,7 +54,7 @@ struct CacheTotal {
     bytes += bytes_per_position(cache);
     f16_bytes += 2 * sizeof(F16) * cache.heads * cache.head_size;
   }
-  double compression() const { return static_cast<double>(f16_bytes) / static_cast<double>(bytes); }
+  double compression() const { return bytes == 0 ? 1 : static_cast<double>(f16_bytes) / static_cast<double>(bytes); }
 };
 
 Report describe_sizes(const Checkpoint& checkpoint, const ModelGraph& model) {
@@ -52,6 +68,8 @@ Report describe_sizes(const Checkpoint& checkpoint, const ModelGraph& model) {
   const Cost token = pass_cost(model, 0, 1);
   return Report::record()
       .add("parameters", "parameters", {sizes.parameters, Unit::kCount})
+      .add("active_parameters", "active for each token",
+           {sizes.parameters - idle_parameters(model.graph), Unit::kCount})
       .add("file_bytes", "tensors in the files", {file_bytes, Unit::kBytes})
       .add("packed_bytes", "packed weights in memory", {sizes.packed_bytes, Unit::kBytes})
       .add("read_bytes_per_token", "read per decoded token", {static_cast<std::int64_t>(token.bytes), Unit::kBytes})
@@ -59,6 +77,7 @@ Report describe_sizes(const Checkpoint& checkpoint, const ModelGraph& model) {
            {static_cast<std::int64_t>(token.operations / 2), Unit::kCount})
       .add("kv_bytes_per_token", "KV per token", {sizes.kv_bytes_per_token, Unit::kBytes})
       .add("kv_compression", "KV compression against f16", caches.compression())
+      .add("state_bytes", "recurrent state of a sequence", {state_bytes(model.graph), Unit::kBytes})
       .add("kv_bytes_at_full_context", "KV at full context",
            {kv_bytes(model, model.dimensions.context_length), Unit::kBytes});
 }

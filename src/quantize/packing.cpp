@@ -1,92 +1,134 @@
 #include "quantize/packing.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "cpu/kernels.h"
 #include "quantize/calibration_text.h"
-#include "quantize/error_feedback.h"
 
 namespace strop::shrink {
 namespace {
 
-class MatrixPacker {
+// The matrices of a stage that multiply the same rows.
+struct SharedInput {
+  ValueId input;
+  ValueId routes;
+
+  auto operator<=>(const SharedInput&) const = default;
+};
+
+class StagePacker {
  public:
-  MatrixPacker(const ModelGraph& model, std::span<const PackingJob> jobs, const File& file, int threads, Phase& phase)
-      : model_(model), pending_(jobs.begin(), jobs.end()), file_(file), pool_(threads), phase_(phase) {}
+  StagePacker(const Calibration& calibration, MatrixWriter& writer, ThreadPool& pool, const Poll& poll)
+      : calibration_(calibration),
+        graph_(calibration.reader.graph),
+        rows_(count_tokens(calibration.text)),
+        writer_(writer),
+        pool_(pool),
+        poll_(poll) {}
 
-  void pack_calibrated(Stages::Text text) {
-    Stages stages(model_, text, {}, pool_.size(), phase_.poll());
-    Activations state = stages.start();
-    for (int stage = 0; stage < stages.count(); ++stage) {
-      std::map<ValueId, std::vector<PackingJob>> by_input;
-      for (const Stages::Use& use : stages.uses(stage)) {
-        if (use.input == kAbsent) continue;
-        const auto taken = std::stable_partition(pending_.begin(), pending_.end(),
-                                                 [&](const PackingJob& job) { return job.matrix != use.matrix; });
-        for (const PackingJob& job : std::span(taken, pending_.end())) by_input[use.input].push_back(job);
-        pending_.erase(taken, pending_.end());
-      }
-      std::vector<ValueId> inputs(by_input.size());
-      std::ranges::transform(by_input, inputs.begin(), [](const auto& entry) { return entry.first; });
-      stages.run(stage, state, inputs, kAbsent, phase_.poll());
-      stages.release(stage);
-      for (const auto& [input, jobs] : by_input)
-        pack_sharing(input, state[input]->as<float>(), count_tokens(text), jobs);
+  void pack(const SharedInput& shared, std::span<const MatrixId> matrices, const Activations& state) {
+    const Value& value = graph_.values[shared.input];
+    const float* values = state.at(shared.input).get();
+    if (!cpu::kernels().all_finite(values, rows_ * value.width)) {
+      fail("{} holds NaN or infinity on the calibration text. The checkpoint is probably damaged; download it again",
+           value.name);
     }
-  }
-
-  void pack_rest() {
-    for (const PackingJob& job : pending_) {
-      const Buffer packed(job.layout.bytes());
-      pack_matrix(model_.sources[job.matrix], job.layout, packed.data(), pool_);
-      finish(job, packed);
+    if (shared.routes == kAbsent) return pack_expert({values, rows_, value.width}, matrices, 0);
+    // Fewer rows than this say less about an expert's inputs than the guess that they are all alike.
+    constexpr std::size_t kLeastRows = 16;
+    const MatrixLayout& layout = graph_.matrices[matrices.front()];
+    for (int expert = 0; expert < layout.experts; ++expert) {
+      const std::vector<float> routed = routed_rows(shared, state, layout.depth, expert);
+      const InputSample sample{routed.data(), routed.size() / layout.depth, layout.depth};
+      if (sample.rows >= kLeastRows) pack_expert(sample, matrices, expert);
     }
   }
 
  private:
-  void pack_sharing(ValueId input, const float* values, std::size_t rows, std::span<const PackingJob> jobs) {
-    const Value& value = model_.graph.values[input];
-    if (!cpu::kernels().all_finite(values, rows * value.width)) {
-      fail("{} holds NaN or infinity on the calibration text. The checkpoint is probably damaged; download it again",
-           value.name);
+  // An expert's error counts as much as the router weighs it. The root keeps a few rows from outweighing the rest.
+  std::vector<float> routed_rows(const SharedInput& shared, const Activations& state, int depth, int expert) const {
+    const std::size_t slots = graph_.values[shared.routes].width / 2;
+    const std::size_t width = graph_.values[shared.input].width;
+    const float* routes = state.at(shared.routes).get();
+    const float* inputs = state.at(shared.input).get();
+    std::vector<float> rows;
+    for (std::size_t row = 0; row < rows_; ++row, routes += 2 * slots, inputs += width) {
+      for (std::size_t slot = 0; slot < slots; ++slot) {
+        if (routes[slots + slot] != static_cast<float>(expert)) continue;
+        const float* input = inputs + slot * depth % width;
+        const float weight = std::sqrt(std::fabs(routes[slot]));
+        rows.resize(rows.size() + depth);
+        std::transform(input, input + depth, rows.end() - depth, [&](float x) { return weight * x; });
+      }
     }
-    const bool tied = !model_.roles[jobs.front().matrix].tied_name.empty();
+    return rows;
+  }
+
+  // An MLP's wide hidden values are sparse, so they gain little from more neighbours.
+  int widest_segment() const {
+    return calibration_.effort == Effort::kTrial ? 1024 : std::max(calibration_.reader.dimensions.width, 3072);
+  }
+
+  void pack_expert(const InputSample& sample, std::span<const MatrixId> matrices, int expert) {
     std::map<bool, InputFactor> factors;
-    for (const PackingJob& job : jobs) {
-      const bool rotated = info(job.layout.format).is_rotated();
-      if (!factors.contains(rotated))
-        factors[rotated] = factor_inputs({values, rows, value.width, tied, rotated}, pool_, phase_.poll());
-      const Buffer packed(job.layout.bytes());
-      pack_with_feedback(model_.sources[job.matrix], job.layout, factors[rotated], packed.data(), pool_, phase_.poll());
-      finish(job, packed);
+    for (const MatrixId matrix : matrices) {
+      writer_.write(matrix, expert, [&](const MatrixSource& source, const MatrixLayout& layout, std::byte* out) {
+        const bool rotated = info(layout.format).is_rotated();
+        InputFactor& factor = factors[rotated];
+        if (factor.order.empty()) factor = factor_inputs(sample, rotated, widest_segment(), pool_, poll_);
+        pack_with_feedback(source, layout, factor, calibration_.effort, out, pool_, poll_);
+        if (calibration_.observe) calibration_.observe(matrix, expert, sample, factor);
+      });
     }
   }
 
-  void finish(const PackingJob& job, const Buffer& packed) {
-    file_.write(job.offset, {packed.data(), packed.size()});
-    phase_.advance(count_weights(job.layout));
-  }
-
-  const ModelGraph& model_;
-  std::vector<PackingJob> pending_;
-  const File& file_;
-  ThreadPool pool_;
-  Phase& phase_;
+  const Calibration& calibration_;
+  const Graph& graph_;
+  std::size_t rows_;
+  MatrixWriter& writer_;
+  ThreadPool& pool_;
+  const Poll& poll_;
 };
 
 }  // namespace
 
-void pack_matrices(const ModelGraph& model, std::span<const PackingJob> jobs, Stages::Text text, const File& file,
-                   int threads, Phase& phase) {
-  MatrixPacker packer(model, jobs, file, threads, phase);
-  if (!text.empty()) packer.pack_calibrated(text);
-  packer.pack_rest();
+void write_calibrated(const Calibration& calibration, MatrixWriter& writer, ThreadPool& pool, const Poll& poll) {
+  Stages stages(calibration.reader, nullptr, pool.size(), poll);
+  StagePacker packer(calibration, writer, pool, poll);
+  Activations state = stages.start(calibration.text);
+  for (int stage = 0; stage < stages.count(); ++stage) {
+    std::map<SharedInput, std::vector<MatrixId>> groups;
+    std::vector<ValueId> wanted;
+    for (const Stages::Use& use : stages.uses(stage)) {
+      if (use.input == kAbsent || !writer.awaits(use.matrix)) continue;
+      groups[{use.input, use.routes}].push_back(use.matrix);
+      wanted.insert(wanted.end(), {use.input, use.routes});
+    }
+    stages.run(stage, calibration.text, state, wanted, kAbsent, poll);
+    stages.release(stage);
+    for (const auto& [shared, matrices] : groups) packer.pack(shared, matrices, state);
+  }
 }
 
-void pack_table(const RowTable& table, const File& file, std::size_t offset, int threads, Phase& phase) {
+ModelGraph packed_copy(const ModelGraph& model, const Formats& formats, const Calibration* calibration,
+                       const std::filesystem::path& scratch, ThreadPool& pool, const Progress& progress,
+                       std::string_view label) {
+  const WeightFilePlan plan(model, {.matrices = formats.matrices});
+  Phase phase(progress, label, plan.weights());
+  const File file = plan.create(scratch, phase.poll());
+  MatrixWriter writer(plan, file, phase);
+  if (calibration != nullptr) write_calibrated(*calibration, writer, pool, phase.poll());
+  writer.round_rest(pool);
+  const auto files = std::make_shared<MappedFiles>();
+  const MappedFile& map = files->add(scratch);
+  std::filesystem::remove(scratch);
+  return plan.model_reading(files, map);
+}
+
+void pack_table(const RowTable& table, const File& file, std::size_t offset, ThreadPool& pool, Phase& phase) {
   constexpr int kTaskRows = 256;
-  ThreadPool pool(threads);
   const RowFile rows(table);
   const int rows_between_polls = 8 * kTaskRows * pool.size();
   for (int start = 0; start < table.rows; start += rows_between_polls) {

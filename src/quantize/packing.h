@@ -1,28 +1,33 @@
 #pragma once
 
-#include <span>
+#include <filesystem>
+#include <functional>
 
-#include "base/file.h"
-#include "base/progress.h"
+#include "quantize/error_feedback.h"
 #include "quantize/stages.h"
+#include "runtime/weight_file.h"
 
 namespace strop::shrink {
 
-/// A matrix to quantise, and its place in a file.
-struct PackingJob {
-  MatrixId matrix;
-  MatrixLayout layout;
-  std::size_t offset;
+/// The text that matrices are rounded to suit.
+struct Calibration {
+  const ModelGraph& reader;  ///< a copy of the model that is quick to run, and near enough to show the same inputs
+  Stages::Text text;
+  Effort effort = Effort::kFull;
+  /// If set, it sees each matrix's inputs. Of a matrix of experts, it sees those of each expert that has some.
+  std::function<void(MatrixId matrix, int expert, const InputSample& sample, const InputFactor& factor)> observe = {};
 };
 
-/// Runs `text` through the exact model layer by layer, and rounds each matrix to suit the inputs that it meets.
-/// Matrices that are only looked up, and all of them if there is no text, are rounded to the nearest levels.
-/// `phase` advances by the number of weights.
-void pack_matrices(const ModelGraph& model, std::span<const PackingJob> jobs, Stages::Text text, const File& file,
-                   int threads, Phase& phase);
+/// Runs the text through the reader layer by layer, and writes each matrix, rounded to suit the inputs that it meets.
+/// It leaves out the matrices that are only looked up, and the experts that see next to no tokens.
+void write_calibrated(const Calibration& calibration, MatrixWriter& writer, ThreadPool& pool, const Poll& poll);
 
-void pack_table(const RowTable& table, const File& file, std::size_t offset, int threads, Phase& phase);
+/// The model with its matrices in other formats, in a passing file at `scratch`. Without a calibration,
+/// weights are rounded to the nearest levels. `label` names the phase.
+ModelGraph packed_copy(const ModelGraph& model, const Formats& formats, const Calibration* calibration,
+                       const std::filesystem::path& scratch, ThreadPool& pool, const Progress& progress,
+                       std::string_view label);
 
-inline double count_weights(const MatrixLayout& layout) { return static_cast<double>(layout.weights()); }
+void pack_table(const RowTable& table, const File& file, std::size_t offset, ThreadPool& pool, Phase& phase);
 
 }  // namespace strop::shrink

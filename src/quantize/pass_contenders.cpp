@@ -46,7 +46,10 @@ Contender decoding(Session& session, std::span<const TokenId> sequence, std::siz
   };
   const auto fill_cache = [timed, sequence, depth] {
     timed->sequence.truncate(static_cast<int>(depth));
-    if (timed->sequence.length() < static_cast<int>(depth)) timed->reach(sequence.first(depth));
+    if (timed->sequence.length() == static_cast<int>(depth)) return;
+    timed->reach(sequence.first(depth));
+    // Without it, a recurrent model would read all the tokens again before each sample.
+    timed->sequence.snapshot();
   };
   return {"decode", steps, fill_cache};
 }

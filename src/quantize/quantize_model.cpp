@@ -11,6 +11,7 @@
 #include "formats/hub.h"
 #include "formats/weight_files.h"
 #include "quantize/budget.h"
+#include "quantize/folder_contents.h"
 #include "quantize/packing.h"
 #include "weights/policy.h"
 
@@ -26,7 +27,8 @@ class Quantization {
         options_(options),
         model_(describe_model(checkpoint, Policy("exact", "f32"))),
         calibrates_(options.calibrate && !model_.encoder && model_.logits != kAbsent),
-        staged_(folder, kConfigFile) {}
+        staged_(folder, kConfigFile),
+        pool_(pool_of(options.threads)) {}
 
   Report run() {
     auto [companion_bytes, checked_files] = copy_companions(checkpoint_.folder(), staged_.path());
@@ -37,9 +39,8 @@ class Quantization {
     const std::size_t budget = options_.weights ? 0 : packed_budget();
     gather_text();
     if (!options_.weights) {
-      sensitivities_ = calibrates_ ? measure_sensitivity(model_, text_, staged_.path() / "trials", options_.threads,
-                                                         options_.progress)
-                                   : assume_sensitivity(model_);
+      sensitivities_ = reader_ ? measure_sensitivity(model_, *reader_, text_, scratch_path(), *pool_, options_.progress)
+                               : assume_sensitivity(model_, *pool_);
       formats_ = spend_budget(model_, sensitivities_, budget);
     }
     const std::size_t weight_bytes = write_weights();
@@ -58,6 +59,7 @@ class Quantization {
 
  private:
   const char* calibration() const { return !calibrates_ ? "none" : options_.text ? "file" : "generated"; }
+  std::filesystem::path scratch_path() const { return staged_.path() / "scratch"; }
   std::string config_text(std::size_t tokens) const {
     return quantized_config(checkpoint_.config(), kv_, calibration(), tokens);
   }
@@ -87,7 +89,7 @@ class Quantization {
     // The header is longest with q8's offsets, and is then padded.
     const std::size_t header_slack = 5 * (widest.matrices.size() + 1) + kCacheLine;
     const std::size_t rest = other_bytes_ + config_text(std::numeric_limits<int>::max()).size() +
-                             WeightFilePlan(checkpoint_, model_, widest).bytes() - most.bytes + header_slack;
+                             WeightFilePlan(model_, widest, checkpoint_).bytes() - most.bytes + header_slack;
     const std::uint64_t size = options_.size.value_or(0);
     if (size >= rest + least.bytes) return size - rest;
     fail("{} bytes are too few: this model's folder needs {} even in q2. Allow at least that", size,
@@ -110,34 +112,48 @@ class Quantization {
     } else if (options_.text) {
       text_ = windows_of_file(checkpoint_, model_.dimensions, *options_.text, options_.text_form, wanted,
                               options_.progress);
-      if (count_tokens(text_) >= std::min<std::size_t>(kFewTokens, wanted)) return;
-      warn(fmt::format("{} has only {} tokens; calibration works best with several thousand", *options_.text,
-                       count_tokens(text_)));
+      if (count_tokens(text_) < std::min<std::size_t>(kFewTokens, wanted)) {
+        warn(fmt::format("{} has only {} tokens; calibration works best with several thousand", *options_.text,
+                         count_tokens(text_)));
+      }
+      make_reader();
     } else {
-      text_ = generate_windows(checkpoint_, wanted, options_.threads, options_.progress);
+      text_ =
+          generate_windows(checkpoint_, with_small_cache(make_reader()), wanted, options_.threads, options_.progress);
     }
   }
 
-  std::size_t write_weights() const {
-    Phase phase(options_.progress, "Quantising", packed_size(model_, formats_).weights);
-    const WeightFilePlan plan(checkpoint_, model_, formats_);
-    const File file = File::create(staged_.path() / kSingleWeightFile, plan.bytes());
-    plan.write_unpacked(file, phase.poll());
-    std::vector<PackingJob> jobs;
-    for (MatrixId id = 0; id < std::ssize(formats_.matrices); ++id) {
-      if (!info(formats_.matrices[id]).is_float()) jobs.push_back({id, layout_of(id), plan.matrix_offset(id)});
+  // The head's errors reach the logits undamped, and would spoil the text.
+  const ModelGraph& make_reader() {
+    Formats formats = uniform_formats(model_, kReaderFormat);
+    for (std::size_t id = 0; id < model_.roles.size(); ++id) {
+      if (model_.roles[id].kind == TensorClass::kHead) formats.matrices[id] = WeightFormat::kQ8;
     }
-    pack_matrices(model_, jobs, text_, file, options_.threads, phase);
+    return reader_.emplace(
+        packed_copy(model_, formats, nullptr, scratch_path(), *pool_, options_.progress, "Making a working copy"));
+  }
+
+  ModelGraph with_small_cache(ModelGraph model) const {
+    model.graph.caches = describe_model(checkpoint_, Policy("exact", "q8")).graph.caches;
+    return model;
+  }
+
+  std::size_t write_weights() {
+    Phase phase(options_.progress, "Quantising", packed_size(model_, formats_).weights);
+    const WeightFilePlan plan(model_, formats_, checkpoint_);
+    const File file = plan.create(staged_.path() / kSingleWeightFile, phase.poll());
+    MatrixWriter writer(plan, file, phase);
+    if (reader_) write_calibrated({.reader = *reader_, .text = text_}, writer, *pool_, phase.poll());
+    reader_.reset();
+    writer.round_rest(*pool_);
     if (model_.ple_table && !info(formats_.table).is_float())
-      pack_table(packed_table(*model_.ple_table), file, plan.table_offset(), options_.threads, phase);
+      pack_table(packed_table(*model_.ple_table), file, plan.table_offset(), *pool_, phase);
     file.sync();
     phase.advance(0);
     return plan.bytes();
   }
 
-  MatrixLayout layout_of(MatrixId id) const {
-    return {formats_.matrices[id], model_.graph.matrices[id].columns, model_.graph.matrices[id].depth};
-  }
+  MatrixLayout layout_of(MatrixId id) const { return model_.graph.matrices[id].in_format(formats_.matrices[id]); }
 
   RowTable packed_table(RowTable table) const {
     table.format = formats_.table;
@@ -191,6 +207,8 @@ class Quantization {
   const ModelGraph model_;
   const bool calibrates_;
   StagedFolder staged_;
+  std::shared_ptr<ThreadPool> pool_;
+  std::optional<ModelGraph> reader_;  ///< a packed copy, which reads the text several times as fast
   std::size_t other_bytes_ = 0;
   std::string kv_ = "f16";
   Windows text_;

@@ -3,28 +3,30 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/buffer.h"
 #include "models/token_inputs.h"
 #include "quantize/calibration_text.h"
 
 namespace strop::shrink {
 namespace {
 
-ModelGraph with_substitutes(ModelGraph model, std::span<const Substitute> substitutes) {
-  for (const Substitute& substitute : substitutes) {
-    model.graph.matrices.push_back(substitute.layout);
-    model.sources.push_back(substitute.source);
-  }
+ModelGraph with_substitutes(ModelGraph model, const ModelGraph* substitutes) {
+  if (substitutes == nullptr) return model;
+  std::ranges::copy(substitutes->graph.matrices, std::back_inserter(model.graph.matrices));
+  std::ranges::copy(substitutes->sources, std::back_inserter(model.sources));
   return model;
 }
 
 }  // namespace
 
-Stages::Stages(const ModelGraph& model, Text text, std::span<const Substitute> substitutes, int threads,
-               const Poll& poll)
+std::shared_ptr<float> allocate_floats(std::size_t count) {
+  const auto buffer = std::make_shared<Buffer>(count * sizeof(float));
+  return {buffer, buffer->as<float>()};
+}
+
+Stages::Stages(const ModelGraph& model, const ModelGraph* substitutes, int threads, const Poll& poll)
     : model_(model),
-      text_(text),
-      rows_(count_tokens(text)),
-      substitutes_(substitutes.begin(), substitutes.end()),
+      substitutes_(substitutes),
       session_(with_substitutes(model, substitutes), {}, {.threads = threads, .tuning = "none"},
                Session::Packing::kNever, poll) {
   find_stages();
@@ -48,26 +50,28 @@ void Stages::find_stages() {
     }
     if (const MatrixId matrix = matrix_of(op); matrix != kAbsent) {
       const auto* linear = std::get_if<Linear>(&op);
-      stages_.back().uses.push_back({matrix, linear != nullptr ? linear->input : kAbsent});
+      stages_.back().uses.push_back(linear != nullptr ? Use{matrix, linear->input, linear->routes}
+                                                      : Use{matrix, kAbsent, kAbsent});
     }
     stages_.back().end = node + 1;
   }
 }
 
-Activations Stages::start() const {
+Activations Stages::start(Text text) const {
   TokenInputs inputs(model_);
   Activations state;
   for (std::size_t index = 0; index < inputs.values().size(); ++index) {
     const std::size_t width = model_.graph.values[inputs.values()[index]].width;
-    const auto rows = std::make_shared<Buffer>(rows_ * width * sizeof(float));
-    auto* next = rows->as<float>();
-    for (const auto& window : text_) next = std::copy_n(inputs.fetch(window)[index], window.size() * width, next);
+    const auto rows = allocate_floats(count_tokens(text) * width);
+    float* next = rows.get();
+    for (const auto& window : text) next = std::copy_n(inputs.fetch(window)[index], window.size() * width, next);
     state[inputs.values()[index]] = rows;
   }
   return state;
 }
 
-void Stages::run(int stage, Activations& state, std::span<const ValueId> wanted, int substitute, const Poll& poll) {
+void Stages::run(int stage, Text text, Activations& state, std::span<const ValueId> wanted, MatrixId substituted,
+                 const Poll& poll) {
   const int begin = stage == 0 ? 0 : stages_[stage - 1].end;
   const int end = stages_[stage].end;
   std::erase_if(state, [&](const auto& entry) { return last_reader_[entry.first] < begin; });
@@ -80,21 +84,20 @@ void Stages::run(int stage, Activations& state, std::span<const ValueId> wanted,
   for (ValueId value = 0; value < std::ssize(writer_); ++value) {
     if (writer_[value] < 0 || writer_[value] >= end || !is_kept(value) || state.contains(value)) continue;
     outputs.push_back(value);
-    state[value] = std::make_shared<Buffer>(rows_ * model_.graph.values[value].width * sizeof(float));
+    state[value] = allocate_floats(count_tokens(text) * model_.graph.values[value].width);
   }
 
   Substitution substitution;
-  if (substitute != kAbsent)
-    substitution = {substitutes_[substitute].original, static_cast<MatrixId>(model_.sources.size()) + substitute};
+  if (substituted != kAbsent) substitution = {substituted, static_cast<MatrixId>(model_.sources.size()) + substituted};
   std::size_t row = 0;
   const auto addresses = [&](const std::vector<ValueId>& values) {
     std::vector<float*> rows(values.size());
     std::ranges::transform(values, rows.begin(), [&](ValueId value) {
-      return state[value]->as<float>() + row * model_.graph.values[value].width;
+      return const_cast<float*>(state[value].get()) + row * model_.graph.values[value].width;
     });
     return rows;
   };
-  for (const auto& window : text_) {
+  for (const auto& window : text) {
     Sequence sequence;
     for (std::size_t position = 0; position < window.size(); position += Backend::kMaxRows) {
       poll();
@@ -118,9 +121,8 @@ void Stages::run(int stage, Activations& state, std::span<const ValueId> wanted,
 void Stages::release(int stage) const {
   for (const Use& use : uses(stage)) {
     release_source(model_.sources[use.matrix], model_.graph.matrices[use.matrix]);
-    for (const Substitute& substitute : substitutes_) {
-      if (substitute.original == use.matrix) release_source(substitute.source, substitute.layout);
-    }
+    if (substitutes_ != nullptr)
+      release_source(substitutes_->sources[use.matrix], substitutes_->graph.matrices[use.matrix]);
   }
 }
 

@@ -5,41 +5,39 @@
 #include <span>
 #include <vector>
 
-#include "base/buffer.h"
 #include "runtime/session.h"
 
 namespace strop::shrink {
 
 /// Values with a row for each token of some windows. Copies share the memory, which is never written twice.
-using Activations = std::map<ValueId, std::shared_ptr<const Buffer>>;
+using Activations = std::map<ValueId, std::shared_ptr<const float>>;
 
-/// A matrix that can stand in for one of the model's.
-struct Substitute {
-  MatrixId original;
-  MatrixLayout layout;
-  MatrixSource source;
-};
+/// Uninitialised room for one value of Activations.
+std::shared_ptr<float> allocate_floats(std::size_t count);
 
-/// Runs a decoder one stage at a time, straight from the checkpoint's files, so that only one stage's weights are
-/// resident. A stage is a layer, or what comes before or after the layers.
+/// Runs a decoder one stage at a time, straight from its files, so that only one stage's weights are resident.
+/// A stage is a layer, or what comes before or after the layers.
 class Stages {
  public:
   using Text = std::span<const std::vector<TokenId>>;
-  /// A matrix of a stage, and the value that it multiplies; kAbsent if it is only looked up there.
+  /// A matrix of a stage.
   struct Use {
     MatrixId matrix;
-    ValueId input;
+    ValueId input;   ///< what it multiplies; kAbsent if it is only looked up there
+    ValueId routes;  ///< what chooses its experts, or kAbsent
   };
 
-  /// `model` has exact weights. It and `text` must outlive this object.
-  Stages(const ModelGraph& model, Text text, std::span<const Substitute> substitutes, int threads, const Poll& poll);
+  /// `substitutes` is null, or the same model with other weights. Both must outlive this object.
+  Stages(const ModelGraph& model, const ModelGraph* substitutes, int threads, const Poll& poll);
 
   int count() const { return static_cast<int>(stages_.size()); }
   std::span<const Use> uses(int stage) const { return stages_[stage].uses; }
   /// What the first stage takes.
-  Activations start() const;
-  /// Adds what later stages read, and `wanted`, to `state`, and drops all else. `substitute` is an index, or kAbsent.
-  void run(int stage, Activations& state, std::span<const ValueId> wanted, int substitute, const Poll& poll);
+  Activations start(Text text) const;
+  /// Adds what later stages read, and `wanted`, to `state`, and drops all else. The matrix `substituted`, unless it is
+  /// kAbsent, has the other weights.
+  void run(int stage, Text text, Activations& state, std::span<const ValueId> wanted, MatrixId substituted,
+           const Poll& poll);
   /// Lets a stage's weights leave memory.
   void release(int stage) const;
 
@@ -52,9 +50,7 @@ class Stages {
   void find_stages();
 
   const ModelGraph& model_;
-  Text text_;
-  std::size_t rows_ = 0;
-  std::vector<Substitute> substitutes_;
+  const ModelGraph* substitutes_;
   std::vector<Stage> stages_;
   std::vector<int> writer_;       ///< the node, by ValueId; -1 for a supplied value
   std::vector<int> last_reader_;  ///< likewise

@@ -23,10 +23,12 @@ struct SweepCandidate {
   SweepRow row;
 };
 
+// Experts are most of their model's bytes, so it is worth knowing what narrowing only them costs.
 std::vector<std::string> default_policies(const ModelGraph& model) {
-  const bool sliding = std::ranges::count(model.roles, TensorClass::kSlidingAttention, &MatrixRole::kind) > 0;
-  const std::string attention = sliding ? "sliding_attention" : "attention";
-  return {"q8", "q4", "q4," + attention + "=q3", "q4," + attention + "=ternary"};
+  std::vector<std::string> policies{"q8", "q6", "q5", "q4", "q3"};
+  if (std::ranges::count(model.roles, TensorClass::kExperts, &MatrixRole::kind) > 0)
+    policies.emplace_back("q6,experts=q4");
+  return policies;
 }
 
 // The exact model comes first.
@@ -63,6 +65,9 @@ std::vector<SweepCandidate> list_candidates(const SweepRequest& request, const s
   for (const std::string& quantized : request.quantized) {
     for (const std::string& kv : settings) add(quantized, true, kv);
   }
+  std::stable_sort(candidates.begin() + 1, candidates.end(), [](const SweepCandidate& a, const SweepCandidate& b) {
+    return a.row.weight_bytes + a.row.kv_bytes > b.row.weight_bytes + b.row.kv_bytes;
+  });
   return candidates;
 }
 
@@ -170,7 +175,9 @@ SweepResult run_sweep(const SweepRequest& request) {
     };
     progress(0);
     try {
-      Session session(open_model(candidate.folder, candidate.options), candidate.options);
+      // From the graph, so that weights which are only being tried stay out of the weight cache.
+      Session session(open_model(candidate.folder, candidate.options).graph, candidate.folder, candidate.options,
+                      Session::Packing::kAtOnce);
       result.threads = session.threads();
       result.device = parse_device(candidate.options.device);
       meter.measure(session, candidate.row, progress);

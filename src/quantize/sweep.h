@@ -69,7 +69,7 @@ struct SweepResult {
   int decode_tokens = 0;
   int threads = 0;
   Device device = Device::kCpu;
-  std::vector<SweepRow> rows;  ///< the exact model's first
+  std::vector<SweepRow> rows;  ///< the exact model's, and then the others from the largest down
 };
 
 /// Checks every policy, and then measures them with one model in memory at a time. Writes no result.

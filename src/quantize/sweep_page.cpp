@@ -142,7 +142,7 @@ std::string method_html(const SweepResult& result) {
   return fmt::format(
       R"(<section><h2>How to read this</h2><dl>
 <dt>KL divergence</dt><dd>How far a policy's next-token distribution lies from the exact model's, in nats: the mean over
-tokens, and the 99th percentile.</dd>
+tokens with its standard error, and the 99th percentile.</dd>
 <dt>Top-1</dt><dd>The share of tokens at which both models favour the same next token.</dd>
 <dt>Verdict</dt><dd>Degraded from a mean KL of {}. Broken from {}, or above {} times the exact perplexity.</dd>
 <dt>Error by layer</dt><dd>It includes what earlier layers passed on, so a steep rise marks a sensitive layer. It is the

@@ -30,6 +30,7 @@ Report policy_record(const SweepResult& result, const SweepRow& row) {
       .add("kv_bytes", row.kv_bytes)
       .add("perplexity", "perplexity", measured(row.quality.perplexity))
       .add("mean_kl", "mean KL", measured(row.quality.mean_kl))
+      .add("mean_kl_error", "+/-", measured(row.quality.mean_kl_error))
       .add("p99_kl", "p99 KL", measured(row.quality.p99_kl))
       .add("top1_agreement", "top-1", measured(row.quality.top1_agreement, Unit::kShare))
       .add("prefill_tokens_per_second", "prefill tok/s", speed(0, result.prefill_tokens))
@@ -50,9 +51,10 @@ std::string describe_row(const SweepRow& row) {
   if (row.verdict == Verdict::kFailed) return row.error;
   const Divergence& quality = row.quality;
   if (row.verdict == Verdict::kReference) return fmt::format("perplexity {:.4g}", quality.perplexity);
-  return fmt::format("mean KL {:.3g}, perplexity {:.4g} against {:.4g}, a different top token at {:.0f}% of tokens",
-                     quality.mean_kl, quality.perplexity, quality.reference_perplexity,
-                     100 * (1 - quality.top1_agreement));
+  return fmt::format(
+      "mean KL {:.3g} +/- {:.2g}, perplexity {:.4g} against {:.4g}, a different top token at {:.0f}% of tokens",
+      quality.mean_kl, quality.mean_kl_error, quality.perplexity, quality.reference_perplexity,
+      100 * (1 - quality.top1_agreement));
 }
 
 std::string summarize(const SweepResult& result) {

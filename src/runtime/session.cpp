@@ -8,6 +8,7 @@
 #include "base/system.h"
 #include "program/builder.h"
 #include "program/device_row.h"
+#include "runtime/weight_cache.h"
 
 namespace strop {
 namespace {
@@ -44,7 +45,7 @@ int chunk_rows_for(const Graph& graph) {
 }  // namespace
 
 Session::Session(const OpenedModel& opened, const LoadOptions& options, const Poll& poll)
-    : Session(opened.graph, opened.checkpoint.folder(), options,
+    : Session(WeightCache::from_environment().serve(opened, options, poll), opened.checkpoint.folder(), options,
               options.quick_start && !opened.graph.encoder && !opened.graph.encoder_only ? Packing::kAfterFirstOutput
                                                                                          : Packing::kAtOnce,
               poll) {}
@@ -56,7 +57,8 @@ Session::Session(ModelGraph model, const std::filesystem::path& folder, const Lo
       chunk_rows_(chunk_rows_for(model_.graph)),
       memory_(packing == Packing::kNever ? std::nullopt : std::make_optional<MemoryFit>(model_, folder, options)),
       inputs_(model_, folder, options, poll),
-      backend_(make_backend(device_row(options.device), model_.graph, model_.sources, options, poll)) {
+      backend_(make_backend(device_row(options.device), model_.graph, model_.sources, options,
+                            with_rounding_bar(model_, poll))) {
   model_.sources.clear();
   // Half of what is free stays for the rest of the machine.
   const std::size_t spare = backend_->free_bytes().value_or(memory_ ? memory_->spare_bytes() : 0);

@@ -47,7 +47,7 @@ class Session {
   /// When weights that can be read where they lie in their files move to their fastest form.
   enum class Packing { kAtOnce, kAfterFirstOutput, kNever };
 
-  /// Throws ModelTooLarge.
+  /// Weights that have to be rounded come from the WeightCache. Throws ModelTooLarge.
   Session(const OpenedModel& opened, const LoadOptions& options, const Poll& poll = {});
   /// For a graph that its caller has changed. `folder` has the tokenizer that LoadOptions::ple_text needs.
   Session(ModelGraph model, const std::filesystem::path& folder, const LoadOptions& options, Packing packing,

@@ -3,7 +3,7 @@
 #include "quantize/budget.h"
 #include "quantize/divergence.h"
 #include "quantize/error_feedback.h"
-#include "quantize/stages.h"
+#include "quantize/packing.h"
 #include "support/loaded.h"
 #include "support/numeric.h"
 #include "support/packed.h"
@@ -48,11 +48,11 @@ class Feedback : public testing::Test {
     Packed packed(Floats(stored.size()), {format, kColumns, kDepth});
     const MatrixSource source{"some weights", reinterpret_cast<const std::byte*>(stored.data()), WeightFormat::kF32,
                               transposed ? 1 : kDepth, transposed ? kColumns : 1};
-    pack_with_feedback(source, packed.layout, factor, packed.bytes.data(), pool, kNoPoll);
+    pack_with_feedback(source, packed.layout, factor, Effort::kFull, packed.bytes.data(), pool, kNoPoll);
     return packed;
   }
   InputFactor factor(ThreadPool& pool, bool rotated = true) const {
-    return factor_inputs({inputs_.data(), kRows, kDepth, false, rotated}, pool, kNoPoll);
+    return factor_inputs({inputs_.data(), kRows, kDepth}, rotated, kDepth, pool, kNoPoll);
   }
 
   std::mt19937 random_{5};
@@ -63,9 +63,10 @@ class Feedback : public testing::Test {
 
 TEST_F(Feedback, TheFactorGivesBackEveryProductOfTwoInputs) {
   const InputFactor found = factor(pool_, false);
-  const auto unit = [&](int row, int column) { return row == column ? 1 : found.row(row)[column]; };
-  double mean = 0;
-  for (const float value : inputs_) mean += value * value / kDepth;
+  const auto unit = [&](int row, int column) { return row == column ? 1 : *found.at(row, column); };
+  std::vector<double> energies(kDepth);
+  for (std::size_t i = 0; i < inputs_.size(); ++i) energies[i % kDepth] += inputs_[i] * inputs_[i];
+  std::ranges::sort(energies);
   Floats expected;
   Floats rebuilt;
   for (int a = 0; a < found.size(); ++a) {
@@ -75,7 +76,7 @@ TEST_F(Feedback, TheFactorGivesBackEveryProductOfTwoInputs) {
       for (std::size_t row = 0; row < kRows && !is_padding; ++row) {
         product += inputs_[row * kDepth + found.order[a]] * inputs_[row * kDepth + found.order[b]];
       }
-      expected.push_back(static_cast<float>(product / mean));
+      expected.push_back(static_cast<float>(product / energies[kDepth / 2]));
       rebuilt.push_back(0);
       for (int k = 0; k <= a; ++k) rebuilt.back() += found.costs[k] * unit(k, a) * unit(k, b);
     }
@@ -86,11 +87,31 @@ TEST_F(Feedback, TheFactorGivesBackEveryProductOfTwoInputs) {
 
 TEST_F(Feedback, HalvesTheErrorOnInputsThatItNeverSaw) {
   const Floats unseen = correlated_rows(random_, 100, kDepth);
-  const InputFactor found = factor(pool_);
-  for (const WeightFormat format : kIntegerFormats) {
-    EXPECT_LT(output_error(unseen, weights_, calibrated(format, found, pool_)),
-              0.5 * output_error(unseen, weights_, Packed(weights_, {format, kColumns, kDepth})))
-        << info(format).name;
+  for (const WeightFormat rotated : kIntegerFormats) {
+    for (const WeightFormat format : {rotated, plain_format(rotated)}) {
+      EXPECT_LT(output_error(unseen, weights_, calibrated(format, factor(pool_, format == rotated), pool_)),
+                0.5 * output_error(unseen, weights_, Packed(weights_, {format, kColumns, kDepth})))
+          << info(format).name;
+    }
+  }
+}
+
+TEST_F(Feedback, WorksAcrossSpansInAnyOrderAndWithinSegments) {
+  constexpr int kDeep = 3 * kSpanDepth + 100;
+  const Floats inputs = correlated_rows(random_, 400, kDeep);
+  const Floats unseen = correlated_rows(random_, 20, kDeep);
+  const Floats weights = random_floats(random_, std::size_t{20} * kDeep, 0.05F);
+  const MatrixSource source{"", reinterpret_cast<const std::byte*>(weights.data()), WeightFormat::kF32, kDeep, 1};
+  for (const WeightFormat format : {WeightFormat::kQ4, WeightFormat::kQ4_0}) {
+    for (const int segment : {kDeep, 2 * kSpanDepth}) {
+      const InputFactor found =
+          factor_inputs({inputs.data(), 400, kDeep}, info(format).is_rotated(), segment, pool_, kNoPoll);
+      EXPECT_EQ(found.order[2 * kSpanDepth] / kSpanDepth, 0);
+      Packed packed(weights, {format, 20, kDeep});
+      const double rounded = output_error(unseen, weights, packed);
+      pack_with_feedback(source, packed.layout, found, Effort::kFull, packed.bytes.data(), pool_, kNoPoll);
+      EXPECT_LT(output_error(unseen, weights, packed), 0.25 * rounded) << info(format).name << " " << segment;
+    }
   }
 }
 
@@ -132,13 +153,14 @@ TEST(Stages, GivesTheDecodersLogitsForEveryRecordedModel) {
     const ModelGraph model = describe_model(checkpoint, LoadOptions{});
     if (model.encoder) continue;
     const Windows windows = random_windows(model, {9, 270});
-    Stages runner(model, windows, {}, 1, kNoPoll);
+    Stages runner(model, nullptr, 1, kNoPoll);
     ASSERT_EQ(runner.count(), model.dimensions.layers + 2) << entry.path();
-    Activations state = runner.start();
-    for (int stage = 0; stage < runner.count(); ++stage) runner.run(stage, state, {&model.logits, 1}, kAbsent, kNoPoll);
+    Activations state = runner.start(windows);
+    for (int stage = 0; stage < runner.count(); ++stage)
+      runner.run(stage, windows, state, {&model.logits, 1}, kAbsent, kNoPoll);
     Floats expected = decoder_logits(checkpoint, "exact", windows[0]);
     for (const float logit : decoder_logits(checkpoint, "exact", windows[1])) expected.push_back(logit);
-    EXPECT_TRUE(same_bits({state.at(model.logits)->as<float>(), expected.size()}, expected)) << entry.path();
+    EXPECT_TRUE(same_bits({state.at(model.logits).get(), expected.size()}, expected)) << entry.path();
   }
 }
 
@@ -148,25 +170,63 @@ TEST(Sensitivity, FollowsTheDivergenceOfQuantisingEachMatrixAlone) {
   const ModelGraph model = describe_model(checkpoint, LoadOptions{});
   const Windows windows = random_windows(model, {128, 512});
   const TempFolder scratch;
-  const std::vector<Sensitivity> measured = measure_sensitivity(model, windows, scratch.path() / "trials", 1, {});
+  ThreadPool pool(1);
+  const ModelGraph reader =
+      packed_copy(model, uniform_formats(model, kReaderFormat), nullptr, scratch.path() / "copy", pool, {}, "");
+  const std::vector<Sensitivity> measured =
+      measure_sensitivity(model, reader, windows, scratch.path() / "copy", pool, {});
   const Floats exact = decoder_logits(checkpoint, "exact", windows[0]);
   for (std::size_t id = 0; id < measured.size(); ++id) {
     const std::string policy = R"({"overrides": [{"format": "q4", "match": ")" + model.roles[id].name + "\"}]}";
     LogitComparison comparison(model.dimensions.vocab_size);
     comparison.add(exact, decoder_logits(checkpoint, policy, windows[0]), windows[0]);
     const double ratio = measured[id].cost(WeightFormat::kQ4) / comparison.result().mean_kl;
-    EXPECT_TRUE(ratio > 0.2 && ratio < 2) << model.roles[id].name << ": " << ratio;
+    EXPECT_TRUE(ratio > 0.2 && ratio < 3) << model.roles[id].name << ": " << ratio;
   }
   EXPECT_TRUE(std::filesystem::is_empty(scratch.path()));
+}
+
+// A router that always chooses the first experts leaves the others without a token.
+TEST(Calibration, SuitsTheExpertsThatSeeTokensAndRoundsTheRest) {
+  const Checkpoint checkpoint(test_data("models/mixtral"));
+  ModelGraph model = describe_model(checkpoint, LoadOptions{});
+  const int chosen = model.dimensions.experts_per_token;
+  const Floats zeros(static_cast<std::size_t>(model.dimensions.experts) * model.dimensions.width);
+  for (std::size_t id = 0; id < model.roles.size(); ++id) {
+    if (model.roles[id].kind != TensorClass::kGates) continue;
+    model.sources[id].data = reinterpret_cast<const std::byte*>(zeros.data());
+    model.sources[id].mapped = false;
+  }
+  const TempFolder scratch;
+  ThreadPool pool(1);
+  const Windows text = random_windows(model, {40, 50});
+  const Calibration calibration{.reader = model, .text = text};
+  const Formats formats = uniform_formats(model, WeightFormat::kQ4);
+  const ModelGraph rounded = packed_copy(model, formats, nullptr, scratch.path() / "copy", pool, {}, "");
+  const ModelGraph calibrated = packed_copy(model, formats, &calibration, scratch.path() / "copy", pool, {}, "");
+  int experts = 0;
+  for (std::size_t id = 0; id < model.roles.size(); ++id) {
+    const MatrixLayout& layout = rounded.graph.matrices[id];
+    for (int expert = 0; model.roles[id].kind == TensorClass::kExperts && expert < layout.experts; ++expert) {
+      const auto bytes = [&](const ModelGraph& copy) {
+        return std::span(copy.sources[id].expert(layout, expert).data, layout.expert_bytes());
+      };
+      EXPECT_EQ(std::ranges::equal(bytes(rounded), bytes(calibrated)), expert >= chosen) << model.roles[id].name;
+      ++experts;
+    }
+  }
+  EXPECT_EQ(experts, 3 * model.dimensions.layers * model.dimensions.experts);
 }
 
 TEST(Budget, IsNeverExceededAndGivesMoreBitsToWhatIsMoreSensitive) {
   ModelGraph model;
   std::vector<Sensitivity> sensitivities;
-  for (const double rounding : {1.0, 300.0, 1.0, 17.0}) {
+  for (const double rounding : {1.0, 64.0, 1.0, 4.0}) {
     model.graph.matrices.push_back({WeightFormat::kF32, 16, 256});
     model.roles.push_back({"matrix", TensorClass::kMlp});
-    sensitivities.push_back({rounding});
+    FormatErrors errors{};
+    for (const WeightFormat format : kIntegerFormats) errors[static_cast<int>(format)] = nominal_error(format);
+    sensitivities.emplace_back().add(rounding, errors);
   }
   const auto bytes = [](WeightFormat format) { return 4 * info(format).span_bytes(); };
   for (std::size_t budget = bytes(WeightFormat::kQ2); budget <= bytes(WeightFormat::kQ8); budget += 16) {

@@ -78,7 +78,7 @@ def test_a_tied_head_that_is_stored_too_stays_apart_only_if_it_differs(quantize,
     assert np.array_equal(logits_of(report["folder"]), logits_of(source, weights="q4"))
 
 
-@pytest.mark.parametrize("name", ["gpt2", "llama-tied", "qwen2-window", "gemma4-ple"])
+@pytest.mark.parametrize("name", ["gpt2", "llama-tied", "qwen2-window", "gemma4-ple", "mixtral", "qwen3_5"])
 def test_calibration_beats_rounding_and_a_budget_is_kept(quantize, name):
     exact = strop.load(MODELS / name, threads=1)
     texts = [exact.generate([7 + seed], max_tokens=30, temperature=1, seed=seed).ids for seed in range(12)]
@@ -94,6 +94,44 @@ def test_calibration_beats_rounding_and_a_budget_is_kept(quantize, name):
     assert calibrated["calibration"] == "generated" and calibrated["sizes"]["bits_per_weight"] == bits
     assert 0.95 * bits < budgeted["sizes"]["bits_per_weight"] <= bits
     assert max(divergence(calibrated), divergence(budgeted)) < 0.9 * divergence(rounded)
+
+
+@pytest.mark.parametrize("model", sorted(MODELS.iterdir()), ids=lambda model: model.name)
+def test_every_family_calibrates_within_a_budget_on_few_tokens(quantize, model):
+    report = quantize(model, "--bits", 40, "--calibration-tokens", 48)
+    assert all(
+        matrix["kl_at_q4"] > 0
+        for matrix in report["matrices"]
+        if matrix["format"][0] == "q" and "per_layer" not in matrix["name"]
+    )
+    exact = logits_of(model)
+    assert mean_kl(exact, logits_of(report["folder"])) < 0.25 * mean_kl(exact, logits_of(model, weights="q4"))
+
+
+def test_the_folder_is_the_same_on_any_number_of_threads(strop_cli, tmp_path):
+    for threads in (1, 3):
+        options = ["--bits", 7, "--calibration-tokens", 300, "-t", threads, "-o", tmp_path / str(threads)]
+        assert strop_cli("quantize", MODELS / "qwen3_5-moe", *options).returncode == 0
+    assert weight_file({"folder": tmp_path / "1"}) == weight_file({"folder": tmp_path / "3"})
+
+
+def test_inspect_counts_the_active_weights_and_the_recurrent_state(ask):
+    config = json.loads((MODELS / "mixtral" / "config.json").read_text())
+    idle = (config["num_local_experts"] - config["num_experts_per_tok"]) * config["num_hidden_layers"]
+    report = ask("inspect", MODELS / "mixtral")
+    sizes = report["sizes"]
+    assert (
+        sizes["parameters"] - sizes["active_parameters"]
+        == idle * 3 * config["hidden_size"] * config["intermediate_size"]
+    )
+    assert (report["dimensions"]["experts"], sizes["state_bytes"]) == (config["num_local_experts"], 0)
+    sizes = ask("inspect", MODELS / "granitemoehybrid-no-attention")["sizes"]
+    assert sizes["state_bytes"] == sizes["kv_bytes_at_full_context"] > sizes["kv_bytes_per_token"] == 0
+
+
+def test_a_bad_size_for_the_weight_cache_is_refused(strop_cli):
+    done = strop_cli("run", LLAMA, "--ids", "1 2", "-w", "q4", env={"STROP_WEIGHT_CACHE_GB": "lots"})
+    assert "STROP_WEIGHT_CACHE_GB must be a number" in refusal(done)
 
 
 def test_an_encoder_decoder_is_rounded_with_a_warning(quantize):
@@ -269,7 +307,7 @@ def test_an_interrupted_run_leaves_no_folder_and_can_be_repeated(strop_executabl
     with subprocess.Popen(
         slow, stderr=subprocess.PIPE, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as process:
-        assert process.stderr.readline().startswith(b"Generating")
+        assert any(line.startswith(b"Generating") for line in process.stderr)
         process.send_signal(signal.SIGSTOP)
         rival = strop_cli("quantize", LLAMA, *QUICK, "-o", tmp_path / "out")
         process.send_signal(number)

@@ -101,6 +101,8 @@ def test_every_figure_agrees_with_numpy(sweep, ask):
     assert reference["perplexity"] == pytest.approx(np.exp(-p[following].mean()), rel=1e-5)
     assert row["perplexity"] == pytest.approx(np.exp(-q[following].mean()), rel=1e-5)
     assert row["mean_kl"] == pytest.approx(kl.mean(), rel=1e-4)
+    runs = [kl[100 * run // 16 : 100 * (run + 1) // 16].mean() for run in range(16)]
+    assert row["mean_kl_error"] == pytest.approx(np.std(runs, ddof=1) / 4, rel=0.01)
     assert row["p99_kl"] == pytest.approx(np.percentile(kl, 99), rel=1e-4)
     assert row["top1_agreement"] == np.mean(p.argmax(axis=1) == q.argmax(axis=1))
     assert row["prefill_tokens_per_second"] > 0 and row["decode_tokens_per_second"] > 0
@@ -113,24 +115,22 @@ def test_every_figure_agrees_with_numpy(sweep, ask):
     assert row["layer_errors"] == pytest.approx([row_error(ours[tap], theirs[tap]) for tap in taps], rel=1e-4)
 
 
-@pytest.mark.parametrize(
-    ("name", "attention"),
-    [("gpt2", "attention"), ("qwen2-layer-types", "sliding_attention"), ("gemma4-ple", "sliding_attention")],
-)
-def test_default_policies_and_the_three_files(sweep, tmp_path, name, attention):
-    result = sweep(model=with_tokenizer(name, tmp_path))
-    names = ["exact", "q8", "q4", f"q4,{attention}=q3", f"q4,{attention}=ternary"]
-    assert [row["name"] for row in result["policies"]] == names
+@pytest.mark.parametrize("name", ["gpt2", "gemma4-ple", "qwen3_5-moe", "granitemoehybrid-no-attention"])
+def test_default_policies_and_the_three_files(sweep, tmp_path, name):
+    result = sweep("--defaults", "-w", "q6,head=q8", model=with_tokenizer(name, tmp_path))
+    names = [row["name"] for row in result["policies"]]
+    experts = ["q6,experts=q4"] if name == "qwen3_5-moe" else []
+    assert sorted(names[1:]) == sorted(["q8", "q6", "q5", "q4", "q3", "q6,head=q8", *experts])
     sizes = [row["weight_bytes"] for row in result["policies"][1:]]
-    assert sizes == sorted(set(sizes), reverse=True)
-    assert 0 < result["policies"][1]["mean_kl"] < result["policies"][2]["mean_kl"]
+    assert sizes == sorted(sizes, reverse=True)
+    assert 0 < result["policies"][1]["mean_kl"] < result["policies"][-1]["mean_kl"]
 
     out = tmp_path / "out"
     assert sorted(path.name for path in out.iterdir()) == FILES
     assert json.loads((out / "results.json").read_text()) == result
     assert "| q8 | ok |" in (out / "results.md").read_text()
     page = Page(out / "report.html")
-    assert (page.tags.count("svg"), page.tags.count("polyline")) == (2, 4)
+    assert (page.tags.count("svg"), page.tags.count("polyline")) == (2, len(sizes))
     assert not {"src", "href"} & page.attributes
     assert all(name in page.text for name in names)
 
