@@ -58,6 +58,31 @@ TINY = E2B | {
     "hidden_size_per_layer_input": 32,
 }
 
+QWEN3_5 = {
+    "architectures": ["Qwen3_5ForCausalLM"],
+    "model_type": "qwen3_5_text",
+    "dtype": "bfloat16",
+    "tie_word_embeddings": True,
+    "max_position_embeddings": 262144,
+    "rms_norm_eps": 1e-6,
+    "rope_theta": 1e7,
+    "partial_rotary_factor": 0.25,
+    "vocab_size": 248320,
+    "hidden_size": 1024,
+    "intermediate_size": 3584,
+    "num_hidden_layers": 24,
+    "full_attention_interval": 4,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+    "head_dim": 256,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 16,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "linear_conv_kernel_dim": 4,
+}
+SMALL_SIZES = {"vocab_size": 512, "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 4}
+
 # Llama 3.2's RoPE scaling is left out: it changes the angles, not the work.
 LLAMA_SHAPES: dict[str, dict[str, Any]] = {
     "smollm2-135m": {
@@ -96,6 +121,24 @@ SHAPES = LLAMA_SHAPES | {
     "gemma-4-e4b": gemma4(5, 7, num_kv_shared_layers=18, **E4B),
     # E2B's structure at a size that checks a conversion in a second.
     "gemma-4-tiny": gemma4(2, 3, num_kv_shared_layers=3, **TINY),
+    "qwen3.5-0.8b": QWEN3_5,
+    # These two check a conversion, likewise.
+    "qwen3.5-tiny": QWEN3_5 | SMALL_SIZES | {"linear_num_key_heads": 2, "linear_num_value_heads": 2},
+    "granitemoe-tiny": {
+        **LLAMA,
+        **SMALL_SIZES,
+        "architectures": ["GraniteMoeForCausalLM"],
+        "model_type": "granitemoe",
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "num_local_experts": 8,
+        "num_experts_per_tok": 3,
+        "rope_theta": 1.5e6,
+        "attention_multiplier": 0.125,
+        "embedding_multiplier": 3.0,
+        "residual_multiplier": 0.5,
+        "logits_scaling": 0.75,
+    },
 }
 
 VALUES_AT_A_TIME = 1 << 22
@@ -141,29 +184,78 @@ def gemma4_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
+def delta_net_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    width, heads = config["hidden_size"], config["linear_num_value_heads"]
+    values = heads * config["linear_value_head_dim"]
+    convolved = 2 * config["linear_num_key_heads"] * config["linear_key_head_dim"] + values
+    return {
+        "linear_attn.in_proj_qkv.weight": (convolved, width),
+        "linear_attn.in_proj_z.weight": (values, width),
+        "linear_attn.in_proj_b.weight": (heads, width),
+        "linear_attn.in_proj_a.weight": (heads, width),
+        "linear_attn.conv1d.weight": (convolved, 1, config["linear_conv_kernel_dim"]),
+        "linear_attn.A_log": (heads,),
+        "linear_attn.dt_bias": (heads,),
+        "linear_attn.norm.weight": (config["linear_value_head_dim"],),
+        "linear_attn.out_proj.weight": (width, values),
+    }
+
+
+def attention_shapes(config: Mapping[str, Any], index: int) -> dict[str, tuple[int, ...]]:
+    is_qwen = config["model_type"] == "qwen3_5_text"
+    if is_qwen and (index + 1) % config["full_attention_interval"] != 0:
+        return delta_net_shapes(config)
+    width, heads = config["hidden_size"], config["num_attention_heads"]
+    head = config.get("head_dim", width // heads)
+    shapes: dict[str, tuple[int, ...]] = {
+        "q_proj": (heads * head * (2 if is_qwen else 1), width),
+        "k_proj": (config["num_key_value_heads"] * head, width),
+        "v_proj": (config["num_key_value_heads"] * head, width),
+        "o_proj": (width, heads * head),
+    }
+    if is_qwen:
+        shapes |= {"q_norm": (head,), "k_norm": (head,)}
+    return {f"self_attn.{name}.weight": shape for name, shape in shapes.items()}
+
+
+def mlp_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
+    width, inner = config["hidden_size"], config["intermediate_size"]
+    if experts := config.get("num_local_experts"):
+        return {
+            "block_sparse_moe.router.layer.weight": (experts, width),
+            "block_sparse_moe.input_linear.weight": (experts, 2 * inner, width),
+            "block_sparse_moe.output_linear.weight": (experts, width, inner),
+        }
+    return {
+        "mlp.gate_proj.weight": (inner, width),
+        "mlp.up_proj.weight": (inner, width),
+        "mlp.down_proj.weight": (width, inner),
+    }
+
+
 def tensor_shapes(config: Mapping[str, Any]) -> dict[str, tuple[int, ...]]:
     if config["model_type"] == "gemma4_text":
         return gemma4_shapes(config)
-    width, inner = config["hidden_size"], config["intermediate_size"]
-    kv_width = width // config["num_attention_heads"] * config["num_key_value_heads"]
-    layer = {
-        "input_layernorm": (width,),
-        "self_attn.q_proj": (width, width),
-        "self_attn.k_proj": (kv_width, width),
-        "self_attn.v_proj": (kv_width, width),
-        "self_attn.o_proj": (width, width),
-        "post_attention_layernorm": (width,),
-        "mlp.gate_proj": (inner, width),
-        "mlp.up_proj": (inner, width),
-        "mlp.down_proj": (width, inner),
+    width = config["hidden_size"]
+    shapes: dict[str, tuple[int, ...]] = {
+        "model.embed_tokens.weight": (config["vocab_size"], width),
+        "model.norm.weight": (width,),
     }
-    shapes = {"model.embed_tokens.weight": (config["vocab_size"], width), "model.norm.weight": (width,)}
     for index in range(config["num_hidden_layers"]):
-        shapes |= {f"model.layers.{index}.{name}.weight": shape for name, shape in layer.items()}
+        layer = {"input_layernorm.weight": (width,), **attention_shapes(config, index)}
+        layer |= {"post_attention_layernorm.weight": (width,), **mlp_shapes(config)}
+        shapes |= {f"model.layers.{index}.{name}": shape for name, shape in layer.items()}
     return shapes
 
 
-def write_weights(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> None:
+def vector_mean(model_type: str, name: str) -> float:
+    """Gains come to about 1, and a DeltaNet forgets over some dozens of tokens."""
+    if name.endswith("A_log"):
+        return -3.0
+    return 0.0 if model_type == "qwen3_5_text" and not name.endswith("linear_attn.norm.weight") else 1.0
+
+
+def write_weights(path: Path, shapes: Mapping[str, tuple[int, ...]], model_type: str = "llama") -> None:
     """Writes bf16 safetensors piece by piece. The library's writer would hold every tensor, and NumPy has no bf16."""
     header, offset = {}, 0
     for name, shape in shapes.items():
@@ -182,9 +274,9 @@ def write_weights(path: Path, shapes: Mapping[str, tuple[int, ...]]) -> None:
 
     with path.open("wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
-        for shape in shapes.values():
+        for name, shape in shapes.items():
             # These keep activations near 1, far from overflow and from slow subnormals.
-            mean, deviation = (1.0, 0.1) if len(shape) == 1 else (0.0, shape[1] ** -0.5)
+            mean, deviation = (vector_mean(model_type, name), 0.1) if len(shape) == 1 else (0.0, shape[-1] ** -0.5)
             for left in range(math.prod(shape), 0, -VALUES_AT_A_TIME):
                 start = random.integers(VALUES_AT_A_TIME)
                 file.write(pool(mean, deviation)[start : start + min(left, VALUES_AT_A_TIME)].data)
@@ -197,7 +289,7 @@ def random_checkpoint(shape: str, work: Path) -> Path:
         progress(f"making random weights of the shape of {shape}")
         with atomically(folder / "model.safetensors") as partial:
             (folder / "config.json").write_text(json.dumps(SHAPES[shape], indent=1))
-            write_weights(partial, tensor_shapes(SHAPES[shape]))
+            write_weights(partial, tensor_shapes(SHAPES[shape]), SHAPES[shape]["model_type"])
     return folder
 
 

@@ -9,6 +9,7 @@ The parts:
     quality  KL divergence of each format on trained weights
     speed    prefill and decode, for each shape and format
     gemma    the same on Gemma 4 E2B's shape at q4, once a tiny Gemma 4 gives the same logits in both engines
+    families the same on trained Granite 3.1 1B, which has experts, and on the shape of Qwen3.5 0.8B, a hybrid
     depth    decode at q4 with --depth tokens already in the cache
     busy     decode at q4 beside one other busy process
 """
@@ -21,12 +22,12 @@ from typing import Any
 
 from bench.common.random_checkpoints import LLAMA_SHAPES
 from bench.common.side_by_side import BenchError, call_in_process, positive, results_folder, run_json, save_results
-from bench.llama_cpp.files import PEER_FORMATS
+from bench.llama_cpp.files import PEER_FORMATS, link_trained
 from bench.llama_cpp.quality import check_conversion, measure_quality
 from bench.llama_cpp.report import failures, to_markdown
 from bench.llama_cpp.speed import measure_busy, measure_depth, measure_speed
 
-PARTS = ("quality", "speed", "gemma", "depth", "busy")
+PARTS = ("quality", "speed", "gemma", "families", "depth", "busy")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -45,7 +46,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--trained", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="bf16 Llama checkpoint for the KL divergence")
     add("--windows", type=positive, default=8, help="pieces of the text to score")
     add("--window-tokens", type=positive, default=512)
-    add("--work", type=Path, default=Path(__file__).parents[2] / "build/bench", help="keeps weights (18 GB for all)")
+    add("--work", type=Path, default=Path(__file__).parents[2] / "build/bench", help="keeps weights (21 GB for all)")
     add("--strop", default="strop", help="the executable")
     add("--strop-python", default=sys.executable, help="a Python that imports strop")
     options = parser.parse_args()
@@ -77,6 +78,12 @@ def measure(options: argparse.Namespace) -> Iterator[dict[str, Any]]:
         results["gemma_check"] = check_conversion("gemma-4-tiny", options)
         results["speed"].append(measure_speed("gemma-4-e2b", "q4", options))
         yield results
+    if "families" in options.parts:
+        link_trained("ibm-granite/granite-3.1-1b-a400m-instruct", options.work / "granite-3.1-1b-a400m", options.strop)
+        for tiny, shape in (("granitemoe-tiny", "granite-3.1-1b-a400m"), ("qwen3.5-tiny", "qwen3.5-0.8b")):
+            check = check_conversion(tiny, options)
+            results["speed"].append(measure_speed(shape, "q4", options) | {"conversion_check": check})
+            yield results
     for part, measure_part in (("depth", measure_depth), ("busy", measure_busy)):
         for shape in options.shapes if part in options.parts else []:
             results[part].append(measure_part(shape, "q4", options))

@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from bench.common.random_checkpoints import random_checkpoint
-from bench.common.side_by_side import call_in_process, progress
+from bench.common.side_by_side import call_in_process, progress, run_json
 
 PEER_FORMATS = {"q8": "Q8_0", "q4": "Q4_0"}
 
@@ -20,6 +20,13 @@ def quantized(source: Path, target: Path, weights: str, threads: int) -> Path:
     file_type = PEER_FORMATS[weights]
     call_in_process("bench.llama_cpp.peer.quantize", source=source, target=target, file_type=file_type, threads=threads)
     return target
+
+
+def link_trained(name: str, folder: Path, strop: str) -> None:
+    """Puts a model of the hub where `random_pair` looks for the shape that `folder` is named after."""
+    if not folder.exists():
+        folder.unlink(missing_ok=True)  # a link to files that have left the hub's cache
+        folder.symlink_to(run_json([strop, "inspect", name, "--json"])["folder"])
 
 
 def random_pair(shape: str, weights: str, work: Path, threads: int) -> tuple[Path, Path]:

@@ -1,4 +1,4 @@
-"""Writes a Llama, GPT-2 or Gemma 4 checkpoint as unquantised GGUF, with no vocabulary: benchmarks pass token ids."""
+"""Writes the benchmarks' checkpoints as unquantised GGUF, with no vocabulary: benchmarks pass token ids."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -13,6 +13,8 @@ from bench.common.side_by_side import BenchError
 
 # GPT-2 stores these as [inputs, outputs].
 CONV1D_SUFFIXES = ("c_attn.weight", "c_proj.weight", "c_fc.weight")
+# llama.cpp takes these only as f32, like every vector.
+F32_SUFFIXES = ("ffn_gate_inp.weight", "ssm_conv1d.weight")
 
 
 def mapped_tensors(path: Path) -> Iterator[tuple[str, NDArray[Any]]]:
@@ -53,9 +55,9 @@ def describe_gpt2(writer: gguf.GGUFWriter, config: Mapping[str, Any]) -> gguf.Te
     return gguf.get_tensor_name_map(gguf.MODEL_ARCH.GPT2, config["n_layer"])
 
 
-def describe_llama(writer: gguf.GGUFWriter, config: Mapping[str, Any]) -> gguf.TensorNameMap:
+def describe_sizes(writer: gguf.GGUFWriter, config: Mapping[str, Any]) -> None:
     if config.get("rope_scaling") or "rope_theta" not in config:
-        raise BenchError("this converter reads only a Llama with rope_theta and no RoPE scaling")
+        raise BenchError("this converter reads only a config with rope_theta and no RoPE scaling")
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
@@ -64,8 +66,41 @@ def describe_llama(writer: gguf.GGUFWriter, config: Mapping[str, Any]) -> gguf.T
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(float(config["rope_theta"]))
+
+
+def describe_llama(writer: gguf.GGUFWriter, config: Mapping[str, Any]) -> gguf.TensorNameMap:
+    describe_sizes(writer, config)
     writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
     return gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+
+
+def describe_granite_moe(writer: gguf.GGUFWriter, config: Mapping[str, Any]) -> gguf.TensorNameMap:
+    describe_llama(writer, config)
+    writer.add_expert_count(config["num_local_experts"])
+    writer.add_expert_used_count(config["num_experts_per_tok"])
+    writer.add_attention_scale(config["attention_multiplier"])
+    writer.add_embedding_scale(config["embedding_multiplier"])
+    writer.add_residual_scale(config["residual_multiplier"])
+    writer.add_logit_scale(config["logits_scaling"])
+    return gguf.get_tensor_name_map(gguf.MODEL_ARCH.GRANITE_MOE, config["num_hidden_layers"])
+
+
+def describe_qwen3_5(writer: gguf.GGUFWriter, config: Mapping[str, Any]) -> gguf.TensorNameMap:
+    heads = config["linear_num_value_heads"]
+    if config["linear_num_key_heads"] != heads:  # llama.cpp then wants the value heads in another order
+        raise BenchError("this converter reads only a Qwen3.5 whose DeltaNet has as many key heads as value heads")
+    describe_sizes(writer, config)
+    writer.add_key_length(config["head_dim"])
+    writer.add_value_length(config["head_dim"])
+    writer.add_rope_dimension_count(int(config["head_dim"] * config["partial_rotary_factor"]))
+    writer.add_rope_dimension_sections([11, 11, 10, 0])
+    writer.add_full_attention_interval(config["full_attention_interval"])
+    writer.add_ssm_conv_kernel(config["linear_conv_kernel_dim"])
+    writer.add_ssm_state_size(config["linear_key_head_dim"])
+    writer.add_ssm_group_count(heads)
+    writer.add_ssm_time_step_rank(heads)
+    writer.add_ssm_inner_size(heads * config["linear_value_head_dim"])
+    return gguf.get_tensor_name_map(gguf.MODEL_ARCH.QWEN35, config["num_hidden_layers"])
 
 
 def describe_gemma4(writer: gguf.GGUFWriter, config: Mapping[str, Any]) -> gguf.TensorNameMap:
@@ -104,7 +139,25 @@ ARCHITECTURES = {
     "gpt2": ("gpt2", describe_gpt2),
     "llama": ("llama", describe_llama),
     "gemma4_text": ("gemma4", describe_gemma4),
+    "granitemoe": ("granitemoe", describe_granite_moe),
+    "qwen3_5_text": ("qwen35", describe_qwen3_5),
 }
+
+
+def restated_tensors(path: Path, architecture: str) -> Iterator[tuple[str, NDArray[Any]]]:
+    """With experts and recurrent layers in the form that llama.cpp has for them."""
+    for name, values in mapped_tensors(path):
+        if name.endswith("input_linear.weight"):
+            for part, half in zip(("gate", "up"), np.split(values, 2, axis=1), strict=True):
+                yield name.replace("input_linear", f"experts.{part}"), np.ascontiguousarray(half)
+        elif name.endswith("A_log"):
+            yield name, -np.exp(widened(values))
+        elif name.endswith("conv1d.weight"):
+            yield name, values[:, 0]
+        elif architecture == "qwen35" and name.endswith("norm.weight") and "linear_attn" not in name:
+            yield name, widened(values) + 1
+        else:
+            yield name.replace("dt_bias", "dt_proj.bias"), values
 
 
 def describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: Mapping[str, Any]) -> None:
@@ -147,15 +200,15 @@ def convert(folder: Path, target: Path, as_f32: bool, with_tokenizer: bool = Fal
     writer.add_vocab_size(config["vocab_size"])
     names = describe(writer, config)
     rotated_heads = {"q_proj": config.get("num_attention_heads"), "k_proj": config.get("num_key_value_heads")}
-    for name, stored in mapped_tensors(folder / "model.safetensors"):
-        heads = rotated_heads.get(name.split(".")[-2]) if architecture == "llama" else None
+    for name, stored in restated_tensors(folder / "model.safetensors", architecture):
+        heads = rotated_heads.get(name.split(".")[-2]) if architecture in ("llama", "granitemoe") else None
         values = interleave_halves(stored, heads) if heads else stored
         if name.endswith(CONV1D_SUFFIXES):
             values = values.T.copy()
         gguf_name = names.get_name(name.replace("layer_scalar", "layer_scalar.weight"), (".weight", ".bias"))
         if gguf_name is None:
             raise BenchError(f"{folder}: GGUF has no name for {name}")
-        if as_f32 or values.ndim == 1:
+        if as_f32 or values.ndim == 1 or gguf_name.endswith(F32_SUFFIXES):
             writer.add_tensor(gguf_name, widened(values))
         else:
             bits = values if values.dtype == np.uint16 else (values.view(np.uint32) >> 16).astype(np.uint16)

@@ -143,6 +143,7 @@ class Timer:
         self.prompt = prompt
         ids = np.random.default_rng(0).integers(self.session.vocab_size, size=prompt + tokens).tolist()
         self.prefill = [make_batch(ids[:prompt], 0)]
+        self.first_step = [make_batch(ids[:1], 0)]
         self.steps = [make_batch([ids[position]], position) for position in range(prompt, len(ids))]
         self.session.decode(self.prefill + self.steps[:2])
         logits = llama_cpp.llama_get_logits(self.session.context)
@@ -150,7 +151,9 @@ class Timer:
             raise BenchError(f"llama.cpp's logits for {path} are not finite")
 
     def both_phases(self) -> dict[str, float]:
-        self.wake()
+        # This wakes it too, since a recurrent model cannot step back to its prompt.
+        self.session.clear()
+        self.session.decode(self.first_step)
         self.session.clear()
         prefill = self.prompt / self.session.decode(self.prefill)
         decode = len(self.steps) / self.session.decode(self.steps)

@@ -19,6 +19,7 @@ from matplotlib.figure import Figure
 from bench.common.side_by_side import BenchError, Figures, atomically
 
 NAMES = {"smollm2-135m": "SmolLM2-135M", "llama-3.2-1b": "Llama 3.2 1B", "gemma-4-e2b": "Gemma 4 E2B"}
+NAMES |= {"granite-3.1-1b-a400m": "Granite 3.1 1B", "qwen3.5-0.8b": "Qwen3.5 0.8B"}
 # An image cannot know the page's colour, so each of these has a contrast of 4 or more on white and on near-black.
 INK = "#717b86"
 COLOURS = {"decode": "#2f7fd8", "prefill": "#c4610f"}

@@ -57,7 +57,7 @@ def to_markdown(results: Figures) -> str:
         f"Ceilings: {show(ceilings['read_bytes_per_second'], 1, 1e-9)} GB/s read, "
         f"{show(ceilings['fp32_flops_per_second'], 0, 1e-9)} GFLOP/s fp32, "
         f"{show(ceilings['int8_ops_per_second'], 0, 1e-9)} GOP/s int8.\n",
-        f"Speeds are on random weights: median [min, max] of {results['rounds']} rounds. "
+        f"Speeds are on random weights, except Granite's: median [min, max] of {results['rounds']} rounds. "
         "A ratio above 1 means that Strop is faster. Pairs are Strop / llama.cpp.\n",
         *(f"Failed: {escape(failure)}\n" for failure in failures(results)),
     ]

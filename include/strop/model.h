@@ -37,6 +37,8 @@ struct LoadOptions {
   int parallel = 0;                     ///< the most requests that share a pass; 0: as many as free memory allows
   /// Megabytes for the KV caches of all requests and of cached prefixes; 0: half of the memory that is free.
   double cache_mb = 0;
+  /// Gives a model with LongRoPE its whole context, by the frequencies for long texts: see docs/reference/models.md.
+  bool long_context = false;
 };
 
 struct TokenScore {

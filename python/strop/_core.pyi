@@ -104,6 +104,7 @@ def load_model(
     graphs: bool,
     parallel: int,
     cache_mb: float,
+    long_context: bool,
     /,
 ) -> Model: ...
 

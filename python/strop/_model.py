@@ -344,6 +344,7 @@ def load(
     graphs: bool = True,
     parallel: int | None = None,
     cache_mb: float | None = None,
+    long_context: bool = False,
 ) -> Model:
     """Loads a checkpoint folder or a hub name, downloading what the Hugging Face cache lacks.
 
@@ -360,6 +361,8 @@ def load(
 
     At most `parallel` generations run at once, and their KV caches and the cached prompts take at most `cache_mb`
     megabytes. By default both follow the memory that is free.
+
+    `long_context` gives a model with LongRoPE, such as Phi-3, its whole context, by the frequencies for long texts.
     """
     native = _core.load_model(
         _arguments.path(path_or_name),
@@ -375,5 +378,6 @@ def load(
         bool(graphs),
         0 if parallel is None else _arguments.integer("parallel", parallel),
         0 if cache_mb is None else _arguments.number("cache_mb", cache_mb),
+        bool(long_context),
     )
     return Model(native)

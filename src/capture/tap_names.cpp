@@ -22,7 +22,8 @@ std::string pattern_of(const Tap& tap) {
 
 // transformers reaches the same blocks through one or more of these, depending on the class that was loaded.
 std::size_t wrapper_length(std::string_view name) {
-  for (const std::string_view wrapper : {"model.", "transformer.", "language_model.", "bert.", "roberta."}) {
+  for (const std::string_view wrapper :
+       {"model.", "transformer.", "language_model.", "bert.", "roberta.", "gpt_neox."}) {
     if (name.starts_with(wrapper)) return wrapper.size() + wrapper_length(name.substr(wrapper.size()));
   }
   return 0;
@@ -84,17 +85,23 @@ std::vector<Tap> resolve_taps(const ModelGraph& model, std::span<const std::stri
 }
 
 std::vector<TapFamily> tap_families(const ModelGraph& model) {
+  const auto width_of = [&](const Tap& tap) { return model.graph.values[tap.value].width; };
+  std::map<std::pair<std::string, int>, std::set<int>> layers_of;
+  for (const Tap& tap : model.taps) layers_of[{pattern_of(tap), width_of(tap)}].insert(layer_of(tap));
   std::vector<TapFamily> families;
   std::map<std::pair<int, ValueId>, std::size_t> family_of;
   for (const Tap& tap : model.taps) {
     const std::string pattern = pattern_of(tap);
     const int layer = layer_of(tap);
-    if (const auto named = family_of.find({layer, tap.value}); tap.alias && named != family_of.end()) {
+    const int width = width_of(tap);
+    // In a hybrid model, a module may give a tap's value in only some of its layers.
+    if (const auto named = family_of.find({layer, tap.value});
+        tap.alias && named != family_of.end() &&
+        layers_of[{families[named->second].pattern, width}] == layers_of[{pattern, width}]) {
       std::vector<std::string>& aliases = families[named->second].aliases;
       if (std::ranges::find(aliases, pattern) == aliases.end()) aliases.push_back(pattern);
       continue;
     }
-    const int width = model.graph.values[tap.value].width;
     auto family =
         std::ranges::find_if(families, [&](const TapFamily& f) { return f.pattern == pattern && f.width == width; });
     if (family == families.end()) family = families.insert(family, {pattern, width});

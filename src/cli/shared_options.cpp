@@ -20,7 +20,9 @@ void add_model_arguments(Command& command, ModelArguments& model) {
       .option("--ple-hot", model.options.ple_hot, 0, std::numeric_limits<int>::max(),
               "Gemma 4: rows of per-layer embeddings kept in memory (default: 64 MB of them)")
       .option("--ple-text", model.options.ple_text,
-              "A text whose most frequent tokens get those rows (default: learned in use)");
+              "A text whose most frequent tokens get those rows (default: learned in use)")
+      .flag("--long-context", model.options.long_context,
+            "Phi-3 and others with LongRoPE: the whole context, by the frequencies for long texts");
   add_backend_options(command, model.options);
   add_threads_option(command, model.options.threads);
 }

@@ -17,6 +17,7 @@ Model load_draft(const LoadOptions& target, const Poll& poll) {
   options.threads = target.threads;
   options.tuning = target.tuning;
   options.cache_mb = target.cache_mb;
+  options.long_context = target.long_context;
   options.draft = "none";
   try {
     return Model(target.draft, options, poll);

@@ -64,7 +64,8 @@ void refuse_oversized_prompt(const Model& model, std::string_view text) {
   const std::size_t context = (graph.encoder ? graph.encoder->dimensions : graph.dimensions).context_length;
   // A template or a codec may change the count a little.
   if (first_tokens(model.tokenizer(), text, 2 * context).size() <= 2 * context) return;
-  fail("the input has over {} tokens, but the model's context holds {}. Shorten it", 2 * context, context);
+  fail("the input has over {} tokens, but the model's context holds {}. {}", 2 * context, context,
+       context_advice(graph));
 }
 
 std::vector<TokenId> encode_prompt(const Model& model, std::string_view text) {

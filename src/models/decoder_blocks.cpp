@@ -129,6 +129,7 @@ ValueId route_to_experts(BlockBuilder& block, ValueId x, const RouterSpec& spec)
   const std::string name = block.name(spec.module);
   const Affine router = block.weights.linear(stored_name(block, spec.module, spec.stored_as, ".weight"),
                                              TensorClass::kGates, block.d.experts, b.width(x), spec.bias);
+  block.decoder.model.roles[router.matrix].name = name;  // whichever name the checkpoint has
   Routing routing = spec.routing;
   routing.slots = block.d.experts_per_token;
   const ValueId routes = b.route(name + ".routes", block.output_of(spec.module, b.linear(name, x, router)), routing);

@@ -44,7 +44,13 @@ Rotation DecoderBuilder::rotation(const Json& config, const RopeDefaults& defaul
   Dimensions& d = model.dimensions;
   const Rope rope = read_rope(config, d.head_size, d.context_length, defaults);
   d.context_length = rope.context_length;
-  return rotation(rope, d.head_size);
+  const Rotation result = rotation(rope, d.head_size);
+  if (rope.long_context_length > rope.context_length) {
+    model.long_context = {.length = rope.long_context_length,
+                          .frequencies = std::get<RotaryAngles>(model.graph.nodes.back().op).frequencies,
+                          .replacement = rope.long_frequencies};
+  }
+  return result;
 }
 
 ValueId DecoderBuilder::blocks(ValueId x, const std::function<ValueId(BlockBuilder&)>& write) {

@@ -27,12 +27,25 @@ bool reads_head(const ModelGraph& model) {
          std::ranges::count(model.roles, TensorClass::kHead, &MatrixRole::kind) != 0;
 }
 
+void use_long_context(ModelGraph& model) {
+  LongContext& context = *model.long_context;
+  model.graph.vectors[context.frequencies] = context.replacement;
+  model.dimensions.context_length = context.length;
+  context.in_use = true;
+}
+
 }  // namespace
 
 void require_logits(const ModelGraph& model) {
   if (model.logits != kAbsent) return;
   fail("this {} model has no logits, so it cannot generate text. Use {}", model.architecture,
        model.embedder.is_reranker ? "`strop rerank` or model.rerank" : "`strop embed` or model.embed");
+}
+
+std::string context_advice(const ModelGraph& model) {
+  if (!model.long_context || model.long_context->in_use) return "Shorten it";
+  return fmt::format("Shorten it, or load the model with --long-context (long_context) for {} tokens",
+                     model.long_context->length);
 }
 
 bool has_encoder(const Json& config) {
@@ -47,6 +60,7 @@ ModelGraph describe_model(const Checkpoint& checkpoint, const LoadOptions& optio
   const std::string kv = follows_folder ? checkpoint.config()[kQuantizationKey]["kv"].string_or("f16") : options.kv;
   ModelGraph model = describe_model(checkpoint, Policy(options.weights, kv));
   model.weights_name = as_quantized ? "quantised" : options.weights;
+  if (options.long_context && model.long_context) use_long_context(model);
   return model;
 }
 

@@ -49,6 +49,14 @@ struct EncoderOnly {
   std::optional<TokenId> padding;  ///< an id that would take no position
 };
 
+/// What LongRoPE offers in place of the frequencies for short texts.
+struct LongContext {
+  int length;
+  VectorId frequencies;  ///< those that are replaced
+  std::vector<float> replacement;
+  bool in_use = false;
+};
+
 /// A checkpoint's forward pass.
 struct ModelGraph {
   std::string architecture;  ///< the config's model_type
@@ -64,6 +72,7 @@ struct ModelGraph {
   std::optional<EncoderGraph> encoder;
   std::optional<EncoderOnly> encoder_only;
   Embedder embedder;
+  std::optional<LongContext> long_context;
   ValueId choices = kAbsent;  ///< the Choose op after the logits, which a Session adds
   SearchSettings search;
   std::vector<MatrixRole> roles;  ///< by MatrixId
@@ -89,6 +98,9 @@ void require_logits(const ModelGraph& model);
 
 /// Whether config.json names an encoder-decoder architecture.
 bool has_encoder(const Json& config);
+
+/// "Shorten it", and what else gives an input room in this model's context.
+std::string context_advice(const ModelGraph& model);
 
 /// Checks the config and every tensor's shape, and reads no matrix.
 ModelGraph describe_model(const Checkpoint& checkpoint, const LoadOptions& options);

@@ -314,8 +314,6 @@ void read_sentence_modules(const Checkpoint& checkpoint, ModelGraph& model) {
   }
   model.embedder.states = output_of_last_norm(model.graph);
   try {
-    if (const Json causal = checkpoint.config()["is_causal"]; !causal.boolean_or(true))
-      causal.reject("is false, but Strop runs this architecture only with causal attention");
     SentenceModules(checkpoint, model).read();
   } catch (const Error& error) {
     model.embedder.refusal = error.what();

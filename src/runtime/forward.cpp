@@ -106,7 +106,8 @@ void check_tokens(const ModelGraph& model, std::span<const TokenId> tokens) {
   const Dimensions& d = model.dimensions;
   if (tokens.empty()) fail("there are no tokens; give at least one");
   if (std::ssize(tokens) > d.context_length)
-    fail("the input has {} tokens, but the model's context holds {}. Shorten it", tokens.size(), d.context_length);
+    fail("the input has {} tokens, but the model's context holds {}. {}", tokens.size(), d.context_length,
+         context_advice(model));
   check_ids(tokens, d.vocab_size, "model");
   if (const auto& encoder = model.encoder_only;
       encoder && std::ranges::count(tokens, encoder->padding.value_or(-1)) != 0)

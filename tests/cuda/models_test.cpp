@@ -40,7 +40,8 @@ class CudaDecoders : public testing::TestWithParam<ModelCase> {};
 INSTANTIATE_TEST_SUITE_P(Cuda, CudaDecoders,
                          testing::Values(ModelCase{"models/gpt2"}, ModelCase{"models/llama-bias"},
                                          ModelCase{"models/mistral"}, ModelCase{"models/qwen2-window"},
-                                         ModelCase{"models/qwen3"}, ModelCase{"models/gemma3"},
+                                         ModelCase{"models/qwen3"}, ModelCase{"models/olmo2"},
+                                         ModelCase{"models/granite"}, ModelCase{"models/gemma3"},
                                          ModelCase{"models/gemma4-dense"}, ModelCase{"models/gemma4-ple"},
                                          ModelCase{"models/llama-tied", "q4,attention=q8"}, ModelCase{"quantized/v1"}),
                          name_of_case);
@@ -237,6 +238,18 @@ TEST(CudaModels, GraphsChangeNoBit) {
   }
   EXPECT_TRUE(same_bits(logits[0], logits[1]));
   EXPECT_EQ(generated[0], generated[1]);
+}
+
+TEST(CudaModels, AModelWithAnOpThatHasNoKernelIsRefusedByThatOp) {
+  for (const auto& [name, op] : {std::pair{"gemma2", "soft-capped attention"},
+                                 {"gpt-oss", "attention with sinks"},
+                                 {"phi3-long", "partial rope"},
+                                 {"gpt-neox", "fused by head"},
+                                 {"mixtral", "route"},
+                                 {"lfm2", "convolution"}}) {
+    const std::string folder = test_data("models") / name;
+    EXPECT_TRUE(fails_with([&] { const Model model(folder, {.device = "cuda"}); }, {"cuda cannot run", op})) << name;
+  }
 }
 
 TEST(CudaModels, EveryTapMatchesTheCpu) {

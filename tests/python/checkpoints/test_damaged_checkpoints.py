@@ -176,7 +176,9 @@ def test_a_prompt_past_the_context(assert_refused, recorded, folder):
 
 
 @pytest.mark.parametrize(
-    "name", ["gemma3", "gemma4-ple", "gpt2", "llama-rope-llama3", "llama-rope-yarn-options", "mistral", "qwen2-window"]
+    "name",
+    ["gemma3", "gemma4-ple", "gpt2", "llama-rope-llama3", "llama-rope-yarn-options", "mistral", "qwen2-window"]
+    + ["granitemoehybrid", "qwen3_5-moe"],
 )
 def test_no_config_value_crashes(tmp_path, name):
     """Any one setting replaced by nonsense gives finite logits or an Error."""

@@ -120,6 +120,12 @@ def test_the_default_window(tmp_path, family):
     assert_close(strop.load(tmp_path).logits(ids), random_models.logits(reference, ids))
 
 
+def test_longrope_past_the_original_context():
+    ids = random.Random(0).choices(range(67), k=400)
+    expected = random_models.logits(random_models.load(MODELS / "phi3-long"), ids)
+    assert_close(strop.load(MODELS / "phi3-long", long_context=True).logits(ids), expected)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_the_recorded_references_are_still_those_of_transformers(name):
     recorded = Recorded.read(name)

@@ -43,6 +43,45 @@ GEMMA = LLAMA | {
     "hook_resid_mid": "pre_feedforward_layernorm<",
     "hook_mlp_out": "post_feedforward_layernorm>",
 }
+NEOX = {
+    **{f"attn.hook_{x}": f"attention.query_key_value>{part}/3 of each head" for part, x in enumerate("qkv")},
+    "attn.hook_z": "attention.dense<",
+    "hook_attn_out": "attention>",
+    "mlp.hook_pre": "mlp.dense_h_to_4h>",
+    "mlp.hook_post": "mlp.dense_4h_to_h<",
+    "hook_mlp_out": "mlp>",
+}
+OLMO2 = GEMMA | {"hook_resid_mid": "mlp<"}
+PHI3 = LLAMA | {
+    # The recorded models have two query heads for each KV head.
+    "attn.hook_q": "self_attn.qkv_proj>0/2",
+    "attn.hook_k": "self_attn.qkv_proj>2/4",
+    "attn.hook_v": "self_attn.qkv_proj>3/4",
+    "mlp.hook_pre": "mlp.gate_up_proj>0/2",
+    "mlp.hook_pre_linear": "mlp.gate_up_proj>1/2",
+}
+LFM2 = LLAMA | {
+    "attn.hook_z": "self_attn.out_proj<",
+    "hook_attn_out": "self_attn> or conv>",
+    "hook_resid_mid": "ffn_norm<",
+    "mlp.hook_pre": "feed_forward.w1>",
+    "mlp.hook_pre_linear": "feed_forward.w3>",
+    "mlp.hook_post": "feed_forward.w2<",
+    "hook_mlp_out": "feed_forward>",
+}
+QWEN3_5 = LLAMA | {
+    "attn.hook_q": "self_attn.q_proj>0/2 of each head",
+    "hook_attn_out": "self_attn> or linear_attn>",
+    "mlp.hook_pre": "mlp.gate_proj> or mlp.shared_expert.gate_proj>",
+    "mlp.hook_pre_linear": "mlp.up_proj> or mlp.shared_expert.up_proj>",
+    "mlp.hook_post": "mlp.down_proj< or mlp.shared_expert.down_proj<",
+}
+# No module gives its updates, which are scaled. They are taken from the residual.
+GRANITE = {name: place for name, place in LLAMA.items() if not name.endswith("_out")} | {
+    "mlp.hook_pre": "mlp.gate_proj> or shared_mlp.input_linear>0/2",
+    "mlp.hook_pre_linear": "mlp.up_proj> or shared_mlp.input_linear>1/2",
+    "mlp.hook_post": "mlp.down_proj< or shared_mlp.output_linear<",
+}
 BART = {
     **{f"attn.hook_{x}": f"self_attn.{x}_proj>" for x in "qkv"},
     "attn.hook_z": "self_attn.out_proj<",
@@ -116,16 +155,42 @@ def places_in(block: torch.nn.Module) -> dict[str, str]:
         return GEMMA | {"attn.hook_v": "self_attn.k_proj>"}  # one projection gives keys and values
     if family in ("M2M100", "MBart"):
         return pre_norm_bart(block)
-    tables = {"GPT2": GPT2, "Gemma3": GEMMA, "Gemma4": GEMMA, "Bart": BART, "Marian": BART, "ModernBert": MODERNBERT}
-    return (tables | dict.fromkeys(["Llama", "Mistral", "Qwen2", "Qwen3"], LLAMA))[family]
+    if family == "GPTNeoX":
+        return NEOX | ({} if block.use_parallel_residual else {"hook_resid_mid": "post_attention_layernorm<"})
+    family = re.sub("Moe(Hybrid)?$", "", family)
+    tables = {"Gemma2": GEMMA, "Olmo2": OLMO2, "Phi3": PHI3, "Lfm2": LFM2, "Qwen3_5": QWEN3_5, "Granite": GRANITE}
+    tables |= {"GPT2": GPT2, "Gemma3": GEMMA, "Gemma4": GEMMA, "Bart": BART, "Marian": BART, "ModernBert": MODERNBERT}
+    return (tables | dict.fromkeys(["Llama", "Mistral", "Mixtral", "Qwen2", "Qwen3", "SmolLM3", "GptOss"], LLAMA))[
+        family
+    ]
+
+
+def value_at(seen: dict, block: str, places: str, model: torch.nn.Module) -> torch.Tensor | None:
+    """That of the first of the places which the block has."""
+    for place in places.split(" or "):
+        module, part, parts, by_head = re.fullmatch(r"(.*[<>])(?:(\d)/(\d)( of each head)?)?", place).groups()
+        if (value := seen.get(f"{block}.{module}")) is not None:
+            heads = model.config.num_attention_heads if by_head else 1
+            return value.unflatten(-1, (heads, int(parts or 1), -1))[..., int(part or 0), :].flatten(-2)
+    return None
+
+
+def routes_of(seen: dict, block: str) -> dict:
+    """What the block's experts were called with."""
+    for place, (indices, weights) in seen.items():
+        if place.startswith(f"{block}."):
+            return {"mlp.hook_expert_indices": indices.float(), "mlp.hook_expert_weights": weights}
+    return {}
 
 
 def hooked(model: torch.nn.Module, ids: list[int], decoder_ids: list[int] | None) -> tuple[dict, dict]:
     """The values under TransformerLens's names, and every module's output under its path."""
-    seen = {}
+    seen, routes = {}, {}
 
     def keep(path: str):
         def hook(_module, arguments, keywords, output):
+            if path.endswith("experts"):
+                routes[path] = arguments[1:]
             given = arguments[0] if arguments else keywords.get("hidden_states")
             for side, value in (("<", given), (">", output[0] if isinstance(output, tuple) else output)):
                 if isinstance(value, torch.Tensor) and value.ndim in (2, 3):
@@ -138,7 +203,11 @@ def hooked(model: torch.nn.Module, ids: list[int], decoder_ids: list[int] | None
     if isinstance(model, modernbert_translator.Translator):
         model.logits(ids, decoder_ids)
     else:
-        model(torch.tensor([ids]), **({"decoder_input_ids": torch.tensor([decoder_ids])} if decoder_ids else {}))
+        model(
+            torch.tensor([ids]),
+            use_cache=False,
+            **({"decoder_input_ids": torch.tensor([decoder_ids])} if decoder_ids else {}),
+        )
 
     named = {}
     for path, block in model.named_modules():
@@ -148,9 +217,12 @@ def hooked(model: torch.nn.Module, ids: list[int], decoder_ids: list[int] | None
         prefix = (f"{found[1] or 'decoder'}." if decoder_ids else "") + f"blocks.{found[2]}."
         named |= {f"{prefix}hook_resid_pre": seen[f"{path}<"], f"{prefix}hook_resid_post": seen[f"{path}>"]}
         for name, place in places_in(block).items():
-            place, part, parts = re.fullmatch(r"(.*[<>])(?:(\d)/(\d))?", place).groups()
-            if (value := seen.get(f"{path}.{place}")) is not None:
-                named[prefix + name] = value.chunk(int(parts), -1)[int(part)] if parts else value
+            if (value := value_at(seen, path, place, model)) is not None:
+                named[prefix + name] = value
+        named |= {prefix + name: value for name, value in routes_of(routes, path).items()}
+        if type(block).__name__.startswith("Granite"):
+            before, middle, after = (named[f"{prefix}hook_resid_{x}"] for x in ("pre", "mid", "post"))
+            named |= {f"{prefix}hook_attn_out": middle - before, f"{prefix}hook_mlp_out": after - middle}
     return named, {path[:-1]: value for path, value in seen.items() if path.endswith(">")}
 
 
@@ -160,7 +232,7 @@ def assert_taps_match(
     named, outputs = hooked(reference, ids, decoder_ids)
     model = strop.load(folder, threads=1)
     assert set(model.taps) == set(named)
-    paths = {re.sub(r"^((model|transformer|language_model)\.)+", "", path): path for path in outputs}
+    paths = {re.sub(r"^((model|transformer|language_model|gpt_neox)\.)+", "", path): path for path in outputs}
     aliases = {
         pattern.replace("*", str(layer))
         for row in listed
@@ -172,7 +244,8 @@ def assert_taps_match(
     found = model.activations(ids, expected, decoder_ids)
     for name, values in expected.items():
         try:
-            assert_close(found[name], values)
+            # A single column has no row to take its scale from, so it takes that of all the tokens.
+            assert_close(*((found[name].T, values.T) if values.shape[1] == 1 else (found[name], values)))
         except AssertionError as error:
             raise AssertionError(f"{name}: {error}") from None
 
