@@ -41,9 +41,9 @@ int inputs_in(std::size_t bytes, const FormatInfo& format) {
 Schedule streaming_schedule(const MatrixLayout& weights, int rows, int threads) {
   constexpr std::size_t kTaskBytes = 512U << 10;
   const FormatInfo& format = info(weights.format);
-  const bool streams = !format.is_float() && rows == 1;
+  const bool streams = !format.is_float() && rows <= 2;
   const std::size_t ahead = shapes().stream_bytes_ahead;
-  // A float tile asks this far ahead in each of its panels. Several integer rows read a single stream.
+  // A float tile asks this far ahead in each of its panels. More integer rows read a single stream.
   const int prefetch = inputs_in(format.is_float() ? 2 * ahead : streams ? kWeightStreams * ahead : kFarBytes, format);
   const int step = streams ? kWeightStreams : 1;
   // A float tile needs several panels to hide the latency of its sums.
@@ -75,12 +75,16 @@ Schedule compute_schedule(const MatrixLayout& weights, int rows, int threads) {
                                : inputs_in(floats ? kFarBytes / 2 : kFarBytes, info(weights.format));
   const int step = floats ? 1 : shapes().integer_panels;
   schedule.block_columns = balanced_panels(weights.panels(), threads, 2, kWidestPanels, step) * kPanelWidth;
-  schedule.block_depth = even_block(weights.depth, floats_in_half_l2() / (kWidestPanels * kPanelWidth), kBlockDepth);
+  // An unpacked integer weight takes about a third of a float's room.
+  const int deepest = floats_in_half_l2() * (floats ? 1 : 3) / (kWidestPanels * kPanelWidth);
+  schedule.block_depth = even_block(weights.depth, deepest, floats ? kBlockDepth : kSpanDepth);
   schedule.unpack = weights.format != WeightFormat::kF32 || weights.storage != Storage::kPanels;
   return schedule;
 }
 
 int rows_worth_unpacking(const MatrixLayout& weights) {
+  // Until then, unpacking a little at a time hides more of the wait for memory than it costs.
+  if (!info(weights.format).is_float()) return 6 * kManyRows;
   // Reading by columns transposes the weights again for every three rows.
   if (weights.storage == Storage::kColumns) return 4;
   // Large tiles convert packed weights at little cost, and while more are on their way from memory.

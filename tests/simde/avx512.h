@@ -43,6 +43,14 @@ inline Whole join(Half low, Half high) {
   return __builtin_bit_cast(Whole, both);
 }
 
+// Inlined into every unrolled tile, these would take a minute to compile.
+[[gnu::noinline]] inline __m512i dpbusd(__m512i sum, __m512i a, __m512i b) {
+  return simde_mm512_dpbusd_epi32(sum, a, b);
+}
+[[gnu::noinline]] inline __m512i shuffle_epi8(__m512i a, __m512i b) { return simde_mm512_shuffle_epi8(a, b); }
+[[gnu::noinline]] inline __m512 fmadd_ps(__m512 a, __m512 b, __m512 c) { return simde_mm512_fmadd_ps(a, b, c); }
+[[gnu::noinline]] inline __m512i set1_epi32(int value) { return simde_mm512_set1_epi32(value); }
+
 inline __m512 cvtph_ps(__m256i x) {
   return join<__m512>(_mm256_cvtph_ps(half<__m128i>(x, 0)), _mm256_cvtph_ps(half<__m128i>(x, 1)));
 }
@@ -76,6 +84,10 @@ inline void mask_storeu_ps(float* target, unsigned mask, __m512 x) {
 
 }  // namespace emulated
 
+#undef _mm512_dpbusd_epi32
+#undef _mm512_shuffle_epi8
+#undef _mm512_fmadd_ps
+#undef _mm512_set1_epi32
 #undef _mm512_cvtph_ps
 #undef _mm512_cvtps_ph
 #undef _mm512_cvtepu16_epi32
@@ -83,6 +95,10 @@ inline void mask_storeu_ps(float* target, unsigned mask, __m512 x) {
 #undef _mm512_maskz_loadu_ps
 #undef _mm512_mask_storeu_ps
 #undef _mm512_extractf32x8_ps
+#define _mm512_dpbusd_epi32 emulated::dpbusd
+#define _mm512_shuffle_epi8 emulated::shuffle_epi8
+#define _mm512_fmadd_ps emulated::fmadd_ps
+#define _mm512_set1_epi32 emulated::set1_epi32
 #define _mm512_cvtph_ps emulated::cvtph_ps
 #define _mm512_cvtps_ph(x, rounding) emulated::cvtps_ph<rounding>(x)
 #define _mm512_cvtepu16_epi32 emulated::cvtepu16_epi32

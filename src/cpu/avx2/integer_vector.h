@@ -8,7 +8,7 @@ namespace strop::cpu::avx2 {
 struct IntegerVector : Vector {
   using Words = std::int32_t __attribute__((vector_size(32)));
   static constexpr bool kUnsignedWeights = true;
-  /// Without a dot product of bytes, narrow levels are quicker summed in int16, through the three `pair` functions.
+  /// Without a dot product of bytes, narrow levels are quicker summed in int16, through the `pair` functions.
   static constexpr bool kSumsPairs = true;
 
   /// Rounds ties to even.
@@ -36,10 +36,11 @@ struct IntegerVector : Vector {
     return words(_mm256_add_epi32(raw(sum), _mm256_madd_epi16(pairs, _mm256_set1_epi16(1))));
   }
 
-  /// Adds two products to each int16.
-  STROP_INLINE static Words add_pairs(Words sum, Words weights, Words word) {
-    return words(_mm256_add_epi16(raw(sum), _mm256_maddubs_epi16(raw(weights), raw(word))));
+  /// The sum of two products in each int16.
+  STROP_INLINE static Words multiply_pairs(Words weights, Words word) {
+    return words(_mm256_maddubs_epi16(raw(weights), raw(word)));
   }
+  STROP_INLINE static Words add_pairs(Words a, Words b) { return words(_mm256_add_epi16(raw(a), raw(b))); }
   /// The sum of each lane's two int16 times their factors.
   STROP_INLINE static Words join_pairs(Words sum, Words factors) {
     return words(_mm256_madd_epi16(raw(sum), raw(factors)));

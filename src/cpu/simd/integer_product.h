@@ -4,19 +4,19 @@
 
 namespace strop::cpu::simd {
 
-/// Products with the integer formats whose codes Levels reads and whose products Sums adds up. One row is multiplied
-/// straight from the packed weights. More rows share the work of unpacking them.
+/// Products with the integer formats whose codes Levels reads and whose products Sums adds up. A row or two are
+/// multiplied straight from the packed weights. More rows share the work of unpacking them.
 template <class V, class Sums, class Levels>
 class IntegerProduct {
  public:
   static void multiply(const Product& p, Tile tile, std::byte* scratch) {
-    if (p.rows == 1) return multiply_row(p, tile);
+    if (p.rows <= kPackedRows) return multiply_packed<kPackedRows>(p, tile);
     if (scratch == nullptr) return multiply_span_by_span(p, tile);
     const int strip = tile.columns_outer ? Tiles::kMostPanels * kPanelWidth : p.columns;
     for (int column = 0; column < p.columns; column += strip) {
       Product part = columns_of(p, column, strip);
-      part.weights = unpack(part, bytes_ahead(p, tile), kLines, scratch);
-      Lookahead none{scratch, 0};
+      part.weights = unpack(part, bytes_ahead(p, tile), scratch);
+      Lookahead none;
       Tiles::cover(part, tile, none);
     }
   }
@@ -30,8 +30,10 @@ class IntegerProduct {
 
   static constexpr int kPanelVectors = kPanelWidth / V::kLanes;
   static constexpr int kLine = 64;
-  // Those of a block with its share of the headers, at most.
-  static constexpr int kLines = Levels::kBits + 1;
+
+  // Up to this many rows are quicker without unpacking. Each count takes time to compile, so rare formats have one.
+  static constexpr bool kRotated = std::is_same_v<Input, RotatedInput>;
+  static constexpr int kPackedRows = kRotated && Levels::kBits == 8 ? 4 : kRotated || Levels::kBits == 4 ? 2 : 1;
 
   struct PackedBlock {
     const Levels& reader;
@@ -42,6 +44,11 @@ class IntegerProduct {
     STROP_INLINE Words levels(int group, int v) const { return reader.read(planes, group, v); }
     STROP_INLINE const Scales& scales(int /*v*/) const { return span_scales; }
   };
+
+  // A block's share of the headers is at most one more line.
+  STROP_INLINE static void prefetch(const std::byte* block) {
+    STROP_UNROLL for (int line = 0; line <= Levels::kBits; ++line) STROP_PREFETCH_FAR(block + line * kLine);
+  }
 
   STROP_INLINE static std::size_t bytes_ahead(const Product& p, Tile tile) {
     return parts_of(tile.prefetch, kBlockDepth) * p.format->block_bytes;
@@ -54,8 +61,8 @@ class IntegerProduct {
     return p;
   }
 
-  // Asks for `lines` lines of each block, `ahead` bytes before it is needed.
-  [[gnu::noinline]] static Panels unpack(const Product& p, std::size_t ahead, int lines, std::byte* scratch) {
+  // Asks memory for each block `ahead` bytes before it is needed, unless that is 0.
+  [[gnu::noinline]] static Panels unpack(const Product& p, std::size_t ahead, std::byte* scratch) {
     const FormatInfo& format = *p.format;
     const Levels reader(format, Sums::kBias);
     const std::size_t block_bytes = format.block_bytes;
@@ -66,7 +73,7 @@ class IntegerProduct {
         const int blocks = smaller(left, kSpanBlocks);
         out->scales.read(format, span, blocks);
         for (int b = 0; b < blocks; ++b) {
-          for (int line = 0; line < lines; ++line) STROP_PREFETCH_FAR(span + ahead + b * block_bytes + line * kLine);
+          if (ahead != 0) prefetch(span + ahead + b * block_bytes);
           const std::byte* __restrict planes = span + format.codes_at[b];
           STROP_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
             Words levels[kBlockGroups];
@@ -86,63 +93,80 @@ class IntegerProduct {
     constexpr int kSpans = 2;
     UnpackedSpan unpacked[Tiles::kMostPanels * kSpans];
     const std::size_t block_bytes = p.format->block_bytes;
-    const std::size_t ahead = bytes_ahead(p, tile);
+    const int row_tiles = Tiles::row_tiles_of(p, tile);
     for (int column = 0; column < p.columns; column += Tiles::kMostPanels * kPanelWidth) {
       const Product strip = columns_of(p, column, Tiles::kMostPanels * kPanelWidth);
+      // Memory is asked for the panels one after the other, though they are read side by side.
+      const int panels = strip.columns / kPanelWidth;
+      const int share = parts_of(panels * static_cast<int>(block_bytes), row_tiles);
+      Lookahead ahead{strip.weights.data + (panels - 1) * p.weights.panel_stride + bytes_ahead(p, tile)};
+      ahead.lines = parts_of(share, kLine);
+      ahead.step = parts_of(share, ahead.lines);
       for (int first = 0; first < p.depth; first += kSpans * kSpanDepth) {
         Product part = strip;
         part.depth = smaller(kSpans * kSpanDepth, p.depth - first);
         part.accumulate = p.accumulate || first > 0;
         part.input += first / kBlockDepth * sizeof(Input);
         part.weights.data += first / kBlockDepth * block_bytes;
-        part.weights = unpack(part, ahead, kLines, reinterpret_cast<std::byte*>(unpacked));
-        Lookahead none{part.weights.data, 0};
-        Tiles::cover(part, tile, none);
+        part.weights = unpack(part, 0, reinterpret_cast<std::byte*>(unpacked));
+        Tiles::cover(part, tile, ahead);
       }
     }
   }
 
   // One row waits for memory, which serves several distant streams faster than one.
-  static void multiply_row(const Product& p, Tile tile) {
+  template <int Rows>
+  static void multiply_packed(const Product& p, Tile tile) {
+    if constexpr (Rows > 1) {
+      if (p.rows < Rows) return multiply_packed<Rows - 1>(p, tile);
+    }
     const FormatInfo& format = *p.format;
     const Levels reader(format, Sums::kBias);
     const std::size_t block_bytes = format.block_bytes;
     const int panels = p.columns / kPanelWidth;
     const int length = parts_of(panels, kWeightStreams);
     const std::size_t stream_bytes = length * p.weights.panel_stride;
-    const std::size_t near = bytes_ahead(p, tile) / smaller(panels, kWeightStreams);
+    // Scales that lie among the blocks are read a span early.
+    const std::size_t near = bytes_ahead(p, tile) / smaller(panels, kWeightStreams) +
+                             (format.floats_bytes > 0 ? kSpanBlocks * block_bytes : 0);
     // Near its end, a stream asks for its own start in the columns that follow, which are usually the thread's next.
     const std::size_t far = near + (panels - length) * p.weights.panel_stride;
     for (int panel = 0; panel < length; ++panel) {
       const int streams = parts_of(panels - panel, length);
-      const Input* inputs[1] = {reinterpret_cast<const Input*>(p.input)};
+      const Input* inputs[Rows];
+      STROP_UNROLL for (int r = 0; r < Rows; ++r) inputs[r] =
+          reinterpret_cast<const Input*>(p.input + r * p.input_stride);
       std::size_t offset = panel * p.weights.panel_stride;
       bool accumulate = p.accumulate;
       for (int left = parts_of(p.depth, kBlockDepth); left > 0; left -= kSpanBlocks, accumulate = true) {
         const std::byte* const span = p.weights.data + offset;
         const int blocks = smaller(left, kSpanBlocks);
         Scales scales[kWeightStreams];
-        Words totals[kWeightStreams][1][kPanelVectors];
+        Words totals[kWeightStreams][Rows][kPanelVectors];
         for (int s = 0; s < streams; ++s) {
           scales[s].read(format, span + s * stream_bytes, blocks);
-          STROP_UNROLL for (Words& total : totals[s][0]) total = Sums::begin(*inputs[0]);
+          STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+            STROP_UNROLL for (Words& total : totals[s][r]) total = Sums::begin(*inputs[r]);
+          }
         }
         for (int b = 0; b < blocks; ++b, offset += block_bytes) {
           const std::byte* wanted = p.weights.data + offset + (offset + near < stream_bytes ? near : far);
           const std::byte* planes = span + format.codes_at[b];
           for (int s = 0; s < streams; ++s, wanted += stream_bytes, planes += stream_bytes) {
-            STROP_UNROLL for (int line = 0; line < kLines; ++line) STROP_PREFETCH_FAR(wanted + line * kLine);
+            prefetch(wanted);
             Sums::add_block(PackedBlock{reader, planes, scales[s]}, inputs, b, totals[s]);
           }
         }
         for (int s = 0; s < streams; ++s) {
-          STROP_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
-            float* target = p.output + (s * length + panel) * kPanelWidth + v * V::kLanes;
-            const auto sum = accumulate ? V::load(target) : V::all(0);
-            V::store(target, Sums::finish(totals[s][0][v], scales[s], v, *inputs[0], sum));
+          STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+            STROP_UNROLL for (int v = 0; v < kPanelVectors; ++v) {
+              float* target = p.output + r * p.output_stride + (s * length + panel) * kPanelWidth + v * V::kLanes;
+              const auto sum = accumulate ? V::load(target) : V::all(0);
+              V::store(target, Sums::finish(totals[s][r][v], scales[s], v, *inputs[r], sum));
+            }
           }
         }
-        inputs[0] += kSpanBlocks;
+        STROP_UNROLL for (const Input*& input : inputs) input += kSpanBlocks;
       }
     }
   }
@@ -181,7 +205,7 @@ class IntegerProducts {
     if constexpr (sizeof...(Others) > 0) {
       if (format.bits != Bits) return among<Sums, Others...>(format);
     }
-    constexpr bool kFitted = std::is_same_v<typename Sums::Input, RotatedInput>;
+    constexpr bool kFitted = std::is_same_v<Sums, RotatedSums<V, false>>;
     constexpr bool kCodesFromZero = std::is_same_v<Sums, PlainSums<V, false, false, true>>;
     constexpr bool kTable = Bits == 4 ? !kCodesFromZero : Bits == 5 && kFitted;
     return IntegerProduct<V, Sums, PackedLevels<V, Bits, kTable>>::multiply;

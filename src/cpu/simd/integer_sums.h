@@ -29,25 +29,40 @@ struct BlockSums {
       Words levels[Vectors];
       STROP_UNROLL for (int v = 0; v < Vectors; ++v) levels[v] = weights.levels(group, v);
       STROP_UNROLL for (int r = 0; r < Rows; ++r) {
-        const auto word = V::input_word(&inputs[r][b].words[group]);
-        STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
-          Words sum;
-          if constexpr (kInPairs) {
-            sum = V::add_pairs(sums[r][v], levels[v], word);
-          } else {
-            sum = V::dot(sums[r][v], levels[v], word);
-          }
-          STROP_PIN(sum);
-          sums[r][v] = sum;
-        }
+        add_group(levels, V::input_word(&inputs[r][b].words[group]), sums[r]);
       }
     }
   }
 
+  // Zen shares its pipes out better if all of a row's multiplications come before its additions.
+  template <class Word, int Vectors>
+  STROP_INLINE static void add_group(const Words (&levels)[Vectors], Word word, Words (&sums)[Vectors]) {
+    Words values[Vectors];
+    const auto for_each = [&](auto compute) __attribute__((always_inline)) {
+      STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
+        Words value = compute(v);
+        STROP_PIN(value);
+        values[v] = value;
+      }
+    };
+    if constexpr (V::kSumsPairs) {
+      for_each([&](int v) __attribute__((always_inline)) { return V::multiply_pairs(levels[v], word); });
+      if constexpr (Wide) for_each([&](int v) __attribute__((always_inline)) { return join(values[v]); });
+      for_each([&](int v) __attribute__((always_inline)) {
+        return Wide ? sums[v] + values[v] : V::add_pairs(sums[v], values[v]);
+      });
+    } else {
+      for_each([&](int v) __attribute__((always_inline)) { return V::dot(sums[v], levels[v], word); });
+    }
+    STROP_UNROLL for (int v = 0; v < Vectors; ++v) sums[v] = values[v];
+  }
+
+  STROP_INLINE static Words join(Words pairs) { return V::join_pairs(pairs, Words{} + 0x10001); }
+
   STROP_INLINE static Words start(std::int32_t value) { return V::kUnsignedWeights ? Words{} + value : Words{}; }
 
   STROP_INLINE static Floats to_floats(Words sum) {
-    if constexpr (kInPairs) sum = V::join_pairs(sum, Words{} + 0x10001);
+    if constexpr (kInPairs) sum = join(sum);
     return __builtin_convertvector(sum, Floats);
   }
 

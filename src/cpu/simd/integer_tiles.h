@@ -9,10 +9,11 @@ namespace strop::cpu::simd {
 STROP_INLINE constexpr int smaller(int a, int b) { return a < b ? a : b; }
 STROP_INLINE constexpr int parts_of(int size, int part) { return (size + part - 1) / part; }
 
-/// Weights that tiles ask memory for while they work: two lines in each block, `step` bytes apart.
+/// Weights that tiles ask memory for while they work: so many lines in each block, `step` bytes apart.
 struct Lookahead {
-  const std::byte* next;
-  std::size_t step;
+  const std::byte* next = nullptr;
+  int lines = 0;
+  std::size_t step = 0;
 };
 
 /// Products of several rows with unpacked weights. All the formats that sum in one way share these kernels.
@@ -29,9 +30,13 @@ class IntegerTiles {
     Words levels[kSpanBlocks][kBlockGroups][kPanelVectors];
   };
 
+  STROP_INLINE static int row_tiles_of(const Product& p, Tile tile) {
+    return parts_of(p.rows, smaller(tile.rows, kMostRows));
+  }
+
   /// `p.weights` are runs of UnpackedSpan.
   static void cover(const Product& p, Tile tile, Lookahead& ahead) {
-    const int row_tiles = parts_of(p.rows, smaller(tile.rows, kMostRows));
+    const int row_tiles = row_tiles_of(p, tile);
     const int panels = p.columns / kPanelWidth;
     // Rows are shared out evenly, because a short last tile would cost nearly as much as a full one.
     const int least_rows = p.rows / row_tiles;
@@ -85,6 +90,7 @@ class IntegerTiles {
     const std::size_t output_stride = p.output_stride;
     float* const output = p.output + row * output_stride + panel * kPanelWidth;
     const std::byte* next = ahead.next;
+    const int lines = ahead.lines;
     const std::size_t step = ahead.step;
 
     bool accumulate = p.accumulate;
@@ -94,9 +100,8 @@ class IntegerTiles {
         STROP_UNROLL for (Words& total : totals[r]) total = Sums::begin(*inputs[r]);
       }
       const int blocks = smaller(left, kSpanBlocks);
-      for (weights.block = 0; weights.block < blocks; ++weights.block, next += 2 * step) {
-        STROP_PREFETCH_FAR(next);
-        STROP_PREFETCH_FAR(next + step);
+      for (weights.block = 0; weights.block < blocks; ++weights.block) {
+        for (int line = 0; line < lines; ++line, next += step) STROP_PREFETCH_FAR(next);
         Sums::add_block(weights, inputs, weights.block, totals);
       }
       STROP_UNROLL for (int r = 0; r < Rows; ++r) {
