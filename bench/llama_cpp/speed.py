@@ -84,6 +84,7 @@ def strop_round(checkpoint: Path, weights: str, options: argparse.Namespace) -> 
     return {
         **{phase: report[phase]["tokens_per_second"]["median"] for phase in PHASES},
         **{f"{phase}_share": report[phase]["share_of_ceiling"]["median"] for phase in PHASES},
+        "decode_bytes": report["decode"]["work_per_second"]["median"],
         "weight_bytes": report["memory"]["packed_bytes"],
         "peak_bytes": report["memory"]["peak_bytes"],
     }

@@ -19,7 +19,7 @@ PackedTensor find_packed(const Checkpoint& checkpoint, const Policy& policy, con
     const auto format = static_cast<WeightFormat>(index);
     const Tensor* tensor = checkpoint.find(packed_tensor_name(role.name, info(format).stored_name));
     if (tensor == nullptr) continue;
-    // A name such as q4 also stands for the format that a table, or an earlier release, stores under it.
+    // A name such as q4 also stands for the format that earlier versions of the folder store under it.
     const WeightFormat wanted = policy.format(role, format);
     if (wanted != format && std::string_view(info(wanted).name) != info(format).stored_name) {
       fail("{}: {} is already quantised to {}, so it cannot become {}. Leave out --weights, or use the original model",

@@ -183,7 +183,8 @@ Policy::Choice Policy::choose(const MatrixRole& matrix) const {
 }
 
 WeightFormat Policy::format(const MatrixRole& matrix, WeightFormat stored) const {
-  return choose(matrix).format.value_or(stored);
+  const WeightFormat chosen = choose(matrix).format.value_or(stored);
+  return matrix.kind == TensorClass::kPleTable ? plain_format(chosen) : chosen;
 }
 
 bool Policy::is_exact() const {

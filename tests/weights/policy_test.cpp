@@ -20,11 +20,14 @@ std::string chosen_by_class(const Policy& policy) {
 
 TEST(Policy, KeepsFragileClassesWiderUnlessTold) {
   EXPECT_EQ(chosen_by_class({"exact", ""}), "bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 ");
-  EXPECT_EQ(chosen_by_class({"q4", ""}), "q4 q4 q4 q4 q4 q4 q8 q6 q6 q6 bf16 bf16 ");
-  EXPECT_EQ(chosen_by_class({"q8", ""}), "q8 q8 q8 q8 q8 q8 q8 q8 q8 q8 bf16 bf16 ");
-  EXPECT_EQ(chosen_by_class({"q4,head=q4,ple_projections=exact,*=q6", ""}), "q6 q6 q6 q6 q6 q6 q6 q6 q6 q6 bf16 bf16 ");
+  EXPECT_EQ(chosen_by_class({"q4", ""}), "q4 q4 q4 q4 q4 q4 q8 q6_0 q6 q6 bf16 bf16 ");
+  EXPECT_EQ(chosen_by_class({"q2", ""}), "q2 q2 q2 q2 q2 q2 q8 q6_0 q6 q6 bf16 bf16 ");
+  EXPECT_EQ(chosen_by_class({"q4_0", ""}), "q4_0 q4_0 q4_0 q4_0 q4_0 q4_0 q8_0 q6_0 q6_0 q6_0 bf16 bf16 ");
+  EXPECT_EQ(chosen_by_class({"q8", ""}), "q8 q8 q8 q8 q8 q8 q8 q8_0 q8 q8 bf16 bf16 ");
+  EXPECT_EQ(chosen_by_class({"q4,head=q4,ple_projections=exact,*=q6", ""}),
+            "q6 q6 q6 q6 q6 q6 q6 q6_0 q6 q6 bf16 bf16 ");
   EXPECT_EQ(chosen_by_class({"q4, head=q4, ple_projections = exact", ""}),
-            "q4 q4 q4 q4 q4 q4 bf16 q6 q6 q4 bf16 bf16 ");
+            "q4 q4 q4 q4 q4 q4 bf16 q6_0 q6 q4 bf16 bf16 ");
   EXPECT_EQ(chosen_by_class({"sliding_mlp=q4,mlp=q8", ""}), "bf16 bf16 q4 q8 q8 bf16 bf16 bf16 bf16 bf16 bf16 bf16 ");
   EXPECT_EQ(chosen_by_class({"attention=q8,global_attention=q4", ""}),
             "q8 q4 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 ");

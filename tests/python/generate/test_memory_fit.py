@@ -57,7 +57,7 @@ def test_the_estimate_and_the_advice_hold_under_a_real_cap(strop_cli, large, kin
     output(run(enough + 2))
     assert "use -w q8" in refusal(run(enough - 2))
     advised = re.search(r"use -w (\w+)", refusal(run(enough - 55)))[1]
-    assert advised not in ("q8", "ternary")
+    assert advised not in ("q8", "q2")
     output(run(enough - 55, "-w", advised))
     # The refusal was no false one: without the check, the allocation itself fails.
     assert "could not be allocated" in run(enough - 30, STROP_MEMORY_MB="100000").stderr
@@ -79,7 +79,7 @@ def test_every_command_that_loads_a_model_checks(strop_cli, large, tmp_path):
     assert quantize.returncode == 1 and "--calibrate FILE" in quantize.stderr
     assert "this draft model" in refusal(strop_cli("run", LLAMA, "Hi", "--draft", large, **allowed(30)))
     translator = with_tokenizer(tmp_path / "t5")
-    assert "Even in ternary" in refusal(strop_cli("translate", translator, "Hi", **allowed(0)))
+    assert "Even in q2" in refusal(strop_cli("translate", translator, "Hi", **allowed(0)))
 
 
 def test_python_checks(large, monkeypatch):

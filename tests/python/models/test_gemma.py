@@ -201,7 +201,7 @@ def test_inspect_by_class(ask):
         "sliding_mlp": "q4",
         "global_mlp": "q8 q4",
         "ple_projections": "q8",
-        "ple_table": "q6",
+        "ple_table": "q6_0",
         "head": "q6",
         "vectors": "f32",
     }

@@ -11,7 +11,8 @@ import subprocess
 import numpy as np
 import pytest
 from comparison import assert_close
-from recorded import MODELS, Recorded, read_safetensors, restate, write_safetensors
+from packed import PLAIN, ROTATED, replace_with_decoded
+from recorded import MODELS, Recorded, read_safetensors, write_safetensors
 from safetensors import safe_open
 
 import strop
@@ -192,46 +193,29 @@ def test_the_folder_is_self_contained(quantize, strop_cli, tmp_path):
         strop.load(folder, weights="q8")
 
 
-def decode_as_documented(blocks, name, shape):
-    """The weights of a packed tensor, by docs/reference/formats.md alone."""
-    scales = blocks[..., :32].copy().view("<f2").astype(np.float32)
-    planes = np.moveaxis(blocks[..., 32:].reshape(*blocks.shape[:2], -1, 16, 4), 2, 0).astype(np.int32)
-
-    def level(g):
-        if name == "q8":
-            return planes[g].astype(np.int8)
-        if name == "ternary":
-            return (planes[g // 4] >> g % 4 * 2 & 3) - 1
-        if name == "q3":
-            return (planes[g // 2] >> g % 2 * 3 & 7 if g < 6 else planes[g - 6] >> 6 | (planes[2] >> g & 1) << 2) - 4
-        nibble = planes[g % 4] >> g // 4 * 4 & 15
-        if name == "q4":
-            return nibble - 8
-        if name == "q5":
-            return (nibble | (planes[4] >> g & 1) << 4) - 16
-        return (nibble | (planes[4 + g // 4] >> g % 4 * 2 & 3) << 4) - 32
-
-    weights = np.concatenate([level(g) for g in range(8)], axis=-1) * scales[..., None]
-    return weights.swapaxes(1, 2).reshape(len(blocks) * 16, -1)[: shape[0], : shape[1]].astype(np.float32)
-
-
-@pytest.mark.parametrize("version", ["v1", "v2"])
-def test_each_versions_sample_means_what_the_docs_say(tmp_path, version):
-    sample = SAMPLE.with_name(version)
-    stored, recorded = read_safetensors(sample / "model.safetensors"), Recorded.read("llama-tied")
-    errors = {"q8": 0.01, "q6": 0.03, "q5": 0.06, "q4": 0.12, "q3": 0.25, "ternary": 0.5}
-    seen = set()
-    for key in (key for key in stored if key.startswith("packed.")):
-        matrix, name = key.removeprefix("packed.").rsplit(".", 1)
-        tensor = "model.embed_tokens.weight" if matrix == "lm_head" else f"model.{matrix}.weight"
-        original = restate(recorded.tensors[tensor], "F32")
-        assert stored[tensor].shape == (0, *original.shape)
-        recorded.tensors[tensor] = decode_as_documented(stored[key], name, original.shape)
-        assert np.linalg.norm(recorded.tensors[tensor] - original) < errors[name] * np.linalg.norm(original)
-        seen.add(name)
-    assert seen == set(errors)
+@pytest.mark.parametrize(("version", "names"), [("v1", PLAIN), ("v2", PLAIN), ("v3", [*ROTATED, "q4"])])
+def test_each_versions_sample_means_what_the_docs_say(tmp_path, version, names):
+    sample, recorded = SAMPLE.with_name(version), Recorded.read("llama-tied")
+    assert replace_with_decoded(recorded.tensors, sample) == set(names)
     # What is left is the rounding of activations to int8.
     assert_close(logits_of(sample), logits_of(recorded.write(tmp_path)), 0.06)
+
+
+def test_whole_and_cut_spans_mean_what_the_docs_say(quantize, tmp_path):
+    recorded, width = Recorded.read("llama-tied"), 256 + 128 + 64 + 32 + 9
+    for name, tensor in recorded.tensors.items():
+        if ".mlp." in name:
+            shape = [width if size == recorded.config["intermediate_size"] else size for size in tensor.shape]
+            recorded.tensors[name] = np.random.default_rng(0).normal(0, 0.1, shape).astype(np.float32)
+    recorded.config["intermediate_size"] = width
+    folder = quantize(recorded.write(tmp_path / "wide"), "--no-calibrate", "-w", "q8,layers.0.*=q4")["folder"]
+    assert replace_with_decoded(recorded.tensors, folder) == {"r8", "r4"}
+    assert_close(logits_of(folder), logits_of(recorded.write(tmp_path / "decoded")), 0.06)
+
+
+def test_the_policy_that_made_an_earlier_versions_folder_still_opens_it():
+    policy = "q4,head=q8,*.q_proj=q6,*.k_proj=q5,*.up_proj=q3,*.gate_proj=ternary,layers.0.self_attn.v_proj=exact"
+    assert np.array_equal(logits_of(SAMPLE, weights=policy, kv="f16"), logits_of(SAMPLE, kv="f16"))
 
 
 def test_a_file_saved_again_without_alignment_gives_the_same_logits(tmp_path):
@@ -242,7 +226,7 @@ def test_a_file_saved_again_without_alignment_gives_the_same_logits(tmp_path):
 
 HEAD = "packed.lm_head.q8"
 DAMAGES = {
-    "versions 1 to 2": lambda config, _: config["quantization_config"].update(version=3),
+    "versions 1 to 3": lambda config, _: config["quantization_config"].update(version=4),
     "no packed tensor": lambda _, tensors: tensors.pop(HEAD),
     "must be U8 of shape": lambda _, tensors: tensors.update({HEAD: tensors[HEAD][1:]}),
     "q4 must be U8": lambda _, tensors: tensors.update({"packed.lm_head.q4": tensors.pop(HEAD)}),
@@ -272,9 +256,9 @@ def test_a_damaged_folder_is_refused(tmp_path, message):
         (["--bits", "nan"], 2, "--bits must"),
         (["--size", "9 lives"], 2, "--size must"),
         ([*QUICK, "--calibrate", os.devnull], 2, "not both"),
-        (["--bits", 1], 1, "even in ternary"),
+        (["--bits", 1], 1, "even in q2"),
         (["-w", "exact"], 1, "quantise nothing"),
-        (["-w", "q4,mlp=q7"], 1, "q5, q4, q3, ternary"),
+        (["-w", "q4,mlp=q7"], 1, "q5, q4, q3, q2"),
         (["-w", "q4", "--calibrate", "absent.txt"], 1, "absent.txt"),
         (["-w", "q4", "--calibrate", "-"], 1, "no text"),
     ],

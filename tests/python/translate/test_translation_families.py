@@ -24,14 +24,14 @@ def logits_and_expected(folder, **load_options):
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_every_weight_format_runs_and_fewer_bits_cost_more(folder):
     errors = []
-    for weights in ("q8", "q6", "q5", "q4", "q3", "ternary"):
+    for weights in ("q8", "q6", "q5", "q4", "q3", "q2"):
         found, expected = logits_and_expected(folder, weights=weights)
         errors.append(np.linalg.norm(found - expected) / np.linalg.norm(expected))
     assert 1e-4 < errors[0] < errors[2] < errors[5] < 2, errors
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_q8_agrees_with_exact_on_weights_that_it_can_hold(tmp_path, folder):
+def test_q8_0_loses_only_its_inputs_on_weights_that_it_can_hold(tmp_path, folder):
     weights = shutil.copytree(folder, tmp_path / "model") / "model.safetensors"
     tensors = {name: restate(values, "F32") for name, values in read_safetensors(weights).items()}
     for matrix in (values for values in tensors.values() if values.ndim == 2):
@@ -40,8 +40,9 @@ def test_q8_agrees_with_exact_on_weights_that_it_can_hold(tmp_path, folder):
             step = (np.abs(block).max(axis=1, keepdims=True) / 127).astype(np.float16)
             block[:] = np.round(block / step) * step
     write_safetensors(weights, tensors)
-    exact, q8 = (logits_and_expected(weights.parent, weights=name, kv="f32")[0] for name in ("exact", "q8"))
-    assert_close(q8, exact, 5e-3)
+    exact, q8, q6 = (logits_and_expected(weights.parent, weights=w, kv="f32")[0] for w in ("exact", "q8_0", "q6_0"))
+    # Inputs of eight bits alone should cost a quarter of what weights of six do.
+    assert np.linalg.norm(q8 - exact) < 0.5 * np.linalg.norm(q6 - exact)
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
