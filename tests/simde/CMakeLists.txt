@@ -22,7 +22,7 @@ foreach(isa IN LISTS STROP_EMULATE)
   target_include_directories(${isa}_simde SYSTEM PRIVATE ${simde_folder})
   # The definition renames the table's namespace. Unrolling emulated instructions would take minutes to compile.
   target_compile_options(${isa}_simde PRIVATE
-    -D${isa}=${isa}_simde -Og -Wno-psabi ${strop_avx2_flags} -include ${CMAKE_CURRENT_SOURCE_DIR}/${isa}.h)
+    -D${isa}=${isa}_simde -DSTROP_UNROLL= -Og -Wno-psabi ${strop_avx2_flags} -include ${CMAKE_CURRENT_SOURCE_DIR}/${isa}.h)
   target_link_libraries(${isa}_simde PRIVATE strop)
   target_link_libraries(test_support PUBLIC ${isa}_simde)
   string(TOUPPER STROP_EMULATES_${isa} definition)

@@ -2,8 +2,11 @@
 
 #define STROP_INLINE [[gnu::always_inline]] inline
 
-// Before a loop with a small constant count, so that the arrays that it indexes become registers.
+// Before a loop with a small constant count, so that the arrays that it indexes become registers. An emulated ISA
+// defines this away.
+#ifndef STROP_UNROLL
 #define STROP_UNROLL _Pragma("GCC unroll 16")
+#endif
 
 // Makes the compiler hold a vector in a register at this point. Left alone, it regroups or merges chains of sums, and
 // spills them. An emulated ISA has no such registers, and defines this away.
