@@ -19,7 +19,9 @@ class EmbedderInfo:
 
 def info(model: _core.Model) -> EmbedderInfo | None:
     found = _core.embedder_info(model)
-    return found and EmbedderInfo(found.is_reranker, found.width, found.max_tokens, found.prompts)
+    if found is None:
+        return None
+    return EmbedderInfo(found.is_reranker, found.width, found.max_tokens, found.prompts)
 
 
 def options(

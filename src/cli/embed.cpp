@@ -60,6 +60,10 @@ class EmbedJob {
     if (texts_ == 0)
       fail("{}: there is no line to read. Put one text on each line", path == "-" ? "standard input" : path);
     write_results(inputs, !streams);
+    if (blank_ != 0) {
+      write_note(fmt::format("strop: {} of {} texts {} blank. Each keeps its place, with the result of an empty text",
+                             blank_, texts_, blank_ == 1 ? "is" : "are"));
+    }
     if (truncated_ != 0) {
       write_note(fmt::format("strop: {} of {} texts {} cut to the model's {} tokens", truncated_, texts_,
                              truncated_ == 1 ? "was" : "were", embedder_info(model_)->max_tokens));
@@ -76,6 +80,7 @@ class EmbedJob {
                         : document.ids.empty()                ? maker_.of_text(document.text, name)
                                                               : maker_.of_ids(document.ids, name);
     ++texts_;
+    blank_ += document.ids.empty() && is_blank(document.text) ? 1 : 0;
     truncated_ += input.is_truncated ? 1 : 0;
     return input;
   }
@@ -122,6 +127,7 @@ class EmbedJob {
   InputMaker maker_;
   std::vector<TokenId> query_;
   std::size_t texts_ = 0;
+  std::size_t blank_ = 0;
   std::size_t truncated_ = 0;
 };
 

@@ -12,8 +12,6 @@
 namespace strop {
 namespace {
 
-// Enough rows that reading the weights costs little, and few enough that a layer's values stay in the CPU's cache.
-constexpr std::size_t kEncoderPassRows = 512;
 // Each text takes at least one page of each KV cache.
 constexpr std::size_t kMostPassCacheBytes = 128U << 20;
 
@@ -23,7 +21,7 @@ class PooledPasses {
       : state_(state),
         model_(state.graph()),
         width_(model_.dimensions.width),
-        pass_rows_(model_.encoder_only ? kEncoderPassRows : state.session.chunk_rows()),
+        pass_rows_(state.session.chunk_rows()),
         poll_(poll) {}
 
   /// As many of the first inputs as go well into one pass, and at least one.

@@ -31,7 +31,9 @@ def vectors():
 )
 def test_each_text_gets_a_line(strop_cli, vectors, tmp_path, name, content):
     (tmp_path / name).write_bytes(content)
-    assert np.array_equal(numbers(strop_cli("embed", MODEL, "--input", tmp_path / name).stdout), vectors)
+    done = strop_cli("embed", MODEL, "--input", tmp_path / name)
+    assert np.array_equal(numbers(done.stdout), vectors)
+    assert "1 of 3 texts is blank" in done.stderr
 
 
 def test_one_text_and_token_ids(ask, vectors):
