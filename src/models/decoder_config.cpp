@@ -61,7 +61,7 @@ Json layer_entry(const Json& list, int layer, int layers) {
   if (list.is_null()) return list;
   if (std::cmp_less(list.size(), layers))
     list.reject(fmt::format("has {} entries, but num_hidden_layers is {}", list.size(), layers));
-  const Json entry = list.at(layer);
+  Json entry = list.at(layer);
   if (entry.is_null()) entry.reject("must not be null");
   return entry;
 }
