@@ -84,11 +84,9 @@ class IkBench:
         results = run_json([self.binaries / "llama-bench", *common, *settings.split(), *tests])
         return {"decode" if result["n_gen"] else "prefill": result["avg_ts"] for result in results}
 
-    def best_settings(self, prompt: int) -> dict[str, str]:
-        """For each phase, from one short run of each."""
+    def try_settings(self, prompt: int, tokens: int) -> dict[str, Figures]:
         progress(f"trying the settings of ik_llama.cpp on {self.model.name}")
-        tried = {settings: self.speeds(settings, "-p", prompt, "-n", 8) for settings in IK_SETTINGS}
-        return {phase: max((speeds[phase], settings) for settings, speeds in tried.items())[1] for phase in PHASES}
+        return {settings: self.speeds(settings, "-p", prompt, "-n", tokens) for settings in IK_SETTINGS}
 
     def turn(self, settings: dict[str, str], prompt: int, tokens: int) -> Figures:
         """Like Strop, it decodes after the prompt."""
@@ -101,7 +99,8 @@ class IkBench:
 
 def race_ik(checkpoint: Path, weights: str, options: argparse.Namespace) -> dict[str, Any]:
     peer = IkBench(options.ik, gguf_file(checkpoint, PEER_FORMATS[weights], options), options.threads)
-    settings = peer.best_settings(options.prompt)
+    tried = peer.try_settings(options.prompt, options.tokens)
+    settings = {phase: max((speeds[phase], flags) for flags, speeds in tried.items())[1] for phase in PHASES}
     contenders: dict[str, Callable[[], Figures]] = {
         "Strop": functools.partial(strop_round, checkpoint, weights, options),
         "ik": functools.partial(peer.turn, settings, options.prompt, options.tokens),
@@ -118,7 +117,7 @@ def race_ik(checkpoint: Path, weights: str, options: argparse.Namespace) -> dict
         for phase in PHASES
     }
     name = f"{weights} / {PEER_FORMATS[weights]}"
-    return {"name": name, **phases, "errors": rounds.errors(), "rounds": dataclasses.asdict(rounds)}
+    return {"name": name, **phases, "tried": tried, "errors": rounds.errors(), "rounds": dataclasses.asdict(rounds)}
 
 
 def race_on_one_file(checkpoint: Path, options: argparse.Namespace) -> dict[str, Any]:

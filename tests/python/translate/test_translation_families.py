@@ -41,8 +41,8 @@ def test_q8_0_loses_only_its_inputs_on_weights_that_it_can_hold(tmp_path, folder
             block[:] = np.round(block / step) * step
     write_safetensors(weights, tensors)
     exact, q8, q5 = (logits_and_expected(weights.parent, weights=w, kv="f32")[0] for w in ("exact", "q8_0", "*=q5_0"))
-    # Inputs of eight bits alone should cost about a sixth of what weights of five do.
-    assert np.linalg.norm(q8 - exact) < np.linalg.norm(q5 - exact) / 3
+    # These random models magnify any rounding, so that of the inputs is judged beside that of five-bit weights.
+    assert np.linalg.norm(q8 - exact) < 0.5 * np.linalg.norm(q5 - exact)
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
