@@ -117,6 +117,16 @@ SHAPES = LLAMA_SHAPES | {
         "num_key_value_heads": 16,
         "rope_theta": 10000.0,
     },
+    "28x1024": {
+        **LLAMA,
+        "vocab_size": 151936,
+        "hidden_size": 1024,
+        "intermediate_size": 3072,
+        "num_hidden_layers": 28,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 8,
+        "rope_theta": 1000000.0,
+    },
     "gemma-4-e2b": gemma4(4, 7, num_kv_shared_layers=20, **E2B),
     "gemma-4-e4b": gemma4(5, 7, num_kv_shared_layers=18, **E4B),
     # E2B's structure at a size that checks a conversion in a second.

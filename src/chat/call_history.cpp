@@ -52,13 +52,15 @@ Value function_of(const Value& call, std::size_t message) {
 Value message_of_calls(Members members, Items calls, const ToolFormat& format) {
   const Value* given = member_of(members, "content");
   Value content = given != nullptr && given->is_true() ? *given : Value::own_string("");
-  for (const char* key : kReasoningKeys) {
-    Value* reasoning = format.takes_one_text_with_calls ? member_of(members, key) : nullptr;
-    if (reasoning == nullptr || !reasoning->is_true() || !content.is_true()) continue;
-    MixedText both = jinja::to_text(*reasoning);
-    both.append_own("\n\n");
+  if (format.has_text_in_reasoning && content.is_true()) {
+    MixedText both;
+    for (const char* key : kReasoningKeys) {
+      const Value* reasoning = member_of(members, key);
+      if (reasoning != nullptr && reasoning->is_true()) both = jinja::to_text(*reasoning);
+    }
+    if (!both.bytes().empty()) both.append_own("\n\n");
     both.append(jinja::to_text(std::exchange(content, Value::own_string(""))));
-    *reasoning = Value::string(std::move(both));
+    for (const char* key : kReasoningKeys) put_member(members, key, Value::string(both));
   }
   if (format.has_calls_in_content) {
     Items functions;

@@ -10,7 +10,8 @@ namespace strop {
 std::size_t ReasoningSplitter::opening_marks() const { return std::ranges::count(format_.open, kMarkEnd); }
 
 ReplyStart ReasoningSplitter::continue_from(std::string_view prompt_ending) {
-  if (prompt_ending.starts_with(format_.close)) return ReplyStart::kAfterReasoning;
+  // Where an answer has an opening of its own, the closing marks also end the user's message.
+  if (format_.answer_open.empty() && prompt_ending.starts_with(format_.close)) return ReplyStart::kAfterReasoning;
   if (!format_.answer_open.empty() && prompt_ending.starts_with(format_.answer_open)) return ReplyStart::kInAnswer;
   if (!prompt_ending.starts_with(format_.open)) return ReplyStart::kFresh;
   push(prompt_ending);

@@ -41,7 +41,8 @@ std::vector<ToolFormat> make_tool_formats() {
        .string_mark = "<|\"|>",
        .after_arguments = {"<tool_call|>"},
        .to_next_name = "<|tool_call>call:",
-       .stop_token = "<|tool_response>"},
+       .stop_token = "<|tool_response>",
+       .has_text_in_reasoning = true},
       {.name = "Granite 3",
        .signs = {"<|start_of_role|>", "<|tool_call|>"},
        .openers = {{"<|tool_call|>", "~[" + to_json_name}, {"<tool_call>", "~[" + to_json_name}},
@@ -75,7 +76,7 @@ std::vector<ToolFormat> make_tool_formats() {
                       "<|channel|>commentary~<|constrain|>json<|message|>", "<|channel|>commentary json<|message|>",
                       "<|channel|>commentary<|message|>"},
        .stop_token = "<|call|>",
-       .takes_one_text_with_calls = true},
+       .has_text_in_reasoning = true},
   };
 }
 

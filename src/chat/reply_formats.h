@@ -42,9 +42,9 @@ struct ToolFormat {
   std::string_view stop_token{};                    ///< ends a reply of calls, as the usual stop tokens do
 
   // What the family's templates need of earlier calls.
-  bool needs_short_ids = false;            ///< of nine characters
-  bool takes_one_text_with_calls = false;  ///< content or reasoning, but not both
-  bool has_calls_in_content = false;       ///< the template ignores "tool_calls"
+  bool needs_short_ids = false;        ///< of nine characters
+  bool has_text_in_reasoning = false;  ///< the template has no place for text before the calls
+  bool has_calls_in_content = false;   ///< the template ignores "tool_calls"
   std::string_view result_role = "tool";
 };
 

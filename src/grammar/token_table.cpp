@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <optional>
 
 #include "text/utf8.h"
 
@@ -11,15 +12,18 @@ namespace {
 
 constexpr int kLongestPlainToken = 16;  // in characters
 
-bool is_plain_token(std::string_view bytes) {
+bool is_plain_byte(std::uint8_t byte) { return byte >= ' ' && byte != '"' && byte != '\\'; }
+
+// In characters. Nothing if the token is not plain.
+std::optional<int> plain_length(std::string_view bytes) {
   int characters = 0;
   bool is_ascii = true;
-  for (const char c : bytes) {
-    if (static_cast<std::uint8_t>(c) < ' ' || c == '"' || c == '\\') return false;
-    characters += is_continuation_byte(c) ? 0 : 1;
-    is_ascii = is_ascii && static_cast<std::uint8_t>(c) < 0x80;
+  for (const std::uint8_t byte : bytes) {
+    if (!is_plain_byte(byte)) return std::nullopt;
+    characters += is_continuation_byte(static_cast<char>(byte)) ? 0 : 1;
+    is_ascii = is_ascii && byte < 0x80;
   }
-  return characters <= kLongestPlainToken && (is_ascii || is_utf8(bytes));
+  return characters <= kLongestPlainToken && (is_ascii || is_utf8(bytes)) ? std::optional(characters) : std::nullopt;
 }
 
 // Adds the states that one plain character leads to. False if any such character is refused.
@@ -65,17 +69,29 @@ bool follow_plain_characters(Matcher& matcher, Matcher::State state, std::vector
   return true;
 }
 
-// It gives up where finding out would cost more than walking the tokens.
-bool takes_every_plain_token(Matcher& matcher, Matcher::State state) {
-  constexpr std::size_t kMostStates = 64;
-  std::vector<Matcher::State> reached = {state};
-  std::size_t followed = 0;
-  for (int length = 0; length < kLongestPlainToken; ++length) {
-    for (const std::size_t end = reached.size(); followed < end; ++followed) {
-      if (reached.size() > kMostStates || !follow_plain_characters(matcher, reached[followed], reached)) return false;
-    }
+bool takes_no_plain_character(Matcher& matcher, Matcher::State state) {
+  for (int byte = 0; byte < 256; ++byte) {
+    if (is_plain_byte(byte) && matcher.next(state, static_cast<std::uint8_t>(byte)) != Matcher::kDead) return false;
   }
   return true;
+}
+
+// The length up to which every plain token is allowed, and past which none is. Nothing if there is no such length, or
+// if finding it would cost more than walking the tokens.
+std::optional<int> allowed_plain_length(Matcher& matcher, Matcher::State state) {
+  constexpr std::size_t kMostStates = 16;
+  std::vector<Matcher::State> before = {state};
+  for (int length = 0; length < kLongestPlainToken; ++length) {
+    if (std::ranges::all_of(before, [&](Matcher::State each) { return takes_no_plain_character(matcher, each); }))
+      return length;
+    std::vector<Matcher::State> after;
+    for (const Matcher::State each : before) {
+      if (!follow_plain_characters(matcher, each, after) || after.size() > kMostStates) return std::nullopt;
+    }
+    if (after == before) break;
+    before = std::move(after);
+  }
+  return kLongestPlainToken;
 }
 
 // By their bytes. Most are told apart by their first eight, which compare as one number.
@@ -98,6 +114,10 @@ std::vector<TokenId> sorted_tokens(const StringList& tokens, std::span<const Tok
 }
 
 }  // namespace
+
+void TokenSet::insert(const TokenSet& others) {
+  for (std::size_t i = 0; i < words_.size(); ++i) words_[i] |= others.words_[i];
+}
 
 bool TokenSet::is_empty() const {
   return std::ranges::all_of(words_, [](std::uint64_t word) { return word == 0; });
@@ -158,21 +178,25 @@ void TokenTable::Trie::walk(Matcher& matcher, Matcher::State state, TokenSet& fo
   }
 }
 
-TokenTable::TokenTable(StringList tokens) : tokens_(std::move(tokens)), plain_set_(size()) {
+TokenTable::TokenTable(StringList tokens)
+    : tokens_(std::move(tokens)), plain_up_to_(kLongestPlainToken + 1, TokenSet(size())) {
   std::vector<TokenId> plain;
   std::vector<TokenId> others;
   for (TokenId id = 0; id < size(); ++id) {
-    if (!tokens_[id].empty()) (is_plain_token(tokens_[id]) ? plain : others).push_back(id);
+    if (tokens_[id].empty()) continue;
+    const std::optional<int> length = plain_length(tokens_[id]);
+    (length ? plain : others).push_back(id);
+    if (length) plain_up_to_[*length].insert(id);
   }
-  for (const TokenId id : plain) plain_set_.insert(id);
+  for (int length = 1; length <= kLongestPlainToken; ++length) plain_up_to_[length].insert(plain_up_to_[length - 1]);
   plain_ = Trie(tokens_, plain);
   others_ = Trie(tokens_, others);
 }
 
 TokenSet TokenTable::allowed(Matcher& matcher, Matcher::State state) const {
-  const bool takes_plain = takes_every_plain_token(matcher, state);
-  TokenSet found = takes_plain ? plain_set_ : TokenSet(size());
-  if (!takes_plain) plain_.walk(matcher, state, found);
+  const std::optional<int> length = allowed_plain_length(matcher, state);
+  TokenSet found = plain_up_to_[length.value_or(0)];
+  if (!length) plain_.walk(matcher, state, found);
   others_.walk(matcher, state, found);
   return found;
 }

@@ -15,6 +15,7 @@ class TokenSet {
   explicit TokenSet(int vocab_size) : words_((vocab_size + 63) / 64) {}
 
   void insert(TokenId id) { words_[id / 64] |= std::uint64_t{1} << (id % 64); }
+  void insert(const TokenSet& others);
   void erase(TokenId id) { words_[id / 64] &= ~(std::uint64_t{1} << (id % 64)); }
   bool contains(TokenId id) const { return (words_[id / 64] >> (id % 64) & 1) != 0; }
   bool is_empty() const;
@@ -56,7 +57,7 @@ class TokenTable {
 
   StringList tokens_;
   /// Nearly all tokens are a few characters that JSON need not escape. Inside a string they are allowed all at once.
-  TokenSet plain_set_;
+  std::vector<TokenSet> plain_up_to_;  ///< by their length in characters
   Trie plain_;
   Trie others_;
 };

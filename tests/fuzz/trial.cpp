@@ -19,7 +19,7 @@ constexpr Target kTargets[] = {
     {"safetensors", try_safetensors}, {"config", try_model},      {"quantized", try_model},
     {"tokenizer", try_tokenizer},     {"template", try_template}, {"policy", try_policy},
     {"tuning", try_tuning},           {"store", try_store},       {"request", try_request},
-    {"document", try_document},
+    {"document", try_document},       {"grammar", try_grammar},   {"reply", try_reply},
 };
 
 // An input must not lead out of the trial's folder, or of tests/data.

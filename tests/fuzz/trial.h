@@ -54,5 +54,7 @@ void try_tuning(Trial& trial);
 void try_store(Trial& trial);
 void try_request(Trial& trial);
 void try_document(Trial& trial);
+void try_grammar(Trial& trial);
+void try_reply(Trial& trial);
 
 }  // namespace strop::fuzz

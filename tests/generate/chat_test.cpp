@@ -44,5 +44,30 @@ TEST_F(ChatModel, AReplyIsSampledAsTheCheckpointSays) {
   EXPECT_EQ(text, expected.text);
 }
 
+TEST_F(ChatModel, AStreamsPiecesAddUpToItsCallsWhichCanBeSentBack) {
+  folder.write("chat_template.jinja",
+               R"({# <tool_call> "arguments": #}{{ tools[0].function.name }}:)"
+               "{% for m in messages[1:] %}{{ m.name }}{{ m.content }}"
+               "{% for c in m.tool_calls %}{{ c.function.arguments.n }}{% endfor %}{% endfor %}");
+  const Model model(folder.path().string());
+  const Chat chat(model);
+  const ToolOptions tools{
+      .tools = {{.name = "f", .parameters = R"({"properties": {"n": {"const": 7}}, "required": ["n"]})"}}, .only = "f"};
+  ChatStream stream = chat.stream(chat.prompt(messages, tools), {.max_tokens = 600}, tools);
+  ToolCall streamed;
+  while (const std::optional<ChatPiece> piece = stream.next()) {
+    for (const ToolCallPiece& call : piece->calls)
+      streamed = {streamed.id + call.id, streamed.name + call.name, streamed.arguments + call.arguments};
+  }
+  const ChatReply reply = stream.result();
+  ASSERT_EQ(reply.tool_calls.size(), 1);
+  const ToolCall& call = reply.tool_calls.front();
+  EXPECT_EQ(std::tie(call.id, call.name, call.arguments), std::tie(streamed.id, streamed.name, streamed.arguments));
+  const std::vector<ChatMessage> turn = {messages.front(),
+                                         {.role = "assistant", .tool_calls = reply.tool_calls},
+                                         {.role = "tool", .content = "!", .tool_call_id = call.id}};
+  EXPECT_EQ(model.tokenizer().decode(chat.prompt(turn, tools)), "f:7f!");
+}
+
 }  // namespace
 }  // namespace strop

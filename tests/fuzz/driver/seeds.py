@@ -221,6 +221,14 @@ def document_seeds():
         yield {"format": path.suffix[1:], "answer": "1. *a* <b>", "source": path.read_bytes()}
 
 
+def recorded_seeds(target):
+    for path in sorted((DATA / "fuzz" / target).iterdir()):
+        parts = re.split(rb"^=== (.*)\n", path.read_bytes(), flags=re.MULTILINE)[1:]
+        yield {
+            name.decode(): content.removesuffix(b"\n") for name, content in zip(parts[::2], parts[1::2], strict=True)
+        }
+
+
 # Each target's seeds, and the sources whose strings are its words.
 TARGETS = {
     "safetensors": (safetensors_seeds, ["formats/*.cpp"]),
@@ -233,6 +241,8 @@ TARGETS = {
     "store": (store_seeds, ["store/*.cpp"]),
     "request": (request_seeds, ["serve/*.cpp", "serve/http/*.cpp"]),
     "document": (document_seeds, ["translate/subtitles.cpp", "translate/html.cpp"]),
+    "grammar": (lambda: recorded_seeds("grammar"), ["grammar/*.cpp"]),
+    "reply": (lambda: recorded_seeds("reply"), ["chat/reply_formats.cpp", "chat/argument_*", "grammar/s*.cpp"]),
 }
 
 

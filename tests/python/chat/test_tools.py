@@ -116,6 +116,13 @@ def test_the_prompt_may_have_opened_the_reasoning(tmp_path):
     assert parts_of(model.chat(HI, TOOLS, tool_choice="required", temperature=0)) == ("hmm", "", CALLS[:1])
 
 
+def test_the_end_of_the_users_message_closes_no_reasoning(tmp_path):
+    format = FORMATS["gpt-oss"]
+    parts = ("hmm", "", CALLS[:1])
+    model = strop.load(format.dictating(tmp_path, format.write(*parts), Random(0), "<|end|><|start|>assistant", 11))
+    assert parts_of(model.chat(HI, TOOLS, temperature=0)) == parts
+
+
 def history(text):
     calls = [
         {"id": id, "type": "function", "function": {"name": "get", "arguments": json.dumps({id: text})}} for id in "ab"
@@ -139,6 +146,9 @@ def test_earlier_calls_reach_each_template_in_its_own_form(tmp_path):
     assert shown("qwen", "messages | map(attribute='content') | list") == ["Hi", "", "ax", "bx", "Done", "Hi"]
     assert shown("llama", "messages[1:5] | map(attribute='role') | list") == ["assistant", "tool"] * 2
     assert shown("llama", "'tool_calls' in messages[5]") is False
+    spoken = [*HI, assistant("Wait", reasoning_content="hmm", tool_calls=[{"name": "get"}])]
+    texts = "[messages[1].content, messages[1].thinking]"
+    assert shown_to_template(tmp_path, FORMATS["gpt-oss"], texts, spoken) == ["", "hmm\n\nWait"]
     call, result = shown("mistral", "[messages[1].tool_calls[1].id, messages[3].tool_call_id]")
     assert call == result and len(call) == 9 and call.isalnum()
     written = FORMATS["granite"].write("", "", [("get", {id: "x"}) for id in "ab"])
