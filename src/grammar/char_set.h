@@ -13,7 +13,7 @@ class CharSet {
   struct Range {
     char32_t first;
     char32_t last;
-    auto operator<=>(const Range&) const = default;
+    auto operator<=>(const Range&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
   };
 
   CharSet() = default;

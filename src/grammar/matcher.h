@@ -36,7 +36,7 @@ class Matcher {
     Grammar::Node node;
     std::uint64_t memory;
     State callers;
-    auto operator<=>(const Item&) const = default;
+    auto operator<=>(const Item&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
   };
   using Items = std::vector<Item>;
   struct Hash {

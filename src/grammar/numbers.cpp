@@ -48,9 +48,9 @@ struct Decimal {
 struct DigitsRead {
   bool is_negative = false;
   bool is_in_fraction = false;
-  std::size_t digits = 0;  ///< of the part that it is in
-  int value = 0;           ///< a remainder, or how the digits compare with a bound's
-  auto operator<=>(const DigitsRead&) const = default;
+  std::size_t digits = 0;                               ///< of the part that it is in
+  int value = 0;                                        ///< a remainder, or how the digits compare with a bound's
+  auto operator<=>(const DigitsRead&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
 };
 
 // It need only be right for well-formed numbers.

@@ -180,23 +180,26 @@ void TokenTable::Trie::walk(Matcher& matcher, Matcher::State state, TokenSet& fo
 
 TokenTable::TokenTable(StringList tokens)
     : tokens_(std::move(tokens)), plain_up_to_(kLongestPlainToken + 1, TokenSet(size())) {
-  std::vector<TokenId> plain;
   std::vector<TokenId> others;
   for (TokenId id = 0; id < size(); ++id) {
     if (tokens_[id].empty()) continue;
     const std::optional<int> length = plain_length(tokens_[id]);
-    (length ? plain : others).push_back(id);
+    (length ? plain_[static_cast<std::uint8_t>(tokens_[id].front())].ids : others).push_back(id);
     if (length) plain_up_to_[*length].insert(id);
   }
   for (int length = 1; length <= kLongestPlainToken; ++length) plain_up_to_[length].insert(plain_up_to_[length - 1]);
-  plain_ = Trie(tokens_, plain);
   others_ = Trie(tokens_, others);
 }
 
 TokenSet TokenTable::allowed(Matcher& matcher, Matcher::State state) const {
   const std::optional<int> length = allowed_plain_length(matcher, state);
   TokenSet found = plain_up_to_[length.value_or(0)];
-  if (!length) plain_.walk(matcher, state, found);
+  for (std::size_t byte = 0; !length && byte < plain_.size(); ++byte) {
+    if (matcher.next(state, static_cast<std::uint8_t>(byte)) == Matcher::kDead) continue;
+    const Branch& branch = plain_[byte];
+    std::call_once(branch.is_made, [&] { branch.trie = Trie(tokens_, branch.ids); });
+    branch.trie.walk(matcher, state, found);
+  }
   others_.walk(matcher, state, found);
   return found;
 }

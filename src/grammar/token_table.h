@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -26,7 +28,7 @@ class TokenSet {
   std::vector<std::uint64_t> words_;
 };
 
-/// The bytes of every token, arranged for finding all that a grammar allows. It never changes once it is made.
+/// The bytes of every token, arranged for finding all that a grammar allows. All calls are thread-safe.
 class TokenTable {
  public:
   /// A token of no bytes is never allowed.
@@ -55,10 +57,17 @@ class TokenTable {
     std::size_t deepest = 0;
   };
 
+  /// The plain tokens of one first byte. Most are never walked, so their trie is made on first use.
+  struct Branch {
+    std::vector<TokenId> ids;
+    mutable std::once_flag is_made;
+    mutable Trie trie;
+  };
+
   StringList tokens_;
   /// Nearly all tokens are a few characters that JSON need not escape. Inside a string they are allowed all at once.
   std::vector<TokenSet> plain_up_to_;  ///< by their length in characters
-  Trie plain_;
+  std::array<Branch, 256> plain_;
   Trie others_;
 };
 

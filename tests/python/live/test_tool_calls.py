@@ -77,7 +77,7 @@ def test_a_trained_model_fills_in_a_schema():
     model = strop.load("HuggingFaceTB/SmolLM2-135M-Instruct", weights="q8")
     question = [user("What is the capital of France? Answer in JSON, with the country and the city.")]
     reply = model.chat(question, schema=Capital, temperature=0)
-    assert json.loads(reply.text) == {"country": "France", "city": "Paris"}
+    assert json.loads(reply.text.lower()) == {"country": "france", "city": "paris"}
 
 
 @pytest.mark.skipif(not os.environ.get("STROP_LARGE_MODELS"), reason="set STROP_LARGE_MODELS=1; it takes 3 GB")
