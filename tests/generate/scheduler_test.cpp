@@ -132,8 +132,10 @@ CacheUsage serve_clients(const Model& model, std::span<const Job> jobs, int clie
 }
 
 TEST(ThreadsShareAModel, AndEachRequestGetsWhatItGetsAlone) {
-  for (const auto& [name, stem] :
-       {std::pair{"models/llama", 260}, {"models/mistral-long", 440}, {"translators/t5", 24}}) {
+  for (const auto& [name, stem] : {std::pair{"models/llama", 260},
+                                   {"models/mistral-long", 440},
+                                   {"models/qwen3_5-moe", 40},
+                                   {"translators/t5", 24}}) {
     SCOPED_TRACE(name);
     const std::string folder = test_data(name);
     const std::vector<Job> jobs = random_jobs(folder, 12, stem);
@@ -230,6 +232,34 @@ TEST_F(CachedPrefixes, HoldThreeChatsWithShortRequestsBetween) {
       chat = joined(chat, answer.ids);
       for (int request = 0; request < 5; ++request) cached(random_prompt(random, 8));
     }
+  }
+}
+
+TEST_F(CachedPrefixes, OfARecurrentModelEndAtItsSnapshots) {
+  for (const char* name : {"qwen3_5", "granitemoehybrid", "lfm2"}) {
+    SCOPED_TRACE(name);
+    const Model hybrid(test_data("models") / name, {.threads = 1});
+    const Model fresh(test_data("models") / name, {.threads = 1, .draft = "none"});
+    const auto ask = [&](const Prompt& prompt, std::size_t expected) {
+      const GenerateOptions options{.max_tokens = 20, .min_tokens = 20, .stop_ids = {kEndOfTurn}};
+      const Generation answer = hybrid.generate(prompt, options);
+      EXPECT_EQ(answer.cached_tokens, static_cast<int>(expected));
+      fresh.clear_cache();
+      EXPECT_EQ(answer.ids, fresh.generate(prompt, options).ids);
+      return joined(prompt, answer.ids);
+    };
+    const auto with_message = [&](const Prompt& chat) {
+      return joined(joined(chat, random_prompt(random, 30)), {{kEndOfTurn}});
+    };
+    const Prompt system = with_message({});
+    const Prompt asked = with_message(system);
+    const Prompt first = joined(asked, {{7, 8}});
+    const Prompt answered = ask(first, 0);
+    ask(with_message(answered), answered.size() - 1);
+    // A template may drop the start of an earlier answer, as Qwen's does with the reasoning.
+    ask(with_message(joined(asked, {{9}})), asked.size());
+    ask(with_message(system), system.size());
+    ask(system, system.size() - 1);
   }
 }
 
