@@ -42,7 +42,7 @@ struct Tile {
   int rows;
   int columns;
   bool columns_outer;  ///< keep a strip of weights in cache and stream the rows past it, or the other way round
-  int prefetch;        ///< how many inputs ahead weights are asked for; 0 if they are in cache
+  int prefetch;        ///< how many inputs ahead weights are asked for, or behind if negative; 0 if they are in cache
 };
 
 /// One row reads integer weights in this many runs of panels at once. They share the tile's `prefetch`.
@@ -116,6 +116,17 @@ struct SoftmaxSum {
   float sum;
 };
 
+/// output = bias + the sum of inputs[i] * taps[i], column by column, for each i below `count` in order.
+struct Convolution {
+  const float* const* inputs;
+  const float* taps;
+  std::size_t tap_stride;
+  int count;
+  const float* bias;  ///< may be null
+  float* output;
+  int columns;
+};
+
 /// One token for one head of a scan.
 struct ScanRow {
   const float* key;
@@ -177,6 +188,7 @@ struct Kernels {
   void (*normalize)(const Normalization& norm, const float* input, float* output);
   /// Rotates one head by `angles`: head_size / 2 cosines, then as many sines.
   void (*rotate)(const float* input, const float* angles, int head_size, float* output);
+  void (*convolve)(const Convolution& convolution);
   void (*scan)(const ScanStrip& strip);
   /// In place, of values times a positive scale. Minus infinity gives 0, and changes no other result's bits if it
   /// stands at the end, or at the start in runs of 16.

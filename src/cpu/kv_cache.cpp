@@ -93,14 +93,22 @@ std::byte* KvCache::find(const Region& region, int head, int position) const {
          position % kPagePositions * region.bytes;
 }
 
-// No hardware prefetcher can guess where the next page lies, so kernels ask for it while they read this one.
-std::size_t KvCache::distance_to_next(const Region& region, int head, int position, int end) const {
-  constexpr std::size_t kNearby = 4096;
+// No hardware prefetcher can guess what is read next, so kernels ask for it while they read this page. A short run of
+// keys asks for its values, and those for the next head's keys, so that memory is not idle between the two.
+std::ptrdiff_t KvCache::distance_to_next(const Region& region, int head, int position, int first, int end) const {
+  constexpr std::ptrdiff_t kNearby = 4096;
+  constexpr std::size_t kFitsL2 = 128U << 10;
   const int page = position / kPagePositions * kPagePositions;
-  if (end - page <= kPagePositions) return kNearby;
-  const std::size_t distance = reinterpret_cast<std::uintptr_t>(find(region, head, page + kPagePositions)) -
-                               reinterpret_cast<std::uintptr_t>(find(region, head, page));
-  return distance <= std::numeric_limits<int>::max() ? distance : kNearby;
+  const auto distance_to = [&](const std::byte* next) {
+    const auto distance =
+        reinterpret_cast<std::intptr_t>(next) - reinterpret_cast<std::intptr_t>(find(region, head, page));
+    return std::abs(distance) <= std::numeric_limits<int>::max() ? distance : kNearby;
+  };
+  if (keys_[0].bytes == values_.bytes && (end - first) * values_.bytes <= kFitsL2) {
+    if (&region != &values_) return distance_to(find(values_, head, page));
+    return head + 1 < layout_.heads ? distance_to(find(keys_[0], head + 1, page)) : kNearby;
+  }
+  return end - page <= kPagePositions ? kNearby : distance_to(find(region, head, page + kPagePositions));
 }
 
 void KvCache::to_key_space(const float* head, float* out) const {
@@ -172,7 +180,7 @@ void KvCache::score(const Kernels& kernels, int head, int first, int end, FloatR
     const Multiply multiply = float_kernel(kernels, region.format);
     for_each_run(first, end, quantized ? KvTile::kSide : kPagePositions, [&](int position, int count) {
       const std::byte* data = find(region, head, position);
-      const std::size_t ahead = distance_to_next(region, head, position, end);
+      const std::ptrdiff_t ahead = distance_to_next(region, head, position, first, end);
       const auto add = [&](Panels keys, int dimension, int depth, int prefetch) {
         Product product = product_of(queries, offset + dimension, keys, scores, position - first);
         product.columns = count;
@@ -182,7 +190,8 @@ void KvCache::score(const Kernels& kernels, int head, int first, int end, FloatR
       };
       if (!quantized) {
         const std::size_t row_bytes = kPanelWidth * kv_bits(region.format) / 8;
-        return add({data, kPanelWidth * region.bytes, row_bytes}, 0, region.size, static_cast<int>(ahead / row_bytes));
+        return add({data, kPanelWidth * region.bytes, row_bytes}, 0, region.size,
+                   static_cast<int>(ahead) / static_cast<int>(row_bytes));
       }
       alignas(kCacheLine) float tile[KvTile::kSide * KvTile::kSide];
       constexpr std::size_t kRowBytes = kPanelWidth * sizeof(float);
@@ -201,7 +210,7 @@ void KvCache::mix(const Kernels& kernels, int head, int first, int end, FloatRow
   const Multiply multiply = float_kernel(kernels, values_.format);
   for_each_run(first, end, quantized ? KvTile::kSide : kPagePositions, [&](int position, int count) {
     const std::byte* data = find(values_, head, position);
-    const std::size_t ahead = distance_to_next(values_, head, position, end);
+    const std::ptrdiff_t ahead = distance_to_next(values_, head, position, first, end);
     const auto add = [&](Panels values, int dimension, int columns, int prefetch) {
       Product product = product_of(weights, position - first, values, out, dimension);
       product.columns = columns;
@@ -213,7 +222,7 @@ void KvCache::mix(const Kernels& kernels, int head, int first, int end, FloatRow
       const std::size_t panel_bytes = kPanelWidth * kv_bits(values_.format) / 8;
       const int panels = std::min(end_panel, ceil_div(values_.size, kPanelWidth)) - first_panel;
       return add({data + first_panel * panel_bytes, panel_bytes, values_.bytes}, first_panel * kPanelWidth,
-                 panels * kPanelWidth, static_cast<int>(ahead / values_.bytes));
+                 panels * kPanelWidth, static_cast<int>(ahead) / static_cast<int>(values_.bytes));
     }
     alignas(kCacheLine) float tile[KvTile::kSide * KvTile::kSide];
     const Panels floats{reinterpret_cast<const std::byte*>(tile), kPanelWidth * sizeof(float),

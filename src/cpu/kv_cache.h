@@ -53,7 +53,7 @@ class KvCache {
 
   void copy_positions(const std::byte* from, std::byte* to, int count) const;
   std::byte* find(const Region& region, int head, int position) const;
-  std::size_t distance_to_next(const Region& region, int head, int position, int end) const;
+  std::ptrdiff_t distance_to_next(const Region& region, int head, int position, int first, int end) const;
   void write_key(const Kernels& kernels, const Region& region, int head, int position, const float* key,
                  std::byte* scratch);
   void write_value(const Kernels& kernels, int head, int position, const float* value, std::byte* scratch);

@@ -22,7 +22,7 @@ struct KvTile {
   int positions;        ///< for keys, whole panels
   int first_dimension;  ///< a multiple of kSide
   int dimensions;
-  std::size_t prefetch_bytes;  ///< how far ahead of what is read the cache is asked for
+  std::ptrdiff_t prefetch_bytes;  ///< how far ahead of what is read the cache is asked for
 };
 
 }  // namespace strop::cpu

@@ -80,18 +80,21 @@ class ConvolveStep final : public RecurrentStep {
   void begin(const Frame& frame) override {
     find_stretches(frame);
     queue_.reset(static_cast<int>(stretches_.size()) * blocks_);
+    device_.reserve_scratch(taps_ * sizeof(const float*));
   }
 
   void run(const Frame& frame, int thread) override {
-    queue_.drain(thread,
-                 [&](int task) { convolve(frame, stretches_[task / blocks_], task % blocks_ * task_columns_); });
+    queue_.drain(thread, [&](int task) {
+      convolve(frame, stretches_[task / blocks_], task % blocks_ * task_columns_,
+               device_.scratch[thread].as<const float*>());
+    });
   }
 
  private:
-  // The taps and the rows that they meet then stay in L1.
-  static constexpr int kMostColumns = 768;
+  // Long runs suit the prefetcher, and the taps and the rows that they meet still stay in L2.
+  static constexpr int kMostColumns = 4096;
 
-  void convolve(const Frame& frame, const Stretch& stretch, int column) const {
+  void convolve(const Frame& frame, const Stretch& stretch, int column, const float** inputs) const {
     const int columns = std::min(task_columns_, width_ - column);
     const auto in_ring = [&](int index) {
       return stretch.memory() + static_cast<std::size_t>((stretch.position + index) % ring_rows_) * width_ + column;
@@ -101,16 +104,16 @@ class ConvolveStep final : public RecurrentStep {
     };
     for (int index = 0; index < stretch.rows; ++index) {
       float* output = frame.row(op_.output, stretch.row(index)) + column;
-      const float* sum = op_.bias == kAbsent ? nullptr : device_.vector(op_.bias) + column;
-      for (int back = std::min(taps_ - 1, stretch.position + index); back >= 0; --back, sum = output) {
-        const float* tap = device_.vector(op_.taps) + static_cast<std::size_t>(taps_ - 1 - back) * width_ + column;
-        device_.kernels.combine({.input = {input(index - back)},
-                                 .factor = {tap},
-                                 .addend = {sum},
-                                 .output = output,
-                                 .rows = 1,
-                                 .columns = columns});
-      }
+      const int count = std::min(taps_, stretch.position + index + 1);
+      for (int tap = 0; tap < count; ++tap) inputs[tap] = input(index + 1 - count + tap);
+      device_.kernels.convolve(
+          {.inputs = inputs,
+           .taps = device_.vector(op_.taps) + static_cast<std::size_t>(taps_ - count) * width_ + column,
+           .tap_stride = static_cast<std::size_t>(width_),
+           .count = count,
+           .bias = op_.bias == kAbsent ? nullptr : device_.vector(op_.bias) + column,
+           .output = output,
+           .columns = columns});
       device_.kernels.combine(
           {.input = {output}, .activation = op_.activation, .output = output, .rows = 1, .columns = columns});
     }

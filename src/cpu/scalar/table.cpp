@@ -67,6 +67,14 @@ void rotate(const float* input, const float* angles, int head_size, float* outpu
   }
 }
 
+void convolve(const Convolution& c) {
+  for (int column = 0; column < c.columns; ++column) {
+    float sum = c.bias != nullptr ? c.bias[column] : 0;
+    for (int tap = 0; tap < c.count; ++tap) sum += c.inputs[tap][column] * c.taps[tap * c.tap_stride + column];
+    c.output[column] = sum;
+  }
+}
+
 void scan(const ScanStrip& strip) {
   for (int column = 0; column < strip.columns; ++column) {
     const int index = strip.first_column + column;
@@ -143,6 +151,7 @@ const Kernels& table() {
                   .combine = combine,
                   .normalize = normalize,
                   .rotate = rotate,
+                  .convolve = convolve,
                   .scan = scan,
                   .softmax = softmax,
                   .maximum = maximum,

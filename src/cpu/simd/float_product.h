@@ -34,7 +34,7 @@ struct FloatTile {
 
   /// For weights in memory, or else in the second-level cache.
   template <bool InMemory>
-  STROP_INLINE void add(const float* const (&inputs)[Rows], Panels weights, int depth, std::size_t prefetch_bytes) {
+  STROP_INLINE void add(const float* const (&inputs)[Rows], Panels weights, int depth, std::ptrdiff_t prefetch_bytes) {
     _Pragma("GCC unroll 2") for (std::size_t k = 0; k != static_cast<std::size_t>(depth); ++k) {
       STROP_UNROLL for (int v = 0; v < Vectors; v += kPanelVectors) {
         __builtin_prefetch(weights.data + v / kPanelVectors * weights.panel_stride + prefetch_bytes, 0,
@@ -211,7 +211,9 @@ class FloatProduct {
     const int rows = smaller(smaller(tile.rows, kMaxRows), p.rows);
     const int asked = (tile.columns + kPanelWidth - 1) / kPanelWidth;
     const int wanted = rows < tile.rows || asked < kMinPanels ? kMaxPanels : asked;
-    const int panels = smaller(smaller(wanted, most_panels(rows)), available);
+    int panels = smaller(smaller(wanted, most_panels(rows)), available);
+    // A last tile of one panel would wait for its sums.
+    if (panels == 3 && available % 3 == 1) panels = 2;
     const int even_rows = p.rows - p.rows % rows;
     const int even_columns = p.columns - p.columns % (panels * kPanelWidth);
     dispatch_panels<1, kMinPanels>(slice(p, 0, even_rows, 0, even_columns), tile, rows, panels);
@@ -257,9 +259,10 @@ class FloatProduct {
     if constexpr (std::is_same_v<Weight, float>) {
       if (tile.prefetch == 0) line = multiply_line<Rows, Vectors, Ragged, true>;
     }
-    const std::size_t ahead = tile.prefetch * p.weights.depth_stride;
+    const std::ptrdiff_t ahead = tile.prefetch * static_cast<std::ptrdiff_t>(p.weights.depth_stride);
     const bool in_panels = p.weights.panel_stride >= p.depth * p.weights.depth_stride;
-    const int near_depth = in_panels && tile.prefetch < p.depth ? p.depth - tile.prefetch : p.depth;
+    const int near_depth =
+        in_panels && tile.prefetch >= 0 && tile.prefetch < p.depth ? p.depth - tile.prefetch : p.depth;
     if (tile.columns_outer || column_tiles == 1) {
       const Line down{row_tiles, Rows * p.input_stride, 0, Rows * p.output_stride, ahead, near_depth};
       for (int column = 0; column < p.columns; column += kColumns) line(slice(p, 0, Rows, column, p.columns), down);
@@ -275,7 +278,7 @@ class FloatProduct {
     std::size_t input_step;
     std::size_t weight_step;
     std::size_t output_step;
-    std::size_t prefetch_bytes;
+    std::ptrdiff_t prefetch_bytes;
     int near_depth;  // up to here, what is prefetched lies in the tile's own panels
   };
 
@@ -303,7 +306,7 @@ class FloatProduct {
       } else {
         // Past the end of its panels, a tile asks for the start of the next tile's.
         Panels rest = weights;
-        std::size_t ahead = line.prefetch_bytes;
+        std::ptrdiff_t ahead = line.prefetch_bytes;
         _Pragma("GCC unroll 1") for (int done = 0, run = line.near_depth; done < p.depth; run = p.depth - done) {
           registers.template add<true>(inputs, rest, run, ahead);
           done += run;

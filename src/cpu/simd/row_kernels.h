@@ -14,6 +14,7 @@ class RowKernels {
     table.combine = combine;
     table.normalize = normalize;
     table.rotate = rotate;
+    table.convolve = convolve;
     table.scan = ScanKernel<V>::scan;
     table.softmax = softmax;
     table.maximum = maximum;
@@ -160,6 +161,15 @@ class RowKernels {
       const Floats sine = at.load(angles + half);
       at.store(output, low * cosine - high * sine);
       at.store(output + half, high * cosine + low * sine);
+    });
+  }
+
+  [[gnu::flatten]] static void convolve(const Convolution& convolution) {
+    for_vectors(convolution.columns, [c = convolution](auto at) {
+      Floats sum = c.bias != nullptr ? at.load(c.bias) : V::all(0);
+      for (int tap = 0; tap < c.count; ++tap)
+        sum = V::fma(at.load(c.inputs[tap]), at.load(c.taps + tap * c.tap_stride), sum);
+      at.store(c.output, sum);
     });
   }
 

@@ -12,6 +12,7 @@ class ScanKernel {
   static void scan(const ScanStrip& strip) {
     const float* from = strip.from;
     for (const ScanRow* row = strip.rows; row != strip.rows + strip.count; ++row, from = strip.to) {
+      if (row + 1 != strip.rows + strip.count) prefetch(strip, row[1]);
       Floats added[kVectors];
       Floats recalled[kVectors]{};
       if (strip.corrects) recall(from, row->key, strip.key_size, recalled);
@@ -27,6 +28,20 @@ class ScanKernel {
  private:
   using Floats = typename V::Floats;
   static constexpr int kVectors = ScanStrip::kColumns / V::kLanes;
+
+  static constexpr std::size_t kLineFloats = 16;
+
+  // Rows lie far apart.
+  STROP_INLINE static void prefetch(const ScanStrip& strip, const ScanRow& row) {
+    for (std::size_t k = 0; k < strip.key_size; k += kLineFloats) {
+      __builtin_prefetch(row.key + k);
+      if (row.query != nullptr) __builtin_prefetch(row.query + k);
+    }
+    STROP_UNROLL for (std::size_t column = 0; column < ScanStrip::kColumns; column += kLineFloats) {
+      __builtin_prefetch(row.value + strip.first_column + column);
+      if (row.output != nullptr) __builtin_prefetch(row.output + strip.first_column + column, 1);
+    }
+  }
 
   STROP_INLINE static typename V::Mask lanes(const ScanStrip& strip, int v) {
     const int count = strip.columns - v * V::kLanes;
@@ -70,6 +85,8 @@ class ScanKernel {
     for (std::size_t k = 0; k < strip.key_size; ++k) {
       const Floats key = V::all(row.key[k]);
       const Floats query = V::all(HasOutput ? row.query[k] : 0);
+      // A decoding step finds the state in memory, and the next strip lies right behind this one.
+      STROP_PREFETCH_FAR(from + (strip.key_size + k) * ScanStrip::kColumns + (HasOutput ? kLineFloats : 0));
       STROP_UNROLL for (int v = 0; v < kVectors; ++v) {
         const std::size_t index = k * ScanStrip::kColumns + v * V::kLanes;
         const Floats state = V::fma(key, added[v], V::load(from + index) * decay);
