@@ -7,6 +7,7 @@ import argparse
 import dataclasses
 import importlib.util
 import json
+import math
 import os
 import random
 import shutil
@@ -22,12 +23,32 @@ from pathlib import Path
 from typing import Any
 
 from bench.common.random_checkpoints import random_checkpoint
-from bench.common.side_by_side import BenchError, progress, results_folder, run_rounds, save_results, show, table
+from bench.common.side_by_side import (
+    BenchError,
+    positive,
+    progress,
+    results_folder,
+    run_rounds,
+    save_results,
+    show,
+    table,
+)
 from bench.gpu import translator as gpu_translator
 
 BENCH = Path(__file__).resolve().parents[1]
 DATA = BENCH.parent / "tests" / "data"
-TOTAL_SECONDS = 570
+# Each step's title and seconds. The limits let one that hangs leave time for the others.
+STEPS = {
+    "device": ("Device", 30),
+    "ops": ("Op suite", 90),
+    "parity": ("Model parity", 150),
+    "decode": ("Llama 3.2 1B, decoding", 60),
+    "prefill": ("Llama 3.2 1B, prefill", 150),
+    "gemm": ("Tuned GEMM", 90),
+    "sparse": ("Sparse convolution", 40),
+    "translator": ("ModernBERT translator", 150),
+    "sanitizer": ("compute-sanitizer", math.inf),
+}
 TOKENS_IN, TOKENS_OUT = 12, 9
 SANITIZERS = ("memcheck", "racecheck", "synccheck", "initcheck")
 ONCE = ["--samples", "1", "--sample-ms", "0", "--warmup-ms", "0"]
@@ -43,6 +64,10 @@ class Outcome:
 
 def against_target(met: bool, summary: str, figures: Any) -> Outcome:
     return Outcome("target met" if met else "target missed", summary, figures)
+
+
+def has_pytorch() -> bool:
+    return all(importlib.util.find_spec(name) for name in ("torch", "transformers", "safetensors"))
 
 
 class Check:
@@ -62,7 +87,9 @@ class Check:
             "STROP_TEST_DATA": str(DATA),
         }
         self.quick = ONCE if self.rehearsal else []
-        self.deadline = self.end = time.monotonic() + TOTAL_SECONDS
+        self.rounds: int = 1 if self.rehearsal else options.rounds
+        self.torch_device = "cpu" if self.rehearsal else "cuda"
+        self.deadline = self.end = time.monotonic() + options.seconds
 
     def run(self, command: Sequence[object], variables: dict[str, str] | None = None, request: str = "") -> str:
         """Returns standard output. At the step's deadline the command is ended, with all that it started."""
@@ -90,7 +117,7 @@ class Check:
         return json.loads(self.run([self.strop, *arguments, "--device", "cuda", "--json"], self.variables))
 
     def in_python(self, function: str, **arguments: object) -> Any:
-        command = [sys.executable, BENCH / "common/side_by_side.py", f"bench.gpu.translator.{function}"]
+        command = [sys.executable, BENCH / "common/side_by_side.py", f"bench.gpu.{function}"]
         return json.loads(self.run(command, request=json.dumps(arguments, default=str)))
 
     def run_tests(self, pattern: str, *prefix: str, **variables: str) -> str:
@@ -106,11 +133,11 @@ class Check:
 
     def translator_folder(self) -> Path | None:
         """None without the packages that make it."""
-        if not all(importlib.util.find_spec(name) for name in ("torch", "transformers", "safetensors")):
+        if not has_pytorch():
             return None
         folder = self.work / ("translator-tiny" if self.rehearsal else "translator-bf16")
         if not (folder / "model.safetensors").exists():
-            self.in_python("write_checkpoint", folder=folder, tiny=self.rehearsal)
+            self.in_python("translator.write_checkpoint", folder=folder, tiny=self.rehearsal)
         return folder
 
     def device(self) -> Outcome:
@@ -118,10 +145,10 @@ class Check:
         bandwidth = show(report["ceilings"]["read_bytes_per_second"], 0, 1e-9)
         return Outcome("passed", f"{report['machine']['gpu']}; it reads {bandwidth} GB/s", report)
 
-    def op_suite(self) -> Outcome:
+    def ops(self) -> Outcome:
         return Outcome("passed", self.run_tests("CudaRuntime.*" if self.rehearsal else "*"))
 
-    def model_parity(self) -> Outcome:
+    def parity(self) -> Outcome:
         folders = [folder for folder in (self.llama(), self.translator_folder()) if folder]
         self.run_tests("CudaCheckpoints.*", STROP_CHECKPOINTS=":".join(map(str, folders)))
         return Outcome("passed", "logits and greedy steps match the CPU's on " + ", ".join(f.name for f in folders))
@@ -130,7 +157,7 @@ class Check:
         folder = self.translator_folder()
         if folder is None:
             return Outcome("NOT RUN", "it needs torch, transformers and safetensors")
-        count, rounds = (2, 1) if self.rehearsal else (100, 3)
+        count = 2 if self.rehearsal else 100
         draw, characters = random.Random(0), gpu_translator.characters()
         lines = ["".join(draw.choices(characters, k=TOKENS_IN - 2)) for _ in range(count)]
         (self.work / "lines.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
@@ -144,9 +171,9 @@ class Check:
 
         def pytorch() -> Any:
             sizes = {"tokens_in": TOKENS_IN, "tokens_out": TOKENS_OUT, "lines": count}
-            return self.in_python("time_pytorch", folder=folder, device="cpu" if self.rehearsal else "cuda", **sizes)
+            return self.in_python("translator.time_pytorch", folder=folder, device=self.torch_device, **sizes)
 
-        turns = run_rounds({"strop": strop, "pytorch": pytorch}, rounds)
+        turns = run_rounds({"strop": strop, "pytorch": pytorch}, self.rounds)
         own, ratio = turns.spread("strop", "p50_ms"), turns.ratio("pytorch", "strop", "p50_ms")
         summary = f"{show(own)} ms a line (target 2), {show(ratio)} times as fast as PyTorch's graph (target 1.5)"
         if own is None or ratio is None:
@@ -159,6 +186,34 @@ class Check:
         share, speed = report["decode"]["share_of_ceiling"], report["decode"]["tokens_per_second"]
         summary = f"{show(speed, 0)} tokens/s, {show(share, 0, 100)}% of the read bandwidth (target 60)"
         return against_target(share["median"] >= 0.6, summary, report)
+
+    def prefill(self) -> Outcome:
+        if not has_pytorch():
+            return Outcome("NOT RUN", "it needs torch, transformers and safetensors")
+        lengths, repeats = ([2], 1) if self.rehearsal else ([512, 2048], 10)
+
+        def milliseconds(length: int) -> Any:
+            sizes = ["--prompt", length, "--depth", 1, "--tokens", 1, "--rounds", 1 if self.rehearsal else 4]
+            report = self.on_gpu("bench", "decode", self.llama(), *sizes, *self.quick)
+            return 1000 * length / report["prefill"]["tokens_per_second"]["median"]
+
+        def strop() -> Any:
+            return {f"{way}_ms_{n}": ms for n in lengths for ms in [milliseconds(n)] for way in ("eager", "graph")}
+
+        def pytorch() -> Any:
+            sizes = {"lengths": lengths, "repeats": repeats}
+            return self.in_python("prefill.time_pytorch", folder=self.llama(), device=self.torch_device, **sizes)
+
+        turns = run_rounds({"strop": strop, "pytorch": pytorch}, self.rounds)
+        if turns.errors():
+            return Outcome("FAILED", turns.errors()[0], dataclasses.asdict(turns))
+        parts, met = [], True
+        for n in lengths:
+            eager, graph = (turns.ratio("pytorch", "strop", f"{way}_ms_{n}") for way in ("eager", "graph"))
+            met = met and all(ratio is not None and ratio["median"] >= 1 for ratio in (eager, graph))
+            own = show(turns.spread("strop", f"eager_ms_{n}"))
+            parts.append(f"{n} tokens in {own} ms, {show(eager)} of PyTorch's speed and {show(graph)} of its graph's")
+        return against_target(met, "; ".join(parts) + " (target 1)", dataclasses.asdict(turns))
 
     def gemm(self) -> Outcome:
         shapes = "32x32x32 128x128x128 512x512x512 1024x1024x1024 256x1024x128 1024x128x256 127x193x61 513x257x129"
@@ -210,25 +265,17 @@ class Check:
         outcome.seconds = time.monotonic() - start
         return outcome
 
-    def all_steps(self) -> bool:
+    def run_steps(self, chosen: Sequence[str]) -> bool:
         self.output.mkdir(parents=True, exist_ok=True)
         self.work.mkdir(parents=True, exist_ok=True)
         (self.output / "log.txt").write_text("")
         title = "A rehearsal on the host, whose figures mean nothing" if self.rehearsal else "GPU check"
         outcomes: dict[str, Outcome] = {}
-        # Each has a limit, so that one that hangs leaves time for the others. The last takes what is left.
-        for name, action, seconds in [
-            ("Device", self.device, 30),
-            ("Op suite", self.op_suite, 90),
-            ("Model parity", self.model_parity, 150),
-            ("Llama 3.2 1B, bf16", self.decode, 60),
-            ("Tuned GEMM", self.gemm, 90),
-            ("Sparse convolution", self.sparse, 40),
-            ("ModernBERT translator", self.translator, 150),
-            ("compute-sanitizer", self.sanitizer, TOTAL_SECONDS),
-        ]:
-            outcome = outcomes[name] = self.step(action, seconds)
-            if action == self.device and outcome.status == "FAILED":
+        for key, (name, seconds) in STEPS.items():
+            if key != "device" and key not in chosen:
+                continue
+            outcome = outcomes[name] = self.step(getattr(self, key), seconds)
+            if key == "device" and outcome.status == "FAILED":
                 raise BenchError(outcome.summary)
             progress(f"{name}: {outcome.status}: {outcome.summary}")
             rows = [
@@ -247,8 +294,12 @@ if __name__ == "__main__":
     add("-o", "--output", type=results_folder, required=True, help="folder for results.json, results.md and log.txt")
     add("--kit", type=Path, required=True, help="what `scripts/gpu-check pack` made")
     add("--work", type=Path, required=True, help="keeps the random checkpoints, 3.2 GB")
+    add("--steps", nargs="+", choices=STEPS, default=STEPS, metavar="STEP", help="only some of: " + ", ".join(STEPS))
+    add("--rounds", type=positive, default=3, help="of each comparison with PyTorch (default 3)")
+    add("--seconds", type=positive, default=570, help="for all steps together (default 570)")
     add("--rehearse", type=Path, metavar="FOLDER", help="use tiny sizes and the stand-in, from build/test/tests")
+    given = parser.parse_args()
     try:
-        sys.exit(0 if Check(parser.parse_args()).all_steps() else 1)
+        sys.exit(0 if Check(given).run_steps(given.steps) else 1)
     except (BenchError, OSError) as error:
         sys.exit(f"gpu-check: {error}")

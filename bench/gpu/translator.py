@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.common.side_by_side import BenchError, atomically
+from bench.gpu.torch_graph import as_graph
 from bench.translate.modernbert import DECODER, ENCODER
 
 RECORDED = Path(__file__).parents[2] / "tests" / "data" / "modernbert_translator"
@@ -66,21 +67,7 @@ def time_pytorch(folder: str, tokens_in: int, tokens_out: int, lines: int, devic
     if translate().tolist() != expected:
         raise BenchError("PyTorch's graph would not give the reference's tokens in fp32")
     model.bfloat16()
-    run = translate
-    if device == "cuda":
-        with torch.cuda.stream(torch.cuda.Stream()):
-            torch.cuda.synchronize()
-            for _ in range(3):
-                translate()
-        torch.cuda.synchronize()
-        graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
-            output = translate()
-
-        def run() -> Any:
-            graph.replay()
-            return output
-
+    run = as_graph(translate, device)
     times = []
     for ids in [*sources, *sources]:
         start = time.perf_counter()

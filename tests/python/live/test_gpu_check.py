@@ -29,5 +29,5 @@ def test_every_step_but_the_sanitizer_runs(strop_executable, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, cwd=root, check=False)
     steps = json.loads((tmp_path / "results.json").read_text())
     assert (steps.pop("compute-sanitizer")["status"], done.returncode) == ("NOT RUN", 1)
-    assert len(steps) == 7
+    assert len(steps) == 8
     assert all(step["status"] in ("passed", "target met", "target missed") for step in steps.values()), done.stderr
