@@ -34,7 +34,7 @@ if(STROP_CUDA AND NOT toolkit_found)
 endif()
 
 # Compiles .cu files as one unit and adds it to a target. CMake's own CUDA language would take longer to detect than
-# this takes to run. One virtual architecture serves both GPUs, so the front end runs once.
+# this takes to run. Hopper gets code of its own, and every other GPU that of Ampere.
 function(strop_add_cuda_kernels target)
   set(unit ${CMAKE_CURRENT_BINARY_DIR}/${target}_kernels.cu)
   set(includes "")
@@ -46,7 +46,7 @@ function(strop_add_cuda_kernels target)
   add_custom_command(
     OUTPUT ${unit}.o
     COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -O2 -fmad=false
-      --expt-relaxed-constexpr "-gencode=arch=compute_80,code=[sm_80,sm_90,compute_80]"
+      --expt-relaxed-constexpr "-gencode=arch=compute_80,code=[sm_80,compute_80]" -gencode=arch=compute_90a,code=sm_90a
       -Xcompiler=-fPIC,-fvisibility=hidden "$<$<BOOL:${STROP_WERROR}>:-Werror=all-warnings>"
       -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
       -MD -MF ${unit}.d -c ${unit} -o ${unit}.o

@@ -10,6 +10,7 @@ import json
 import math
 import os
 import random
+import re
 import shutil
 import signal
 import statistics
@@ -123,10 +124,9 @@ class Check:
     def run_tests(self, pattern: str, *prefix: str, **variables: str) -> str:
         command = [*prefix, self.tests, "--gtest_brief=1", f"--gtest_filter={pattern}"]
         output = self.run(command, self.variables | variables)
-        passed = output.rpartition("[  PASSED  ] ")[2].partition(".")[0]
-        if "[  PASSED  ] " not in output or passed.startswith("0 "):
+        if not re.search(r"\[  PASSED  \] [1-9]", output):
             raise BenchError(f"no test matches {pattern}")
-        return passed
+        return output
 
     def llama(self) -> Path:
         return DATA / "models" / "llama-tied" if self.rehearsal else random_checkpoint("llama-3.2-1b", self.work)
@@ -146,12 +146,16 @@ class Check:
         return Outcome("passed", f"{report['machine']['gpu']}; it reads {bandwidth} GB/s", report)
 
     def ops(self) -> Outcome:
-        return Outcome("passed", self.run_tests("CudaRuntime.*" if self.rehearsal else "*"))
+        output = self.run_tests("CudaRuntime.*" if self.rehearsal else "*")
+        return Outcome("passed", output.rpartition("[  PASSED  ] ")[2].partition(".")[0])
 
     def parity(self) -> Outcome:
         folders = [folder for folder in (self.llama(), self.translator_folder()) if folder]
-        self.run_tests("CudaCheckpoints.*", STROP_CHECKPOINTS=":".join(map(str, folders)))
-        return Outcome("passed", "logits and greedy steps match the CPU's on " + ", ".join(f.name for f in folders))
+        output = self.run_tests("CudaCheckpoints.*", STROP_CHECKPOINTS=":".join(map(str, folders)))
+        found = re.findall(r"distance from the CPU: (\S+)", output)
+        distances = {folder.name: float(text) for folder, text in zip(folders, found, strict=True)}
+        listed = ", ".join(f"{distance:.1e} on {name}" for name, distance in distances.items())
+        return Outcome("passed", f"logits differ from the CPU's by this share of the largest: {listed}", distances)
 
     def translator(self) -> Outcome:
         folder = self.translator_folder()

@@ -67,13 +67,18 @@ def capture(
     """Runs `strop.capture` as `shards` Ray tasks of `threads` CPUs each, and merges their stores into `output`.
 
     A task whose worker or node is lost goes on from its last commit, up to `retries` times. The same call again resumes
-    too. Until the merge, the shards lie beside `output`, in a folder with ".parts" added to its name.
+    too. Until the merge, the shards lie beside `output`, in a folder with ".parts" added to its name. With
+    `device="cuda"`, each task also takes one GPU.
     """
     shards = _arguments.integer("shards", shards, range(1, 2**31))
     threads = _arguments.integer("threads", threads, range(1, 2**31))
     retries = _arguments.integer("retries", retries, range(2**31))
     ray = _connected_ray()
-    task = ray.remote(num_cpus=threads, max_retries=retries)(_capture_shard)
+    # Ray then shows each task only its own GPU, and Strop takes the first that it sees.
+    gpus = 1 if options.get("device") == "cuda" else 0
+    if gpus > ray.cluster_resources().get("GPU", 0):
+        raise Error("the device cuda needs a GPU for each task, and the Ray cluster has none")
+    task = ray.remote(num_cpus=threads, num_gpus=gpus, max_retries=retries)(_capture_shard)
     given = (_absolute_if_file(model), _absolute(input), tap_names(taps))
     options |= {"threads": threads, "weights": _absolute_if_file(weights)}
     output = _absolute(output)

@@ -1,4 +1,4 @@
-#include "cuda/kv_codes.cuh"
+#include "cuda/attention.cuh"
 
 namespace strop::cuda {
 namespace {
@@ -8,7 +8,7 @@ static_assert(kAttentionThreads * kKvUnit >= KvShape::kWidestHead, "each unit of
 
 // A block for each row and head, once for keys and once for values.
 __global__ void cache_write_kernel(CacheWriteArguments a) {
-  const int row = row_at(a.rows, blockIdx.x);
+  const int row = await_row(a.rows, blockIdx.x);
   if (row < 0) return;
   const KvShape& shape = a.cache;
   const int head = blockIdx.y;
@@ -16,7 +16,7 @@ __global__ void cache_write_kernel(CacheWriteArguments a) {
   std::byte* position = position_in(shape, state.caches[shape.id], state.position);
   float* vector = block_shared<HeadVector>().values;
   if (blockIdx.z == 0) {
-    to_key_space(shape, row_of(a.keys, row) + head * shape.head_size, vector);
+    to_key_space(shape, row_of(a.keys.input, row) + head * shape.head_size, vector);
     encode_part(*shape.tables, shape.keys[0], false, vector, position, head);
     encode_part(*shape.tables, shape.keys[1], false, vector + units_of(shape.keys[0]) * kKvUnit, position, head);
     return;
@@ -29,29 +29,49 @@ __global__ void cache_write_kernel(CacheWriteArguments a) {
   encode_part(*shape.tables, shape.values, true, vector, position, head);
 }
 
+constexpr int kPlainElements = 4;
+
+// A row's elements are its rotated queries, then its keys, then its values.
+__global__ void plain_cache_write_kernel(STROP_IN_PLACE CacheWriteArguments a) {
+  const KvShape& shape = a.cache;
+  const int row = blockIdx.x;
+  let_next_kernel_start();
+  if (row >= count_rows(a.rows)) return wait_for_earlier_kernels();
+  const RowState& state = a.rows.states[row];
+  std::byte* position = position_in(shape, state.caches[shape.id], state.position);
+  wait_for_earlier_kernels();
+  const int width = shape.heads * shape.head_size;
+  const auto key_of = [&](int i) {
+    return (static_cast<int>(blockIdx.y) * kPlainElements + i) * thread_count() + thread_index() - a.queries.width;
+  };
+  float x[kPlainElements] = {};
+  STROP_UNROLL
+  for (int i = 0; i < kPlainElements; ++i) {
+    const int key = key_of(i);
+    if (key < width) {
+      x[i] = rotated_element(key < 0 ? a.queries.rotation : a.keys, row, key < 0 ? key + a.queries.width : key);
+    } else if (key < 2 * width) {
+      x[i] = row_of(a.values, row)[key - width];
+    }
+  }
+  STROP_UNROLL
+  for (int i = 0; i < kPlainElements; ++i) {
+    const int key = key_of(i);
+    if (key < 0) {
+      row_of(a.queries.output, row)[key + a.queries.width] = x[i];
+    } else if (key < 2 * width) {
+      const int bytes = shape.values.bits / 8;
+      std::byte* place =
+          position + (key < width ? shape.keys[0].codes + key * bytes : shape.values.codes + (key - width) * bytes);
+      bytes == sizeof(float) ? store(place, x[i]) : store(place, to_f16_bits(x[i]));
+    }
+  }
+}
+
 struct AttentionShared {
   float weights[kAttentionThreads];
   float mixed[kAttentionThreads][kKvUnit];
 };
-
-struct SeenKeys {
-  int start;
-  int end;
-  int per_split;
-};
-
-__device__ SeenKeys keys_seen(const AttentionArguments& a, const RowState& state) {
-  const int start = a.reads_memory ? 0 : max(0, state.position - a.before);
-  const int end =
-      a.reads_memory ? state.memory_length : state.position + 1 + min(a.after, state.length - 1 - state.position);
-  const int even_share = (end - start - 1) / AttentionArguments::kSplits + 1;
-  return {start, end, a.partials == nullptr ? end - start : max(+AttentionArguments::kSplitKeys, even_share)};
-}
-
-__device__ float* partial_of(const AttentionArguments& a, int split) {
-  const std::size_t query = blockIdx.x * a.heads + blockIdx.y;
-  return a.partials + (query * AttentionArguments::kSplits + split) * (a.cache.head_size + 2);
-}
 
 __device__ __forceinline__ float score_key(const KvShape& shape, const std::byte* position, int head,
                                            const float* query) {
@@ -74,7 +94,8 @@ __device__ __forceinline__ float score_key(const KvShape& shape, const std::byte
 }
 
 // `vector` holds the weighted sum of the values, whose weights add up to `total`.
-__device__ void write_head(const AttentionArguments& a, int row, float* vector, float total) {
+__device__ void write_head(const AttentionArguments& a, int row, float* vector, float best, float total) {
+  total = total_with_sink(a, blockIdx.y, best, total);
   __syncthreads();
   rotate_part(*a.cache.tables, a.cache.values, vector, true);
   for (int i = thread_index(); i < a.cache.head_size; i += thread_count()) {
@@ -85,7 +106,7 @@ __device__ void write_head(const AttentionArguments& a, int row, float* vector, 
 // A block for each row, query head and split, with a running softmax over tiles of keys. In a tile, each thread
 // scores one key. Then each mixes one unit of the values, from every so many positions.
 __global__ void __launch_bounds__(kAttentionThreads, 4) attention_kernel(AttentionArguments a) {
-  const int row = row_at(a.rows, blockIdx.x);
+  const int row = await_row(a.rows, blockIdx.x);
   if (row < 0) return;
   const KvShape& shape = a.cache;
   const RowState& state = a.rows.states[row];
@@ -95,7 +116,7 @@ __global__ void __launch_bounds__(kAttentionThreads, 4) attention_kernel(Attenti
   if (blockIdx.z != 0 && start >= end) return;
   const int head = blockIdx.y;
   const int kv_head = head / (a.heads / shape.heads);
-  std::byte* cache = (a.reads_memory ? state.memory : state.caches)[shape.id];
+  std::byte* cache = cache_seen(a, state);
   auto& shared = block_shared<AttentionShared>();
   float* vector = block_shared<HeadVector>().values;
   to_key_space(shape, row_of(a.queries, row) + head * shape.head_size, vector);
@@ -114,12 +135,7 @@ __global__ void __launch_bounds__(kAttentionThreads, 4) attention_kernel(Attenti
     if (key < end) {
       const std::byte* position = position_in(shape, cache, key);
       value_scale = scale_of(shape.values, position, kv_head);
-      score = score_key(shape, position, kv_head, vector);
-      if (a.relative_bias != nullptr) {
-        const int offset = min(max(a.bias_size / 2 + key - state.position, 0), a.bias_size - 1);
-        score += a.relative_bias[head * a.bias_size + offset];
-      }
-      score *= a.scale;
+      score = score_of_product(a, score_key(shape, position, kv_head, vector), head, key - state.position);
     }
     const float new_best = fmaxf(best, reduce_block(score, Largest{}));
     const float shrink = expf(best - new_best);
@@ -144,13 +160,13 @@ __global__ void __launch_bounds__(kAttentionThreads, 4) attention_kernel(Attenti
   STROP_UNROLL
   for (int i = 0; i < kKvUnit; ++i) shared.mixed[thread_index()][i] = mixed[i];
   __syncthreads();
-  float* sums = a.partials == nullptr ? vector : partial_of(a, blockIdx.z);
+  float* sums = a.partials == nullptr ? vector : partial_of(a, row, head, blockIdx.z);
   for (int i = thread_index(); i < shape.head_size; i += thread_count()) {
     float sum = 0;
     for (int s = 0; s < slices; ++s) sum += shared.mixed[s * units + i / kKvUnit][i % kKvUnit];
     sums[i] = sum;
   }
-  if (a.partials == nullptr) return write_head(a, row, vector, total);
+  if (a.partials == nullptr) return write_head(a, row, vector, best, total);
   if (thread_index() != 0) return;
   sums[shape.head_size] = best;
   sums[shape.head_size + 1] = total;
@@ -158,31 +174,37 @@ __global__ void __launch_bounds__(kAttentionThreads, 4) attention_kernel(Attenti
 
 // A query that needed only one split gets the bits that it would have got alone.
 __global__ void merge_splits_kernel(AttentionArguments a) {
-  const int row = row_at(a.rows, blockIdx.x);
+  const int row = await_row(a.rows, blockIdx.x);
   if (row < 0) return;
   const SeenKeys seen = keys_seen(a, a.rows.states[row]);
   const int splits = (seen.end - seen.start - 1) / seen.per_split + 1;
   const int size = a.cache.head_size;
   float best = -INFINITY;
-  for (int split = 0; split < splits; ++split) best = fmaxf(best, partial_of(a, split)[size]);
+  for (int split = 0; split < splits; ++split) best = fmaxf(best, partial_of(a, row, blockIdx.y, split)[size]);
   const auto merged = [&](int i) {
     float sum = 0;
     for (int split = 0; split < splits; ++split) {
-      const float* partial = partial_of(a, split);
+      const float* partial = partial_of(a, row, blockIdx.y, split);
       sum = fmaf(expf(partial[size] - best), partial[i], sum);
     }
     return sum;
   };
   float* vector = block_shared<HeadVector>().values;
   for (int i = thread_index(); i < size; i += thread_count()) vector[i] = merged(i);
-  write_head(a, row, vector, merged(size + 1));
+  write_head(a, row, vector, best, merged(size + 1));
 }
 
 }  // namespace
 
 void launch_cache_write(Stream& stream, const CacheWriteArguments& a) {
+  if (a.cache.is_plain()) {
+    const int elements = a.queries.width + 2 * a.cache.heads * a.cache.head_size;
+    return launch_early(stream, "plain cache write", plain_cache_write_kernel,
+                        thread_for_each(a.rows, (elements - 1) / kPlainElements + 1), a);
+  }
   const Dims grid{static_cast<unsigned>(a.rows.most), static_cast<unsigned>(a.cache.heads), 2};
-  launch(stream, "cache write", cache_write_kernel, {grid, {threads_for(a.cache.head_size, kAttentionThreads)}}, a);
+  launch_early(stream, "cache write", cache_write_kernel, {grid, {threads_for(a.cache.head_size, kAttentionThreads)}},
+               a);
 }
 
 void launch_attention(Stream& stream, const AttentionArguments& a) {
@@ -190,8 +212,12 @@ void launch_attention(Stream& stream, const AttentionArguments& a) {
                             {threads_for(2 * a.cache.head_size, kAttentionThreads)}};
   LaunchShape splits = queries;
   if (a.partials != nullptr) splits.grid.z = AttentionArguments::kSplits;
-  launch(stream, "attention", attention_kernel, splits, a);
-  if (a.partials != nullptr) launch(stream, "merge splits", merge_splits_kernel, queries, a);
+  if (a.cache.is_plain() && a.cache.head_size <= AttentionArguments::kWidestTiledHead) {
+    launch_tiled_attention(stream, a);
+  } else {
+    launch_early(stream, "attention", attention_kernel, splits, a);
+  }
+  if (a.partials != nullptr) launch_early(stream, "merge splits", merge_splits_kernel, queries, a);
 }
 
 }  // namespace strop::cuda

@@ -1,7 +1,6 @@
 #pragma once
 
-#include "cuda/frame.h"
-#include "cuda/runtime.h"
+#include "cuda/products.h"
 
 namespace strop::cuda {
 
@@ -30,35 +29,49 @@ struct KvShape {
   int heads;
   int head_size;
   int rope_pairs;
+  int unrotated;
   int ring;  ///< positions after which a sliding layer starts over
   std::size_t position_bytes;
   KvPart values;
   KvPart keys[2];
   const KvTables* tables;
+
+  /// Keys and values are floats of one format, in the order and at the size that they came in.
+  constexpr bool is_plain() const {
+    return values.bits >= 16 && keys[0].bits == values.bits && keys[1].size == 0 && head_size % KvPart::kUnit == 0;
+  }
 };
 
 struct CacheWriteArguments {
   RowSpan rows;
   KvShape cache;
-  View keys;
+  Rotation keys;  ///< has pairs only for a plain cache
   View values;
+  RotateArguments queries;  ///< likewise, it may rotate these in the same launch
 };
 
 struct AttentionArguments {
   /// Blocks that share the keys of one query, when there are few queries and more than kSplitKeys keys.
   static constexpr int kSplits = 16;
-  static constexpr int kSplitKeys = 256;
+  static constexpr int kSplitKeys = 512;
+  /// No more need a block of many warps.
+  static constexpr int kFewKeys = 64;
+  static constexpr int kWidestTiledHead = 128;
   static constexpr int kNoLimit = 1 << 30;
 
   RowSpan rows;
   KvShape cache;
   int heads;
+  int segments;  ///< at least as many as the run has
+  bool few_keys;
   bool reads_memory;
   int before;  ///< how far a query sees to each side
   int after;
   float scale;
   const float* relative_bias;
   int bias_size;
+  float softcap;
+  const float* sinks;
   View queries;
   View output;
   /// Room for head_size + 2 floats for each row, head and split; null to give each query one block.
@@ -67,5 +80,7 @@ struct AttentionArguments {
 
 STROP_LAUNCHER void launch_cache_write(Stream& stream, const CacheWriteArguments& arguments);
 STROP_LAUNCHER void launch_attention(Stream& stream, const AttentionArguments& arguments);
+/// The part of launch_attention that takes plain caches, on tensor cores.
+STROP_LAUNCHER void launch_tiled_attention(Stream& stream, const AttentionArguments& arguments);
 
 }  // namespace strop::cuda

@@ -10,7 +10,7 @@ namespace strop::cuda {
 struct BackendOptions {
   bool graphs = true;
   int threads = 0;  ///< that pack the weights
-  /// A large product takes its weights as floats, at most this many bytes at a time.
+  /// A large product takes weights other than f16 and bf16 as two parts, at most this many bytes at a time.
   std::size_t expansion_bytes = 256U << 20;
 };
 

@@ -7,18 +7,6 @@
 namespace strop::cuda {
 namespace {
 
-// A score and an id as one number, which is larger for the better of two. 0 is below every score.
-using Ranked = std::uint64_t;
-constexpr Ranked kAboveAll = ~Ranked{0};
-constexpr unsigned kSignBit = 0x80000000U;
-
-__device__ Ranked rank_of(float score, int id) {
-  const unsigned bits = score == 0 ? 0 : __float_as_uint(score);
-  return Ranked{(bits & kSignBit) != 0 ? ~bits : bits | kSignBit} << 32 | ~static_cast<unsigned>(id);
-}
-
-__device__ int id_of(Ranked ranked) { return static_cast<int>(~static_cast<unsigned>(ranked)); }
-
 __device__ float score_of(Ranked ranked) {
   const auto bits = static_cast<unsigned>(ranked >> 32);
   return ranked == 0 ? -INFINITY : __uint_as_float((bits & kSignBit) != 0 ? bits ^ kSignBit : ~bits);
@@ -29,26 +17,40 @@ struct Scanned {
   bool finite;
 };
 
-// Over this thread's share of the logits.
+// Over this thread's share. It asks for many before it waits for the first.
+template <class Visit>
+__device__ __forceinline__ void for_each_logit(const float* logits, int size, const Visit& visit) {
+  constexpr int kInFlight = 12;
+  for (int start = thread_index(); start < size; start += kInFlight * thread_count()) {
+    float batch[kInFlight];
+    STROP_UNROLL
+    for (int i = 0; i < kInFlight; ++i) batch[i] = logits[min(start + i * thread_count(), size - 1)];
+    STROP_UNROLL
+    for (int i = 0; i < kInFlight; ++i) {
+      if (start + i * thread_count() < size) visit(batch[i], start + i * thread_count());
+    }
+  }
+}
+
 __device__ __forceinline__ Scanned best_below(Ranked limit, const float* logits, int size) {
   Scanned found{0, true};
-  for (int id = thread_index(); id < size; id += thread_count()) {
-    const Ranked ranked = rank_of(logits[id], id);
+  for_each_logit(logits, size, [&](float logit, int id) {
+    const Ranked ranked = rank_of(logit, id);
     if (ranked < limit && ranked > found.best) found.best = ranked;
-    found.finite &= fabsf(logits[id]) <= FLT_MAX;
-  }
+    found.finite &= fabsf(logit) <= FLT_MAX;
+  });
   return found;
 }
 
 __device__ double log_sum_exp(const float* logits, int size, float largest) {
   float sum = 0;
-  for (int id = thread_index(); id < size; id += thread_count()) sum += expf(logits[id] - largest);
+  for_each_logit(logits, size, [&](float logit, int /*id*/) { sum += expf(logit - largest); });
   return largest + log(static_cast<double>(reduce_block(sum, Sum{})));
 }
 
 // A block for each row. A log-softmax subtracts one number from the whole row, so only the chosen scores take it.
 __global__ void __launch_bounds__(1024, 1) choose_kernel(ChooseArguments a) {
-  const int row = row_at(a.rows, blockIdx.x);
+  const int row = await_row(a.rows, blockIdx.x);
   if (row < 0) return;
   const RowState& rule = a.rows.states[row];
   float* logits = row_of(a.logits, row);
@@ -116,7 +118,9 @@ __device__ void ban_ngrams(RowState& state, TokenList text, int size) {
 }
 
 // A block for each row. One that has ended keeps its token and position, so later steps repeat its last.
+// It changes the Frame, which kernels read before they wait, so it is always the last of its graph.
 __global__ void advance_kernel(ChooseArguments a) {
+  wait_for_earlier_kernels();
   Frame& frame = *a.rows.frame;
   RowState& state = a.rows.states[blockIdx.x];
   if (!state.in_chain) return;
@@ -154,11 +158,11 @@ __global__ void advance_kernel(ChooseArguments a) {
 
 void launch_choose(Stream& stream, const ChooseArguments& a) {
   const unsigned threads = threads_for((a.vocab_size + 7) / 8, 1024);
-  launch(stream, "choose", choose_kernel, {{static_cast<unsigned>(a.rows.most)}, {threads}}, a);
+  launch_early(stream, "choose", choose_kernel, {{static_cast<unsigned>(a.rows.most)}, {threads}}, a);
 }
 
 void launch_advance(Stream& stream, const ChooseArguments& a) {
-  launch(stream, "advance", advance_kernel, {{static_cast<unsigned>(a.rows.most)}, {2 * kWarp}}, a);
+  launch_early(stream, "advance", advance_kernel, {{static_cast<unsigned>(a.rows.most)}, {2 * kWarp}}, a);
 }
 
 }  // namespace strop::cuda

@@ -16,12 +16,8 @@ bool is_one_of(const Node& node) {
 }
 
 bool has_kernel(const Node& node) {
-  if (const auto* slice = std::get_if<Slice>(&node.op)) return slice->heads == 1;
-  if (const auto* linear = std::get_if<Linear>(&node.op)) return linear->routes == kAbsent;
-  if (const auto* rotate = std::get_if<Rotate>(&node.op)) return rotate->unrotated == 0;
-  if (const auto* attention = std::get_if<Attention>(&node.op))
-    return attention->softcap == 0 && attention->sinks == kAbsent;
-  return is_one_of<Embed, Norm, Pointwise, Scale, RotaryAngles, CacheWrite, Choose>(node);
+  return is_one_of<Embed, Norm, Pointwise, Scale, Slice, Linear, Route, MixSlots, Convolve, Scan, RotaryAngles, Rotate,
+                   CacheWrite, Attention, Choose>(node);
 }
 
 }  // namespace

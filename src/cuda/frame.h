@@ -10,12 +10,23 @@ struct TokenList {
   int size;
 };
 
+/// The rows that one sequence has in a run. RowOrder may have moved its last ones to the front.
+struct Stretch {
+  int position;
+  int rows;
+  int first_row;
+  int early_rows;
+  int first_late_row;
+};
+
 struct RowState {
   int token;
   int position;
   int length;  ///< of its sequence, with all the rows of this run
   int memory_length;
-  std::byte* const* caches;  ///< by CacheId
+  int segment;  ///< counted in the order of the rows
+  int stretch;
+  std::byte* const* caches;  ///< by CacheId, and then the recurrent states
   std::byte* const* memory;  ///< likewise, of the sequence that cross-attention reads
 
   // As in ChoiceRule. A chain has room after both lists.
@@ -37,6 +48,8 @@ struct RowState {
 struct Frame {
   int rows;       ///< falls to 0 when a chain's last row ends, which turns the remaining steps' kernels off
   int last_rows;  ///< see RowOrder: they come first
+  int sequences;
+  const Stretch* stretches;  ///< one for each, if the model has recurrent states
   int rows_in_chain;
   // As in Chain.
   int min_tokens;

@@ -48,12 +48,37 @@ void FrameBuffer::lay_out_chain(const Chain& chain, Frame& frame) {
   frame.banned_ends = append(ends);
 }
 
+void FrameBuffer::lay_out_stretches(std::span<const Segment> segments, Frame& frame) {
+  std::vector<Stretch> stretches;
+  int first = 0;
+  for (const Segment& segment : segments) {
+    const std::size_t index = std::ranges::find(sequences_, segment.sequence) - sequences_.begin();
+    if (index == sequences_.size()) {
+      sequences_.push_back(segment.sequence);
+      stretches.push_back({.first_late_row = first});
+    } else {
+      stretches[index].early_rows = segment.rows;
+    }
+    stretches[index].position = segment.position;
+    stretches[index].rows += segment.rows;
+    stretches[index].first_row = first;
+    first += segment.rows;
+  }
+  const std::size_t offset = used_;
+  used_ += sizeof(Stretch) * stretches.size();
+  put(offset, stretches.data(), used_ - offset);
+  frame.sequences = static_cast<int>(stretches.size());
+  if (used_ <= device_.size()) frame.stretches = reinterpret_cast<const Stretch*>(device_.data() + offset);
+}
+
 void FrameBuffer::lay_out(const RunArguments& arguments, int last_rows, int bucket, KvCaches& caches) {
   used_ = sizeof(Frame) + bucket * sizeof(RowState);
   Frame frame{.rows = static_cast<int>(arguments.tokens.size()), .last_rows = last_rows};
   const Chain* chain = arguments.chain;
   const std::size_t steps = chain != nullptr ? chain->steps : 0;
   if (chain != nullptr) lay_out_chain(*chain, frame);
+  sequences_.clear();
+  if (caches.has_states()) lay_out_stretches(arguments.segments, frame);
   put(0, &frame, sizeof frame);
   chosen_offset_ = used_;
   TokenId* chosen = append({}, frame.rows * steps).ids;
@@ -61,11 +86,14 @@ void FrameBuffer::lay_out(const RunArguments& arguments, int last_rows, int buck
   int row = 0;
   const auto add = [&](const RowState& state) { put(sizeof(Frame) + row++ * sizeof state, &state, sizeof state); };
   for (const Segment& segment : arguments.segments) {
+    const auto stretch = std::ranges::find(sequences_, segment.sequence) - sequences_.begin();
     for (int i = 0; i < segment.rows; ++i) {
       RowState state{.token = arguments.tokens[row],
                      .position = segment.position + i,
                      .length = segment.length(),
                      .memory_length = segment.memory_length,
+                     .segment = static_cast<int>(&segment - arguments.segments.data()),
+                     .stretch = static_cast<int>(stretch),
                      .caches = caches.table(segment.sequence),
                      .memory = caches.table(segment.memory)};
       std::size_t most_bans = 0;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "cuda/frame.h"
 #include "cuda/kv_caches.h"
@@ -25,6 +26,7 @@ class FrameBuffer {
  private:
   void lay_out(const RunArguments& arguments, int last_rows, int bucket, KvCaches& caches);
   void lay_out_chain(const Chain& chain, Frame& frame);
+  void lay_out_stretches(std::span<const Segment> segments, Frame& frame);
   void put(std::size_t offset, const void* data, std::size_t bytes);
   TokenList append(std::span<const TokenId> ids, std::size_t spare = 0);
 
@@ -32,6 +34,7 @@ class FrameBuffer {
   DeviceMemory device_;
   std::size_t used_ = 0;  ///< may pass the size, and then tells how far to grow
   std::size_t chosen_offset_ = 0;
+  std::vector<int> sequences_;  ///< by stretch
 };
 
 }  // namespace strop::cuda

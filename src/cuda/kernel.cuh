@@ -14,6 +14,10 @@
 
 #ifdef __CUDACC__
 #define STROP_UNROLL _Pragma("unroll")
+#define STROP_PRAGMA(text) _Pragma(#text)
+#define STROP_UNROLL_BY(count) STROP_PRAGMA(unroll count)
+/// For an argument that a kernel indexes or points into. Each thread would otherwise copy it.
+#define STROP_IN_PLACE const __grid_constant__
 #else
 #include "cuda/stand_in/dialect.h"
 #endif
@@ -38,10 +42,22 @@ __device__ __forceinline__ T* dynamic_shared() {
   return reinterpret_cast<T*>(dynamic_storage);
 }
 
+/// For a launch that has `alignment` bytes to spare.
+__device__ __forceinline__ std::byte* aligned_dynamic_shared(unsigned alignment) {
+  std::byte* start = dynamic_shared<std::byte>();
+  return start + (alignment - __cvta_generic_to_shared(start) % alignment) % alignment;
+}
+
 /// Reads a T, such as a float4, in one access. The address is a multiple of T's alignment.
 template <class T>
 __device__ __forceinline__ T load(const void* address) {
   return *static_cast<const T*>(address);
+}
+
+/// For data that is not worth a place in the caches.
+template <class T>
+__device__ __forceinline__ T load_once(const void* address) {
+  return __ldcs(static_cast<const T*>(address));
 }
 
 template <class T>
@@ -52,6 +68,50 @@ __device__ __forceinline__ void store(void* address, T value) {
 /// A hint, for an address inside an allocation.
 __device__ __forceinline__ void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(address)));
+}
+
+/// Address and size are multiples of 16.
+__device__ __forceinline__ void prefetch_to_l2(const std::byte* address, int bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" : : "l"(__cvta_generic_to_global(address)), "r"(bytes));
+#else
+  for (int offset = 0; offset < bytes; offset += 128) prefetch_to_l2(address + offset);
+#endif
+}
+
+/// Starts to copy 16 aligned bytes. end_copies closes a group of the thread's copies.
+__device__ __forceinline__ void copy_to_shared(void* to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;"
+               :
+               : "r"(static_cast<unsigned>(__cvta_generic_to_shared(to))), "l"(__cvta_generic_to_global(from))
+               : "memory");
+}
+
+__device__ __forceinline__ void end_copies() { asm volatile("cp.async.commit_group;" : : : "memory"); }
+
+/// For all but the last `Pending` groups.
+template <int Pending>
+__device__ __forceinline__ void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" : : "n"(Pending) : "memory");
+}
+
+// See launch_early.
+__device__ __forceinline__ void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ __forceinline__ void wait_for_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" : : : "memory");
+#endif
+}
+
+/// Within two units in the last place. Results too small to be normal are 0.
+__device__ __forceinline__ float quick_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
 }
 
 // One instruction each. cuda_fp16.h would add seconds to every file's build.
@@ -74,6 +134,11 @@ __device__ __forceinline__ std::uint16_t to_bf16_bits(float value) {
   return bits;
 }
 #endif
+
+__device__ __forceinline__ void wait_for_all_copies() {
+  end_copies();
+  wait_for_copies<0>();
+}
 
 __device__ __forceinline__ float from_bf16(std::uint16_t bits) { return __uint_as_float(std::uint32_t{bits} << 16); }
 
@@ -109,6 +174,15 @@ void launch(Stream& stream, const char* name, void (*kernel)(Arguments), const L
   call.call_on_host = stand_in::call<Arguments>;
 #endif
   stream.launch(call, shape);
+}
+
+/// In a graph on Hopper, such a kernel may start while those before it still run. Until wait_for_earlier_kernels, which
+/// it always calls, it writes nothing and reads only the model's constants and the Frame.
+template <class Arguments>
+void launch_early(Stream& stream, const char* name, void (*kernel)(Arguments), LaunchShape shape,
+                  const std::type_identity_t<Arguments>& arguments) {
+  shape.starts_early = true;
+  launch(stream, name, kernel, shape, arguments);
 }
 
 }  // namespace strop::cuda

@@ -3,14 +3,19 @@
 #include <algorithm>
 #include <bit>
 #include <limits>
+#include <utility>
 
 #include "base/error.h"
+#include "cuda/recurrent.h"
 #include "program/backend.h"
 #include "program/cache_size.h"
 #include "weights/kv_codes.h"
 
 namespace strop::cuda {
 namespace {
+
+// Spare caches may take one part in so many of the GPU's memory.
+constexpr std::size_t kSpareShare = 32;
 
 KvTables kv_tables() {
   KvTables tables{};
@@ -31,7 +36,13 @@ KvShape kv_shape(const CacheLayout& layout, CacheId id, const KvTables* tables) 
   constexpr int kEndless = std::numeric_limits<int>::max();
   constexpr int kLoadBytes = 16;
   const int ring = layout.window == 0 ? kEndless : pages_for(layout, kEndless) * kPagePositions;
-  KvShape shape{id, layout.heads, layout.head_size, layout.rope_pairs, ring, 0, {}, {}, tables};
+  KvShape shape{.id = id,
+                .heads = layout.heads,
+                .head_size = layout.head_size,
+                .rope_pairs = layout.rope_pairs,
+                .unrotated = layout.unrotated,
+                .ring = ring,
+                .tables = tables};
   int bytes = 0;
   const auto place = [&](const CachePart& part) {
     const int start = round_up(bytes, kLoadBytes);
@@ -47,47 +58,109 @@ KvShape kv_shape(const CacheLayout& layout, CacheId id, const KvTables* tables) 
   return shape;
 }
 
+std::vector<std::size_t> bytes_of_states(const strop::Graph& graph) {
+  std::vector<std::size_t> bytes;
+  for (const StateLayout& state : graph.states) bytes.push_back(state.bytes());
+  for (const Node& node : graph.nodes) {
+    const auto* scan = std::get_if<Scan>(&node.op);
+    if (scan == nullptr) continue;
+    if (scan->key_size > ScanArguments::kWidestKey) {
+      fail("the model's scans have keys of {} dimensions, and the CUDA back end takes up to {}. Use the device cpu",
+           scan->key_size, ScanArguments::kWidestKey);
+    }
+    const int heads = graph.states[scan->state].heads;
+    const int strips = ceil_div(graph.values[scan->values].width / heads, Scan::kStripColumns);
+    bytes[scan->state] = sizeof(float) * heads * strips * ScanArguments::strip_floats(scan->key_size);
+  }
+  return bytes;
+}
+
 }  // namespace
 
-KvCaches::KvCaches(const std::vector<CacheLayout>& layouts, Stream& stream)
-    : layouts_(layouts), stream_(stream), tables_(sizeof(KvTables), "the KV formats' tables") {
+KvCaches::KvCaches(const strop::Graph& graph, Stream& stream)
+    : layouts_(graph.caches),
+      stream_(stream),
+      tables_(sizeof(KvTables), "the KV formats' tables"),
+      state_bytes_(bytes_of_states(graph)) {
+  for (CacheId id = 0; id < std::ssize(layouts_); ++id)
+    shapes_.push_back(kv_shape(layouts_[id], id, tables_.as<KvTables>()));
   const KvTables tables = kv_tables();
   stream.upload(tables_.data(), &tables, sizeof tables);
-  for (CacheId id = 0; id < std::ssize(layouts); ++id)
-    shapes_.push_back(kv_shape(layouts[id], id, tables_.as<KvTables>()));
+  stream.synchronize();
 }
 
 KvCaches::Sequence& KvCaches::find(int sequence) {
-  while (std::ssize(sequences_) <= sequence) {
+  const std::size_t entries = shapes_.size() + state_bytes_.size();
+  while (std::ssize(sequences_) <= sequence)
     sequences_.push_back(
-        {DeviceMemory(shapes_.size() * sizeof(std::byte*), "the KV cache"), std::vector<DeviceMemory>(shapes_.size())});
-  }
+        {DeviceMemory(entries * sizeof(std::byte*), "the KV cache"), std::vector<DeviceMemory>(entries)});
   return sequences_[sequence];
 }
 
-void KvCaches::reserve(int sequence, CacheId id, int length) {
+std::byte* const* KvCaches::table(int sequence) {
   Sequence& owner = find(sequence);
-  owner.is_used = true;
-  DeviceMemory& cache = owner.caches[id];
-  const KvShape& shape = shapes_[id];
-  if (std::min(length, shape.ring) * shape.position_bytes <= cache.size()) return;
+  if (std::exchange(owner.has_moved, false)) {
+    std::vector<std::byte*> addresses(owner.entries.size());
+    std::ranges::transform(owner.entries, addresses.begin(), &DeviceMemory::data);
+    stream_.upload(owner.table.data(), addresses.data(), owner.table.size());
+  }
+  return owner.table.as<std::byte*>();
+}
+
+void KvCaches::free_spares() {
+  stream_.synchronize();
+  spares_.clear();
+  spare_bytes_ = 0;
+}
+
+DeviceMemory KvCaches::take(std::size_t bytes) {
+  if (auto spare = spares_.extract(bytes)) {
+    spare_bytes_ -= bytes;
+    return std::move(spare.mapped());
+  }
+  trim();
+  DeviceMemory memory;
+  try {
+    memory = DeviceMemory(bytes, "one layer's KV cache");
+  } catch (const Error& error) {
+    if (spares_.empty()) throw CacheFull(error.what());
+    free_spares();
+    return take(bytes);
+  }
+  // Growing and forking copy parts that nothing has written.
+  stream_.fill(memory.data(), 0, bytes);
+  return memory;
+}
+
+void KvCaches::give_back(DeviceMemory memory) {
+  const std::size_t bytes = memory.size();
+  if (bytes == 0) return;
+  bytes_in_use_ -= bytes;
+  spare_bytes_ += bytes;
+  spares_.emplace(bytes, std::move(memory));
+}
+
+void KvCaches::grow(int sequence, int place, std::size_t bytes) {
+  Sequence& owner = find(sequence);
+  DeviceMemory& entry = owner.entries[place];
+  if (bytes <= entry.size()) return;
+  DeviceMemory grown = take(bytes);
+  stream_.copy(grown.data(), entry.data(), entry.size());
+  bytes_in_use_ += bytes;
+  give_back(std::exchange(entry, std::move(grown)));
+  owner.has_moved = true;
+}
+
+void KvCaches::reserve(int sequence, CacheId id, int length) {
   // Doubling keeps moves rare. Long sequences grow by even steps, because half of them would be too much to waste.
   constexpr std::size_t kLargestStep = 4096;
   const std::size_t wanted = std::max(length, kPagePositions);
   const std::size_t positions =
-      std::min({std::bit_ceil(wanted), round_up(wanted, kLargestStep), std::size_t(shape.ring)});
-  DeviceMemory grown;
-  try {
-    grown = DeviceMemory(positions * shape.position_bytes, "one layer's KV cache");
-  } catch (const Error& error) {
-    throw CacheFull(error.what());
-  }
-  std::byte* address = grown.data();
-  if (cache.size() != 0) stream_.copy(address, cache.data(), cache.size());
-  stream_.fill(address + cache.size(), 0, grown.size() - cache.size());
-  stream_.upload(owner.table.as<std::byte*>() + id, &address, sizeof address);
-  cache = std::move(grown);
+      std::min({std::bit_ceil(wanted), round_up(wanted, kLargestStep), std::size_t(shapes_[id].ring)});
+  grow(sequence, id, positions * shapes_[id].position_bytes);
 }
+
+void KvCaches::reserve_state(int sequence, StateId id) { grow(sequence, place_of_state(id), state_bytes_[id]); }
 
 void KvCaches::copy_sequence(int from, int to, int length) {
   if (from == to || length == 0) return;
@@ -95,26 +168,27 @@ void KvCaches::copy_sequence(int from, int to, int length) {
     if (layouts_[id].kind != CacheKind::kCausal) continue;
     reserve(from, id, length);
     reserve(to, id, length);
-    stream_.copy(sequences_[to].caches[id].data(), sequences_[from].caches[id].data(),
+    stream_.copy(sequences_[to].entries[id].data(), sequences_[from].entries[id].data(),
                  std::min(length, shapes_[id].ring) * shapes_[id].position_bytes);
+  }
+}
+
+void KvCaches::copy_states(int from, int to) {
+  for (StateId id = 0; from != to && id < std::ssize(state_bytes_); ++id) {
+    reserve_state(from, id);
+    reserve_state(to, id);
+    const int place = place_of_state(id);
+    stream_.copy(sequences_[to].entries[place].data(), sequences_[from].entries[place].data(), state_bytes_[id]);
   }
 }
 
 void KvCaches::release(int sequence) {
   if (sequence >= std::ssize(sequences_)) return;
-  Sequence& owner = sequences_[sequence];
-  owner.is_used = false;
-  for (std::size_t id = 0; id < shapes_.size(); ++id) {
-    if (owner.caches[id].size() > std::size_t{kPagePositions} * shapes_[id].position_bytes) owner.caches[id] = {};
-  }
+  for (DeviceMemory& entry : sequences_[sequence].entries) give_back(std::move(entry));
 }
 
-std::size_t KvCaches::bytes_in_use() const {
-  std::size_t bytes = 0;
-  for (const Sequence& sequence : sequences_) {
-    for (const DeviceMemory& cache : sequence.caches) bytes += sequence.is_used ? cache.size() : 0;
-  }
-  return bytes;
+void KvCaches::trim() {
+  if (spare_bytes_ > device_info().memory_bytes / kSpareShare) free_spares();
 }
 
 }  // namespace strop::cuda

@@ -64,10 +64,11 @@ __device__ inline void to_key_space(const KvShape& shape, const float* head, flo
     const bool rotated = i < second;
     const int j = rotated ? i : i - second;
     const int size = rotated ? shape.keys[0].size : shape.keys[1].size;
-    // Each of two parts takes its dimensions from both halves of the head.
-    const int start = rotated ? 0 : shape.rope_pairs;
-    const int skipped = shape.keys[1].size != 0 && j >= size / 2 ? (shape.head_size - size) / 2 : 0;
-    out[i] = j < size ? head[start + j + skipped] : 0;
+    // Of two parts, the first has the rotated pairs from both halves of what RoPE covers, and the second the rest.
+    const int half = (shape.head_size - shape.unrotated) / 2;
+    const int pairs = shape.keys[1].size != 0 ? shape.rope_pairs : half;
+    const int source = rotated ? (j < pairs ? j : j - pairs + half) : j + (j < half - pairs ? pairs : 2 * pairs);
+    out[i] = j < size ? head[source] : 0;
   }
   __syncthreads();
   rotate_part(*shape.tables, shape.keys[0], out, false);

@@ -2,28 +2,27 @@
 
 #include <algorithm>
 
+#include "cuda/experts.h"
+#include "cuda/recurrent.h"
+
 namespace strop::cuda {
 namespace {
 
 std::size_t aligned_floats(std::size_t rows, std::size_t width) { return round_up(rows * width, 64); }
 
-// A large product multiplies the whole bucket, so rows that no op has written are read too.
-DeviceMemory zeroed_floats(Stream& stream, std::size_t count, std::string_view purpose) {
-  DeviceMemory memory(count * sizeof(float), purpose);
-  if (count != 0) stream.fill(memory.data(), 0, memory.size());
-  return memory;
-}
-
 }  // namespace
 
 NodeLauncher::NodeLauncher(ResidentModel& model, const Program& program, const FrameBuffer& frame)
-    : model_(model), stream_(model.stream), frame_(frame) {
-  place_values(program);
+    : model_(model), stream_(model.stream), frame_(frame), views_(place_values(program)), products_(model, views_) {
+  for (const Placement& place : program.placements) readers_.push_back(place.output != kAbsent ? 1 : 0);
+  for (const Node& node : program.nodes) {
+    for (const ValueId input : inputs_of(node.op)) ++readers_[input];
+  }
   reserve_scratch(program);
 }
 
 // The caller's buffers are on the host, so their values get room after the planned ones.
-void NodeLauncher::place_values(const Program& program) {
+std::vector<View> NodeLauncher::place_values(const Program& program) {
   std::vector<std::size_t> offsets;
   std::size_t size = aligned_floats(1, program.arena_size);
   for (ValueId id = 0; id < std::ssize(program.placements); ++id) {
@@ -32,9 +31,13 @@ void NodeLauncher::place_values(const Program& program) {
     offsets.push_back(callers ? size : place.offset);
     if (callers) size += aligned_floats(place.rows == Rows::kAll ? program.max_rows : program.max_last_rows, width(id));
   }
-  arena_ = zeroed_floats(stream_, size, "a program's values");
+  arena_ = DeviceMemory(sizeof(float) * size, "a program's values");
+  // Choose writes only as much of its output as a rule asks for, and all of it is copied out.
+  if (size != 0) stream_.fill(arena_.data(), 0, arena_.size());
+  std::vector<View> views;
   for (ValueId id = 0; id < std::ssize(offsets); ++id)
-    views_.push_back({arena_.as<float>() + offsets[id], static_cast<std::size_t>(width(id))});
+    views.push_back({arena_.as<float>() + offsets[id], static_cast<std::size_t>(width(id))});
+  return views;
 }
 
 void NodeLauncher::reserve_scratch(const Program& program) {
@@ -42,27 +45,47 @@ void NodeLauncher::reserve_scratch(const Program& program) {
   for (const Node& node : program.nodes) {
     const int rows = node.rows == Rows::kAll ? program.max_rows : program.max_last_rows;
     if (const auto* linear = std::get_if<Linear>(&node.op)) {
-      for (const Projection& projection : linear->projections) {
-        const int gated = projection.factor.matrix != kAbsent ? width(projection.output) : 0;
-        size = std::max(size, aligned_floats(rows, width(linear->input)) + aligned_floats(rows, gated));
-      }
+      size = std::max(size, products_.reserve_scratch_floats(*linear, rows));
     } else if (const auto* attention = std::get_if<Attention>(&node.op)) {
       const int head_size = model_.graph.caches[attention->cache].head_size;
       const int splits = width(attention->queries) / head_size * AttentionArguments::kSplits;
       size = std::max(size, aligned_floats(std::min(rows, kFewRows), splits * (head_size + 2)));
     }
   }
-  scratch_ = zeroed_floats(stream_, size, "a program's scratch memory");
+  scratch_ = DeviceMemory(sizeof(float) * size, "a program's scratch memory");
 }
 
-// Loading cuBLASLt is slow, and a short prompt has no use for it.
-void NodeLauncher::prepare(RunShape shape) {
-  if (shape.bucket > kFewRows) large_ = model_.large_products();
+RowSpan NodeLauncher::rows_of(const Node& node, RunShape shape) const {
+  const bool last_only = node.rows == Rows::kLast;
+  return {frame_.frame(), frame_.states(), last_only ? shape.last_bucket : shape.bucket, last_only};
+}
+
+// RoPE on the queries, RoPE on the keys and the cache write. The queries' output cannot lie where an input of the other
+// two does, since those are alive when it is written.
+bool NodeLauncher::launch_rotated_write(std::span<const Node, 3> nodes, RunShape shape) {
+  const auto* queries = std::get_if<Rotate>(&nodes[0].op);
+  const auto* keys = std::get_if<Rotate>(&nodes[1].op);
+  const auto* write = std::get_if<CacheWrite>(&nodes[2].op);
+  if (queries == nullptr || keys == nullptr || write == nullptr || nodes[0].rows != nodes[2].rows) return false;
+  const KvShape& cache = model_.caches.shape(write->cache);
+  if (!cache.is_plain() || write->keys != keys->output || readers_[keys->output] != 1) return false;
+  if (keys->input == queries->output || write->values == queries->output) return false;
+  const RowSpan rows = rows_of(nodes[2], shape);
+  launch_cache_write(stream_,
+                     {rows, cache, rotation(*keys, rows).rotation, view(write->values), rotation(*queries, rows)});
+  return true;
+}
+
+void NodeLauncher::launch_all(std::span<const Node> nodes, RunShape shape) {
+  while (!nodes.empty()) {
+    const bool joined = nodes.size() >= 3 && launch_rotated_write(nodes.first<3>(), shape);
+    if (!joined) launch(nodes.front(), shape);
+    nodes = nodes.subspan(joined ? 3 : 1);
+  }
 }
 
 void NodeLauncher::launch(const Node& node, RunShape shape) {
-  const bool last_only = node.rows == Rows::kLast;
-  const Launch at{{frame_.frame(), frame_.states(), last_only ? shape.last_bucket : shape.bucket, last_only}, shape};
+  const Launch at{rows_of(node, shape), shape};
   // The device's row refuses a model with any other op.
   const auto launch_if_known = [&](const auto& op) {
     if constexpr (requires { this->launch(op, at); }) launch(op, at);
@@ -70,23 +93,12 @@ void NodeLauncher::launch(const Node& node, RunShape shape) {
   std::visit(launch_if_known, node.op);
 }
 
-NormGroup NodeLauncher::group_of(const NormParameters& norm) const {
-  return {static_cast<int>(model_.graph.vectors[norm.gain].size()), norm.centered, norm.epsilon,
-          model_.vector(norm.gain), model_.vector(norm.bias)};
-}
-
-FusedProjection NodeLauncher::fused(const Projection& p) const {
-  return {model_.matrix(p.main.matrix),
-          model_.matrix(p.factor.matrix),
-          {model_.vector(p.main.bias), p.activation, model_.vector(p.factor.bias), view(p.addend), view(p.output)}};
-}
-
 void NodeLauncher::launch(const Embed& op, const Launch& at) {
   launch_embed(stream_, {at.rows, model_.matrix(op.table), op.by_position, op.offset, view(op.output)});
 }
 
 void NodeLauncher::launch(const Norm& op, const Launch& at) {
-  const NormGroup group = group_of(op.parameters);
+  const NormGroup group = model_.norm(op.parameters);
   launch_norm(stream_, {at.rows, view(op.input), view(op.output), group, width(op.input) / group.width});
 }
 
@@ -103,72 +115,76 @@ void NodeLauncher::launch(const Scale& op, const Launch& at) {
 
 void NodeLauncher::launch(const Slice& op, const Launch& at) {
   const View input{view(op.input).data + op.first, view(op.input).stride};
-  launch_combine(stream_, {at.rows, width(op.output), input, {}, {.output = view(op.output)}});
+  launch_slice(stream_, {at.rows, width(op.output), width(op.input) / op.heads, width(op.output) / op.heads, input,
+                         view(op.output)});
 }
 
-void NodeLauncher::multiply_large(const PackedMatrix& matrix, View input, int rows, View output) {
-  auto* weights = large_->expanded.as<float>();
-  const int most_panels = static_cast<int>(large_->expanded.size() / expanded_panel_bytes(matrix.depth));
-  for (int column = 0; column < matrix.columns; column += most_panels * kPanelWidth) {
-    const int columns = std::min(most_panels * kPanelWidth, matrix.columns - column);
-    launch_expand(stream_, {matrix, column / kPanelWidth, ceil_div(columns, kPanelWidth), weights});
-    large_->blas.multiply(stream_, {.rows = static_cast<std::size_t>(rows),
-                                    .columns = static_cast<std::size_t>(columns),
-                                    .depth = static_cast<std::size_t>(matrix.depth),
-                                    .a = input.data,
-                                    .a_stride = input.stride,
-                                    .b = weights,
-                                    .b_stride = round_up<std::size_t>(columns, kPanelWidth),
-                                    .out = output.data + column,
-                                    .out_stride = output.stride});
-  }
+void NodeLauncher::launch(const Linear& op, const Launch& at) { products_.launch(op, at.rows, scratch_.as<float>()); }
+
+void NodeLauncher::launch(const Route& op, const Launch& at) {
+  const Routing& routing = op.routing;
+  launch_route(stream_, {.rows = at.rows,
+                         .experts = width(op.logits),
+                         .slots = routing.slots,
+                         .sigmoid = routing.sigmoid,
+                         .renormalize = routing.renormalize,
+                         .epsilon = routing.epsilon,
+                         .scale = routing.scale,
+                         .selection_bias = model_.vector(routing.selection_bias),
+                         .expert_scales = model_.vector(routing.expert_scales),
+                         .logits = view(op.logits),
+                         .output = view(op.output)});
 }
 
-void NodeLauncher::launch(const Linear& op, const Launch& at) {
-  const int depth = width(op.input);
-  const bool large = large_ != nullptr && at.rows.most > kFewRows;
-  const auto scratch = [&](std::size_t offset, std::size_t columns) {
-    return View{scratch_.as<float>() + offset, columns};
-  };
-  MatvecArguments few{at.rows, view(op.input), op.norm ? group_of(*op.norm) : NormGroup{}};
-  if (op.norm && (large || few.norm.width != depth)) {
-    launch_norm(stream_, {at.rows, few.input, scratch(0, depth), few.norm, depth / few.norm.width});
-    few = {at.rows, scratch(0, depth)};
-  }
-  for (const Projection& projection : op.projections) {
-    const FusedProjection p = fused(projection);
-    if (!large) {
-      few.projections[few.count++] = p;
-      if (few.count < MatvecArguments::kMostProjections && &projection != &op.projections.back()) continue;
-      launch_matvec(stream_, few);
-      few.count = 0;
-      continue;
-    }
-    const Epilogue& e = p.epilogue;
-    multiply_large(p.main, few.input, at.rows.most, e.output);
-    View factor;
-    if (p.factor.data != nullptr) {
-      factor = scratch(aligned_floats(at.rows.most, depth), p.factor.columns);
-      multiply_large(p.factor, few.input, at.rows.most, factor);
-    }
-    if (e.bias != nullptr || e.activation != Activation::kIdentity || factor.data != nullptr ||
-        e.addend.data != nullptr) {
-      launch_combine(stream_, {at.rows, p.main.columns, e.output, factor, e});
-    }
-  }
+void NodeLauncher::launch(const MixSlots& op, const Launch& at) {
+  launch_mix_slots(stream_,
+                   {at.rows, width(op.routes) / 2, width(op.output), view(op.slots), view(op.routes), view(op.output)});
+}
+
+void NodeLauncher::launch(const Convolve& op, const Launch& at) {
+  launch_convolve(stream_, {.rows = at.rows,
+                            .state = model_.caches.place_of_state(op.state),
+                            .width = width(op.input),
+                            .tap_count = static_cast<int>(model_.graph.vectors[op.taps].size()) / width(op.input),
+                            .taps = model_.vector(op.taps),
+                            .bias = model_.vector(op.bias),
+                            .activation = op.activation,
+                            .input = view(op.input),
+                            .output = view(op.output)});
+}
+
+void NodeLauncher::launch(const Scan& op, const Launch& at) {
+  const int heads = width(op.steps);
+  launch_scan(stream_, {.rows = at.rows,
+                        .sequences = at.shape.segments,
+                        .state = model_.caches.place_of_state(op.state),
+                        .heads = heads,
+                        .group = heads / (width(op.keys) / op.key_size),
+                        .key_size = op.key_size,
+                        .value_size = width(op.values) / heads,
+                        .step_bias = model_.vector(op.step_bias),
+                        .log_decay = model_.vector(op.log_decay),
+                        .queries = view(op.queries),
+                        .keys = view(op.keys),
+                        .values = view(op.values),
+                        .steps = view(op.steps),
+                        .rates = view(op.rates),
+                        .output = view(op.output)});
 }
 
 void NodeLauncher::launch(const RotaryAngles& op, const Launch& at) {
   launch_angles(stream_, {at.rows, model_.vector(op.frequencies), width(op.output) / 2, op.scale, view(op.output)});
 }
 
-void NodeLauncher::launch(const Rotate& op, const Launch& at) {
-  launch_rotate(stream_,
-                {at.rows, width(op.input), width(op.angles), view(op.input), view(op.angles), view(op.output)});
+RotateArguments NodeLauncher::rotation(const Rotate& op, const RowSpan& rows) const {
+  const Rotation rotation{view(op.input), view(op.angles), width(op.angles) + op.unrotated, width(op.angles) / 2};
+  return {rows, width(op.input), rotation, view(op.output)};
 }
 
+void NodeLauncher::launch(const Rotate& op, const Launch& at) { launch_rotate(stream_, rotation(op, at.rows)); }
+
 void NodeLauncher::launch(const CacheWrite& op, const Launch& at) {
-  launch_cache_write(stream_, {at.rows, model_.caches.shape(op.cache), view(op.keys), view(op.values)});
+  launch_cache_write(stream_, {at.rows, model_.caches.shape(op.cache), {view(op.keys)}, view(op.values)});
 }
 
 void NodeLauncher::launch(const Attention& op, const Launch& at) {
@@ -184,12 +200,16 @@ void NodeLauncher::launch(const Attention& op, const Launch& at) {
   launch_attention(stream_, {.rows = at.rows,
                              .cache = model_.caches.shape(op.cache),
                              .heads = heads,
+                             .segments = at.shape.segments,
+                             .few_keys = at.shape.few_keys,
                              .reads_memory = layout.kind == CacheKind::kMemory,
                              .before = before,
                              .after = causal ? 0 : before,
                              .scale = op.scale,
                              .relative_bias = model_.vector(op.relative_bias),
                              .bias_size = static_cast<int>(bias_size) / heads,
+                             .softcap = op.softcap,
+                             .sinks = model_.vector(op.sinks),
                              .queries = view(op.queries),
                              .output = view(op.output),
                              .partials = split ? scratch_.as<float>() : nullptr});

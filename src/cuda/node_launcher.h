@@ -1,10 +1,11 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "cuda/choose.h"
 #include "cuda/frame_buffer.h"
-#include "cuda/resident_model.h"
+#include "cuda/product_launcher.h"
 
 namespace strop::cuda {
 
@@ -12,7 +13,9 @@ namespace strop::cuda {
 struct RunShape {
   int bucket;       ///< at least the run's rows
   int last_bucket;  ///< likewise, of the rows that its segments ask for
-  bool many_keys;   ///< a query may see more than AttentionArguments::kSplitKeys
+  int segments;     ///< likewise, of its segments
+  bool few_keys;    ///< no query sees more than AttentionArguments::kFewKeys
+  bool many_keys;   ///< one may see more than AttentionArguments::kSplitKeys
   bool chained;
 
   auto operator<=>(const RunShape&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
@@ -24,25 +27,22 @@ class NodeLauncher {
   NodeLauncher(ResidentModel& model, const Program& program, const FrameBuffer& frame);
 
   View view(ValueId value) const { return value == kAbsent ? View{} : views_[value]; }
-  /// Before the first launch in that shape, and outside any capture.
-  void prepare(RunShape shape);
+  /// Joins ops where it can. The value between two such ops may then stay unwritten.
+  void launch_all(std::span<const Node> nodes, RunShape shape);
   void launch(const Node& node, RunShape shape);
 
  private:
-  /// Up to this many rows the weights' bytes decide a product's time, and attention has too few queries to fill a GPU.
-  static constexpr int kFewRows = 32;
-
   struct Launch {
     RowSpan rows;
     RunShape shape;
   };
 
-  void place_values(const Program& program);
+  std::vector<View> place_values(const Program& program);
   void reserve_scratch(const Program& program);
   int width(ValueId value) const { return model_.graph.values[value].width; }
-  NormGroup group_of(const NormParameters& norm) const;
-  FusedProjection fused(const Projection& projection) const;
-  void multiply_large(const PackedMatrix& matrix, View input, int rows, View output);
+  RowSpan rows_of(const Node& node, RunShape shape) const;
+  RotateArguments rotation(const Rotate& op, const RowSpan& rows) const;
+  bool launch_rotated_write(std::span<const Node, 3> nodes, RunShape shape);
 
   void launch(const Embed& op, const Launch& at);
   void launch(const Norm& op, const Launch& at);
@@ -50,6 +50,10 @@ class NodeLauncher {
   void launch(const Scale& op, const Launch& at);
   void launch(const Slice& op, const Launch& at);
   void launch(const Linear& op, const Launch& at);
+  void launch(const Route& op, const Launch& at);
+  void launch(const MixSlots& op, const Launch& at);
+  void launch(const Convolve& op, const Launch& at);
+  void launch(const Scan& op, const Launch& at);
   void launch(const RotaryAngles& op, const Launch& at);
   void launch(const Rotate& op, const Launch& at);
   void launch(const CacheWrite& op, const Launch& at);
@@ -59,10 +63,11 @@ class NodeLauncher {
   ResidentModel& model_;
   Stream& stream_;
   const FrameBuffer& frame_;
-  ResidentModel::LargeProducts* large_ = nullptr;
   DeviceMemory arena_;
   DeviceMemory scratch_;  ///< of one op at a time
   std::vector<View> views_;
+  std::vector<int> readers_;  ///< of each value, the caller included
+  ProductLauncher products_;
 };
 
 }  // namespace strop::cuda

@@ -26,8 +26,15 @@ class GraphReplay final : public Executable {
     for (const Node& node : program_.nodes) {
       if (const auto* write = std::get_if<CacheWrite>(&node.op)) written_.push_back(write->cache);
       if (const auto* attention = std::get_if<Attention>(&node.op)) attended_.push_back(attention->cache);
+      if (state_of(node.op) != kAbsent) states_.push_back(state_of(node.op));
     }
     cut_stages();
+  }
+
+  // A run that failed may have left work behind.
+  ~GraphReplay() override {
+    stream_.drain();
+    model_.copies.drain();
   }
 
   void run(const RunArguments& arguments) override {
@@ -116,12 +123,14 @@ class GraphReplay final : public Executable {
   RunShape begin(const RunArguments& arguments) {
     if (arguments.poll != nullptr && *arguments.poll) (*arguments.poll)();
     segments_ = arguments.segments;
+    model_.caches.trim();
     const int later_steps = arguments.chain != nullptr ? arguments.chain->steps - 1 : 0;
     int most_keys = 0;
     for (const Segment& segment : segments_) {
       const int length = segment.position + segment.rows + later_steps;
       most_keys = std::max({most_keys, length, segment.memory_length});
       for (const CacheId id : written_) model_.caches.reserve(segment.sequence, id, length);
+      for (const StateId id : states_) model_.caches.reserve_state(segment.sequence, id);
       for (const CacheId id : attended_) {
         if (model_.graph.caches[id].kind == CacheKind::kMemory)
           model_.caches.reserve(segment.memory, id, segment.memory_length);
@@ -130,17 +139,19 @@ class GraphReplay final : public Executable {
     const auto bucket = [&](Rows rows, int most) {
       return std::min(static_cast<int>(std::bit_ceil<unsigned>(order_.count(rows))), most);
     };
-    const RunShape shape{.bucket = bucket(Rows::kAll, program_.max_rows),
+    const int rows = bucket(Rows::kAll, program_.max_rows);
+    const RunShape shape{.bucket = rows,
                          .last_bucket = bucket(Rows::kLast, program_.max_last_rows),
+                         .segments = rows <= kFewRows ? rows : static_cast<int>(std::bit_ceil(segments_.size())),
+                         .few_keys = most_keys <= AttentionArguments::kFewKeys,
                          .many_keys = most_keys > AttentionArguments::kSplitKeys,
                          .chained = arguments.chain != nullptr};
-    launcher_.prepare(shape);
     if (frame_.write(arguments, order_.count(Rows::kLast), shape.bucket, model_.caches)) {
       for (Stage& stage : stages_) stage.graphs.clear();
     }
     for (Stage& stage : stages_) {
       if (!uses_graphs(stage, arguments.profile) || stage.graphs.contains(shape)) continue;
-      stage.graphs.emplace(shape, stream_.capture([&] { launch_all(stage, shape); }));
+      stage.graphs.emplace(shape, stream_.capture([&] { launcher_.launch_all(stage.nodes, shape); }));
     }
     frame_.upload(stream_);
     for (const ValueId id : inputs_) {
@@ -154,13 +165,9 @@ class GraphReplay final : public Executable {
     return model_.options.graphs && profile == nullptr && !stage.nodes.empty();
   }
 
-  void launch_all(const Stage& stage, RunShape shape) {
-    for (const Node& node : stage.nodes) launcher_.launch(node, shape);
-  }
-
   void enqueue(Stage& stage, RunShape shape, Profile* profile) {
     if (uses_graphs(stage, profile)) return stream_.replay(stage.graphs.at(shape));
-    if (profile == nullptr) return launch_all(stage, shape);
+    if (profile == nullptr) return launcher_.launch_all(stage.nodes, shape);
     std::vector<Event> marks(stage.nodes.size() + 1);
     stream_.record(marks[0]);
     for (std::size_t i = 0; i < stage.nodes.size(); ++i) {
@@ -196,6 +203,7 @@ class GraphReplay final : public Executable {
   std::vector<ValueId> inputs_;
   std::vector<CacheId> written_;
   std::vector<CacheId> attended_;
+  std::vector<StateId> states_;
   PinnedMemory pinned_;
   std::vector<Stage> stages_;
   std::span<const Segment> segments_;  ///< of the current run

@@ -3,36 +3,46 @@
 namespace strop::cuda {
 namespace {
 
-// Rows go along the grid's x, which alone may pass 65,535.
-LaunchShape thread_for_each(const RowSpan& rows, int elements) {
-  const unsigned threads = threads_for(elements, 256);
-  return {{static_cast<unsigned>(rows.most), blocks_for(elements, threads)}, {threads}};
-}
-
-__device__ int own_element() { return static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x); }
-
+// A block for each row and group.
 __global__ void norm_kernel(NormArguments a) {
-  const int row = row_at(a.rows, blockIdx.x);
+  const NormGroup& group = a.group;
+  if (16 * thread_index() < group.width) prefetch_to_l2(group.gain + 16 * thread_index());
+  const int row = await_row(a.rows, blockIdx.x);
   if (row < 0) return;
-  const int first = blockIdx.y * a.group.width;
-  const float* const input[1] = {row_of(a.input, row) + first};
-  Normalizer<1> normalizer;
-  normalizer.measure(a.group, input);
-  for (int k = thread_index(); k < a.group.width; k += thread_count()) {
-    row_of(a.output, row)[first + k] = normalizer.apply(a.group, 0, k, input[0][k]);
+  const int first = blockIdx.y * group.width;
+  const float* input = row_of(a.input, row) + first;
+  const auto mean_of = [&](const auto& term) {
+    float sum = 0;
+    STROP_UNROLL_BY(4)
+    for (int k = thread_index(); k < group.width; k += thread_count()) sum += term(input[k]);
+    return reduce_block(sum, Sum{}) / static_cast<float>(group.width);
+  };
+  const float mean = group.centered ? mean_of([](float x) { return x; }) : 0;
+  const float scale = rsqrtf(mean_of([&](float x) { return (x - mean) * (x - mean); }) + group.epsilon);
+  for (int k = thread_index(); k < group.width; k += thread_count()) {
+    row_of(a.output, row)[first + k] =
+        fmaf((input[k] - mean) * scale, group.gain[k], group.bias != nullptr ? group.bias[k] : 0.0F);
   }
 }
 
 __global__ void combine_kernel(CombineArguments a) {
-  const int row = row_at(a.rows, blockIdx.x);
+  const int row = await_row(a.rows, blockIdx.x);
   const int column = own_element();
   if (row < 0 || column >= a.width) return;
-  finish_element(a.epilogue, row, column, row_of(a.input, row)[column] * a.constant,
-                 a.factor.data != nullptr ? row_of(a.factor, row)[column] : 1.0F);
+  const float factor = a.factor.data != nullptr ? row_of(a.factor, row)[column] : 1.0F;
+  row_of(a.epilogue.output, row)[column] = finished(a.epilogue.activation, terms_of(a.epilogue, row, column),
+                                                    row_of(a.input, row)[column] * a.constant, factor);
+}
+
+__global__ void slice_kernel(SliceArguments a) {
+  const int row = await_row(a.rows, blockIdx.x);
+  const int column = own_element();
+  if (row < 0 || column >= a.width) return;
+  row_of(a.output, row)[column] = row_of(a.input, row)[column / a.to_head * a.from_head + column % a.to_head];
 }
 
 __global__ void angles_kernel(AnglesArguments a) {
-  const int row = row_at(a.rows, blockIdx.x);
+  const int row = await_row(a.rows, blockIdx.x);
   const int i = own_element();
   if (row < 0 || i >= a.count) return;
   const float angle = static_cast<float>(a.rows.states[row].position) * a.frequencies[i];
@@ -41,36 +51,32 @@ __global__ void angles_kernel(AnglesArguments a) {
 }
 
 __global__ void rotate_kernel(RotateArguments a) {
-  const int row = row_at(a.rows, blockIdx.x);
-  const int pair = own_element();
-  if (row < 0 || 2 * pair >= a.width) return;
-  const int half = a.head_size / 2;
-  const int low = pair / half * a.head_size + pair % half;
-  const float cosine = row_of(a.angles, row)[pair % half];
-  const float sine = row_of(a.angles, row)[half + pair % half];
-  const float x = row_of(a.input, row)[low];
-  const float y = row_of(a.input, row)[low + half];
-  row_of(a.output, row)[low] = x * cosine - y * sine;
-  row_of(a.output, row)[low + half] = y * cosine + x * sine;
+  const int row = await_row(a.rows, blockIdx.x);
+  const int column = own_element();
+  if (row >= 0 && column < a.width) row_of(a.output, row)[column] = rotated_element(a.rotation, row, column);
 }
 
 }  // namespace
 
 void launch_norm(Stream& stream, const NormArguments& a) {
   const Dims grid{static_cast<unsigned>(a.rows.most), static_cast<unsigned>(a.groups)};
-  launch(stream, "norm", norm_kernel, {grid, {threads_for((a.group.width + 3) / 4, 512)}}, a);
+  launch_early(stream, "norm", norm_kernel, {grid, {threads_for((a.group.width + 1) / 2, 512)}}, a);
 }
 
 void launch_combine(Stream& stream, const CombineArguments& a) {
-  launch(stream, "combine", combine_kernel, thread_for_each(a.rows, a.width), a);
+  launch_early(stream, "combine", combine_kernel, thread_for_each(a.rows, a.width), a);
 }
 
 void launch_angles(Stream& stream, const AnglesArguments& a) {
-  launch(stream, "angles", angles_kernel, thread_for_each(a.rows, a.count), a);
+  launch_early(stream, "angles", angles_kernel, thread_for_each(a.rows, a.count), a);
+}
+
+void launch_slice(Stream& stream, const SliceArguments& a) {
+  launch_early(stream, "slice", slice_kernel, thread_for_each(a.rows, a.width), a);
 }
 
 void launch_rotate(Stream& stream, const RotateArguments& a) {
-  launch(stream, "rotate", rotate_kernel, thread_for_each(a.rows, a.width / 2), a);
+  launch_early(stream, "rotate", rotate_kernel, thread_for_each(a.rows, a.width), a);
 }
 
 }  // namespace strop::cuda

@@ -13,6 +13,8 @@ struct NormGroup {
   float epsilon = 0;
   const float* gain = nullptr;
   const float* bias = nullptr;
+  float largest_gain = 0;  ///< in magnitude
+  float largest_bias = 0;
 };
 
 struct NormArguments {
@@ -49,18 +51,34 @@ struct AnglesArguments {
   View output;
 };
 
+/// A value whose heads begin with so many pairs that are rotated as they are read.
+struct Rotation {
+  View input;
+  View angles;
+  int head_size = 1;
+  int pairs = 0;
+};
+
 struct RotateArguments {
   RowSpan rows;
   int width;
-  int head_size;
-  View input;
-  View angles;
+  Rotation rotation;
+  View output;
+};
+
+struct SliceArguments {
+  RowSpan rows;
+  int width;
+  int from_head;  ///< the widths of a head in the input and in the output
+  int to_head;
+  View input;  ///< from its first column that is taken
   View output;
 };
 
 STROP_LAUNCHER void launch_norm(Stream& stream, const NormArguments& arguments);
 STROP_LAUNCHER void launch_combine(Stream& stream, const CombineArguments& arguments);
 STROP_LAUNCHER void launch_angles(Stream& stream, const AnglesArguments& arguments);
+STROP_LAUNCHER void launch_slice(Stream& stream, const SliceArguments& arguments);
 STROP_LAUNCHER void launch_rotate(Stream& stream, const RotateArguments& arguments);
 
 }  // namespace strop::cuda

@@ -12,6 +12,16 @@ constexpr unsigned threads_for(int items, unsigned most) {
   return threads < most ? threads : most;
 }
 
+// Rows go along the grid's x, which alone may pass 65,535.
+inline LaunchShape thread_for_each(const RowSpan& rows, int elements) {
+  const unsigned threads = threads_for(elements, 256);
+  return {{static_cast<unsigned>(rows.most), blocks_for(elements, threads)}, {threads}};
+}
+
+__device__ __forceinline__ int own_element() { return static_cast<int>(blockIdx.y * blockDim.x + threadIdx.x); }
+__device__ __forceinline__ int lane_index() { return static_cast<int>(threadIdx.x % kWarp); }
+__device__ __forceinline__ int warp_index() { return static_cast<int>(threadIdx.x / kWarp); }
+__device__ __forceinline__ int warp_count() { return static_cast<int>(blockDim.x / kWarp); }
 __device__ __forceinline__ int thread_index() { return static_cast<int>(threadIdx.x); }
 __device__ __forceinline__ int thread_count() { return static_cast<int>(blockDim.x); }
 
@@ -19,10 +29,27 @@ __device__ __forceinline__ int count_rows(const RowSpan& rows) {
   return rows.last_only ? rows.frame->last_rows : rows.frame->rows;
 }
 
-/// The run's row for a launch's index; negative if it has none.
-__device__ __forceinline__ int row_at(const RowSpan& rows, int index) { return index < count_rows(rows) ? index : -1; }
+/// How a kernel that was launched early begins. Returns the run's row for a launch's index; negative if it has none.
+__device__ __forceinline__ int await_row(const RowSpan& rows, int index) {
+  let_next_kernel_start();
+  const int count = count_rows(rows);
+  wait_for_earlier_kernels();
+  return index < count ? index : -1;
+}
 
 __device__ __forceinline__ float* row_of(View view, int row) { return view.data + row * view.stride; }
+
+// A score and an id as one number, which is larger for the better of two. 0 is below every score.
+using Ranked = std::uint64_t;
+constexpr Ranked kAboveAll = ~Ranked{0};
+constexpr unsigned kSignBit = 0x80000000U;
+
+__device__ __forceinline__ Ranked rank_of(float score, int id) {
+  const unsigned bits = score == 0 ? 0 : __float_as_uint(score);
+  return Ranked{(bits & kSignBit) != 0 ? ~bits : bits | kSignBit} << 32 | ~static_cast<unsigned>(id);
+}
+
+__device__ __forceinline__ int id_of(Ranked ranked) { return static_cast<int>(~static_cast<unsigned>(ranked)); }
 
 struct Sum {
   template <class T>
@@ -37,73 +64,33 @@ struct Largest {
   __device__ std::uint64_t operator()(std::uint64_t a, std::uint64_t b) const { return a < b ? b : a; }
 };
 
-template <class T, int N>
+template <class T>
 struct WarpResults {
-  T values[1024 / kWarp][N];
+  T values[1024 / kWarp];
 };
+
+/// Joins the lanes that differ in the bits of their numbers from `from` to below `to`. Every lane calls it.
+template <class T, class Join>
+__device__ __forceinline__ T join_lanes(T value, int from, int to, const Join& join) {
+  STROP_UNROLL
+  for (int distance = from; distance < to; distance *= 2)
+    value = join(value, __shfl_xor_sync(kAllLanes, value, distance));
+  return value;
+}
 
 /// Every thread of the block calls it, and all get the same bits. It is no barrier for the caller's memory.
-template <class T, int N, class Join>
-__device__ __forceinline__ void reduce_each(T (&values)[N], Join join) {
-  STROP_UNROLL
-  for (int i = 0; i < N; ++i) {
-    STROP_UNROLL
-    for (int distance = kWarp / 2; distance > 0; distance /= 2) {
-      values[i] = join(values[i], __shfl_xor_sync(kAllLanes, values[i], distance));
-    }
-  }
-  if (thread_count() == kWarp) return;
-  auto& results = block_shared<WarpResults<T, N>>().values;
-  STROP_UNROLL
-  for (int i = 0; i < N; ++i) {
-    if (thread_index() % kWarp == 0) results[thread_index() / kWarp][i] = values[i];
-  }
-  __syncthreads();
-  STROP_UNROLL
-  for (int i = 0; i < N; ++i) {
-    values[i] = results[0][i];
-    for (int warp = 1; warp < thread_count() / kWarp; ++warp) values[i] = join(values[i], results[warp][i]);
-  }
-  __syncthreads();
-}
-
 template <class T, class Join>
 __device__ __forceinline__ T reduce_block(T value, Join join) {
-  T values[1] = {value};
-  reduce_each(values, join);
-  return values[0];
+  value = join_lanes(value, 1, kWarp, join);
+  if (thread_count() == kWarp) return value;
+  auto& results = block_shared<WarpResults<T>>().values;
+  if (lane_index() == 0) results[warp_index()] = value;
+  __syncthreads();
+  value = results[0];
+  for (int warp = 1; warp < warp_count(); ++warp) value = join(value, results[warp]);
+  __syncthreads();
+  return value;
 }
-
-/// The statistics of N rows. Every thread of the block makes one.
-template <int N>
-struct Normalizer {
-  float mean[N] = {};
-  float scale[N] = {};
-
-  __device__ __forceinline__ void measure(const NormGroup& group, const float* const (&inputs)[N]) {
-    const auto width = static_cast<float>(group.width);
-    if (group.centered) {
-      for (int k = thread_index(); k < group.width; k += thread_count()) {
-        STROP_UNROLL
-        for (int r = 0; r < N; ++r) mean[r] += inputs[r][k];
-      }
-      reduce_each(mean, Sum{});
-      STROP_UNROLL
-      for (int r = 0; r < N; ++r) mean[r] /= width;
-    }
-    for (int k = thread_index(); k < group.width; k += thread_count()) {
-      STROP_UNROLL
-      for (int r = 0; r < N; ++r) scale[r] = fmaf(inputs[r][k] - mean[r], inputs[r][k] - mean[r], scale[r]);
-    }
-    reduce_each(scale, Sum{});
-    STROP_UNROLL
-    for (int r = 0; r < N; ++r) scale[r] = rsqrtf(scale[r] / width + group.epsilon);
-  }
-
-  __device__ __forceinline__ float apply(const NormGroup& group, int r, int k, float value) const {
-    return fmaf((value - mean[r]) * scale[r], group.gain[k], group.bias != nullptr ? group.bias[k] : 0.0F);
-  }
-};
 
 __device__ __forceinline__ float activate(Activation activation, float x) {
   switch (activation) {
@@ -112,7 +99,7 @@ __device__ __forceinline__ float activate(Activation activation, float x) {
     case Activation::kRelu:
       return x < 0 ? 0 : x;
     case Activation::kSilu:
-      return x / (1 + expf(-x));
+      return __fdividef(x, 1 + expf(-x));
     case Activation::kGelu:
       return 0.5F * x * (1 + erff(x * 0.70710678F));
     case Activation::kGeluTanh:
@@ -130,13 +117,46 @@ __device__ __forceinline__ float activate(Activation activation, float x) {
   return x;
 }
 
+/// Chooses the function once for all.
+template <int N>
+__device__ __forceinline__ void activate_each(Activation activation, float (&values)[N]) {
+  if (activation == Activation::kIdentity) return;
+  if (activation == Activation::kSilu) {
+    STROP_UNROLL
+    for (int i = 0; i < N; ++i) values[i] = activate(Activation::kSilu, values[i]);
+    return;
+  }
+  STROP_UNROLL
+  for (int i = 0; i < N; ++i) values[i] = activate(activation, values[i]);
+}
+
+/// What an Epilogue reads for one element. Asking for it early hides the wait.
+struct Terms {
+  float bias = 0;
+  float factor_bias = 0;
+  float addend = 0;
+};
+
+__device__ __forceinline__ Terms terms_of(const Epilogue& e, int row, int column, int first_bias = 0) {
+  return {e.bias != nullptr ? e.bias[first_bias + column] : 0,
+          e.factor_bias != nullptr ? e.factor_bias[first_bias + column] : 0,
+          e.addend.data != nullptr ? row_of(e.addend, row)[column] : 0};
+}
+
 /// `factor` is 1 if there is none.
-__device__ __forceinline__ void finish_element(const Epilogue& e, int row, int column, float input, float factor) {
-  if (e.bias != nullptr) input += e.bias[column];
-  if (e.factor_bias != nullptr) factor += e.factor_bias[column];
-  float value = activate(e.activation, input) * factor;
-  if (e.addend.data != nullptr) value += row_of(e.addend, row)[column];
-  row_of(e.output, row)[column] = value;
+__device__ __forceinline__ float finished(Activation activation, const Terms& terms, float input, float factor) {
+  return activate(activation, input + terms.bias) * (factor + terms.factor_bias) + terms.addend;
+}
+
+/// One element of a rotated row.
+__device__ __forceinline__ float rotated_element(const Rotation& rotation, int row, int column) {
+  const float* input = row_of(rotation.input, row) + column;
+  const int within = column % rotation.head_size;
+  if (within >= 2 * rotation.pairs) return *input;
+  const bool is_low = within < rotation.pairs;
+  const float* cosine = row_of(rotation.angles, row) + (is_low ? within : within - rotation.pairs);
+  const float other = is_low ? -input[rotation.pairs] : input[-rotation.pairs];
+  return *input * *cosine + other * cosine[rotation.pairs];
 }
 
 }  // namespace strop::cuda

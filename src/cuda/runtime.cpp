@@ -33,7 +33,7 @@ Handle on_open_device(Handle (*make)()) {
 double mebibytes(std::size_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
 
 void check_limits(const char* name, const LaunchShape& shape) {
-  const auto& [grid, block, shared_bytes] = shape;
+  const auto& [grid, block, shared_bytes, starts_early] = shape;
   if (grid.x > 0x7FFFFFFFU || grid.y > 65535 || grid.z > 65535) {
     fail("the kernel {} needs {}x{}x{} blocks, more than a GPU launches", name, grid.x, grid.y, grid.z);
   }
@@ -123,6 +123,14 @@ void Stream::record(Event& event) { driver::record_event(handle_.get(), event.ha
 void Stream::wait(const Event& event) { driver::wait_for_event(handle_.get(), event.handle_.get()); }
 
 void Stream::synchronize() { driver::synchronize_stream(handle_.get()); }
+
+void Stream::drain() noexcept {
+  try {
+    synchronize();
+  } catch (const Error&) {
+    // A failure that matters ruins the context, and the next call reports it.
+  }
+}
 
 Graph Stream::capture(const std::function<void()>& enqueue) {
   driver::begin_capture(handle_.get());

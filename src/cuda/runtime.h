@@ -36,7 +36,7 @@ const DeviceInfo& device_info();
 
 enum class Place { kDevice, kPinned };
 
-/// Uninitialised memory, aligned to 256 bytes. Freeing it waits for all queued work.
+/// Uninitialised memory, aligned to 256 bytes. No queued work may use it when it is freed.
 template <Place kPlace>
 class Memory {
  public:
@@ -94,6 +94,7 @@ struct LaunchShape {
   Dims grid;                     ///< if it is empty, nothing runs; y and z go up to 65,535
   Dims block;                    ///< at most 1,024 threads
   std::size_t shared_bytes = 0;  ///< for dynamic_shared(); up to DeviceInfo::shared_bytes
+  bool starts_early = false;     ///< see launch_early
 };
 
 /// A kernel and its one argument. `launch` in kernel.cuh fills it in.
@@ -127,6 +128,8 @@ class Stream {
   void wait(const Event& event);
   /// Also reports a kernel that failed.
   void synchronize();
+  /// Waits without reporting, before a destructor frees what queued work may use.
+  void drain() noexcept;
 
   /// Records, without running it, what `enqueue` queues here: launches, fills, products, and copies whose host side is
   /// pinned. Meanwhile this thread may not allocate, free, synchronise, replay or use events.

@@ -99,6 +99,8 @@ class Backend {
   virtual std::size_t cache_bytes() const = 0;
   /// The device's memory that is still free. Nothing if it uses the host's.
   virtual std::optional<std::size_t> free_bytes() const { return std::nullopt; }
+  /// How many rows of a prompt are best given to one run, if no cache has a window.
+  virtual int chunk_rows() const { return kMaxRows; }
   /// How many steps are best asked of one Chain; 0 if the back end takes none.
   virtual int chain_steps() const { return 0; }
 };

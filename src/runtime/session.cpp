@@ -31,7 +31,7 @@ int bucket_for(int rows) {
 }
 
 // Where many experts share a chunk's rows, each would get too few to repay reading its weights.
-int chunk_rows_for(const Graph& graph) {
+int chunk_rows_for(const Graph& graph, const Backend& backend) {
   constexpr int kRowsForEachExpert = 32;
   if (std::ranges::any_of(graph.caches, &CacheLayout::window)) return Backend::kMaxRows;
   const auto starves = [&](const Node& node) {
@@ -39,7 +39,7 @@ int chunk_rows_for(const Graph& graph) {
     return route != nullptr &&
            Backend::kMaxRows * route->routing.slots < kRowsForEachExpert * graph.values[route->logits].width;
   };
-  return std::ranges::any_of(graph.nodes, starves) ? 2 * Backend::kMaxRows : Backend::kMaxRows;
+  return std::max(backend.chunk_rows(), std::ranges::any_of(graph.nodes, starves) ? 2 * Backend::kMaxRows : 0);
 }
 
 }  // namespace
@@ -54,12 +54,12 @@ Session::Session(ModelGraph model, const std::filesystem::path& folder, const Lo
                  const Poll& poll)
     : model_(with_choices(std::move(model))),
       packing_(packing),
-      chunk_rows_(chunk_rows_for(model_.graph)),
       memory_(packing == Packing::kNever ? std::nullopt : std::make_optional<MemoryFit>(model_, folder, options)),
       inputs_(model_, folder, options, poll),
       backend_(make_backend(device_row(options.device), model_.graph, model_.sources, options,
                             with_rounding_bar(model_, poll))) {
   model_.sources.clear();
+  chunk_rows_ = chunk_rows_for(model_.graph, *backend_);
   // Half of what is free stays for the rest of the machine.
   const std::size_t spare = backend_->free_bytes().value_or(memory_ ? memory_->spare_bytes() : 0);
   cache_budget_ = options.cache_mb != 0 ? budget_bytes(options.cache_mb) : spare / 2;

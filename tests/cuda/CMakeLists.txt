@@ -26,7 +26,7 @@ target_link_libraries(strop_cuda_tests PRIVATE cuda_suite test_support stand_in)
 gtest_discover_tests(strop_cuda_tests DISCOVERY_MODE PRE_TEST)
 
 add_executable(strop_stand_in $<TARGET_OBJECTS:strop_cli>)
-target_link_libraries(strop_stand_in PRIVATE stand_in)
+target_link_libraries(strop_stand_in PRIVATE stand_in ${strop_editline})
 set_target_properties(strop_cuda_tests strop_stand_in PROPERTIES RUNTIME_OUTPUT_DIRECTORY ..)
 
 if(STROP_CUDA)

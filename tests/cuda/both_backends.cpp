@@ -18,11 +18,18 @@ BothBackends::BothBackends(const Graph& graph, std::span<const MatrixSource> sou
     const Buffer packed(layout.bytes());
     pack_matrix(sources[id], layout, packed.data(), pool);
     const std::size_t depth = layout.depth;
-    Floats& weights = float_weights_.emplace_back(layout.columns * depth);
-    for (int column = 0; column < layout.columns; ++column)
-      read_column(layout, packed.data(), column, &weights[column * depth]);
+    Floats& weights = float_weights_.emplace_back(layout.weights());
+    const auto source_at = [&](const float* data) {
+      return MatrixSource{sources[id].name, reinterpret_cast<const std::byte*>(data), WeightFormat::kF32, depth, 1};
+    };
+    float_sources[id] = source_at(weights.data());
+    for (int expert = 0; expert < layout.experts; ++expert) {
+      float* own = &weights[expert * layout.one_expert().weights()];
+      for (int column = 0; column < layout.columns; ++column)
+        read_column(layout.one_expert(), packed.data() + expert * layout.expert_bytes(), column, own + column * depth);
+      if (layout.experts > 1) float_sources[id].experts.push_back(source_at(own));
+    }
     layout.format = WeightFormat::kF32;
-    float_sources[id] = {sources[id].name, reinterpret_cast<const std::byte*>(weights.data()), layout.format, depth, 1};
   }
   options.threads = 1;
   backends_[0] = cuda::make_backend(graph, sources, options);
@@ -40,7 +47,10 @@ BothBackends::Pair BothBackends::prepare(const ProgramRequest& request) {
 }
 
 void BothBackends::copy_sequence(int from, int to, int length) {
-  for (const auto& backend : backends_) backend->copy_sequence(from, to, length);
+  for (const auto& backend : backends_) {
+    backend->copy_sequence(from, to, length);
+    backend->copy_states(from, to);
+  }
 }
 
 void BothBackends::Pair::run(const RunArguments& arguments) {

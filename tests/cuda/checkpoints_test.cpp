@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstdlib>
+#include <iostream>
 #include <sstream>
 
 #include "strop/model.h"
@@ -29,7 +30,14 @@ void expect_parity(const std::string& folder) {
     return logits;
   };
   const std::vector<float> expected = logits_of(on_cpu);
-  EXPECT_TRUE(close_to(logits_of(on_cuda), expected, kTolerance));
+  const std::vector<float> actual = logits_of(on_cuda);
+  EXPECT_TRUE(close_to(actual, expected, kTolerance));
+  float largest = 0, distance = 0;
+  for (std::size_t i = 0; i < actual.size(); ++i) {
+    largest = std::max(largest, std::abs(expected[i]));
+    distance = std::max(distance, std::abs(actual[i] - expected[i]));
+  }
+  std::cout << "distance from the CPU: " << distance / largest << '\n';
   for (std::size_t step = 0; step < steps.size(); ++step) {
     const auto row = std::span(expected).subspan((fed.size() - steps.size() + step) * width, width);
     const float best = std::ranges::max(row);

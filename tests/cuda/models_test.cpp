@@ -37,14 +37,16 @@ std::string name_of_case(const testing::TestParamInfo<ModelCase>& test) {
 }
 
 class CudaDecoders : public testing::TestWithParam<ModelCase> {};
-INSTANTIATE_TEST_SUITE_P(Cuda, CudaDecoders,
-                         testing::Values(ModelCase{"models/gpt2"}, ModelCase{"models/llama-bias"},
-                                         ModelCase{"models/mistral"}, ModelCase{"models/qwen2-window"},
-                                         ModelCase{"models/qwen3"}, ModelCase{"models/olmo2"},
-                                         ModelCase{"models/granite"}, ModelCase{"models/gemma3"},
-                                         ModelCase{"models/gemma4-dense"}, ModelCase{"models/gemma4-ple"},
-                                         ModelCase{"models/llama-tied", "q4,attention=q8"}, ModelCase{"quantized/v1"}),
-                         name_of_case);
+INSTANTIATE_TEST_SUITE_P(
+    Cuda, CudaDecoders,
+    testing::Values(ModelCase{"models/gpt2"}, ModelCase{"models/llama-bias"}, ModelCase{"models/mistral"},
+                    ModelCase{"models/qwen2-window"}, ModelCase{"models/qwen3"}, ModelCase{"models/olmo2"},
+                    ModelCase{"models/granite"}, ModelCase{"models/gemma3"}, ModelCase{"models/gemma4-dense"},
+                    ModelCase{"models/gemma4-ple"}, ModelCase{"models/gemma2"}, ModelCase{"models/phi3-long"},
+                    ModelCase{"models/gpt-neox"}, ModelCase{"models/gpt-oss"}, ModelCase{"models/granitemoehybrid"},
+                    ModelCase{"models/lfm2-moe"}, ModelCase{"models/qwen3_5-moe"},
+                    ModelCase{"models/llama-tied", "q4,attention=q8"}, ModelCase{"quantized/v1"}),
+    name_of_case);
 
 TEST_P(CudaDecoders, APromptAndItsStepsMatchTheCpu) {
   const Checkpoint checkpoint(test_data(GetParam().folder));
@@ -204,6 +206,10 @@ TEST(CudaChains, FetchPerLayerEmbeddingsForEachToken) {
   EXPECT_TRUE(TwoModels("models/gemma4-ple").generate_alike(some_ids(2), {.max_tokens = 4}));
 }
 
+TEST(CudaChains, TakeOneStepOfARecurrentModel) {
+  EXPECT_TRUE(TwoModels("models/lfm2").generate_alike(some_ids(2), {.max_tokens = 4}));
+}
+
 TEST(CudaChains, EndWithTheContextOrAStopToken) {
   const TempFolder folder;
   std::filesystem::copy(test_data("models/llama-tied"), folder.path());
@@ -238,18 +244,6 @@ TEST(CudaModels, GraphsChangeNoBit) {
   }
   EXPECT_TRUE(same_bits(logits[0], logits[1]));
   EXPECT_EQ(generated[0], generated[1]);
-}
-
-TEST(CudaModels, AModelWithAnOpThatHasNoKernelIsRefusedByThatOp) {
-  for (const auto& [name, op] : {std::pair{"gemma2", "soft-capped attention"},
-                                 {"gpt-oss", "attention with sinks"},
-                                 {"phi3-long", "partial rope"},
-                                 {"gpt-neox", "fused by head"},
-                                 {"mixtral", "route"},
-                                 {"lfm2", "convolution"}}) {
-    const std::string folder = test_data("models") / name;
-    EXPECT_TRUE(fails_with([&] { const Model model(folder, {.device = "cuda"}); }, {"cuda cannot run", op})) << name;
-  }
 }
 
 TEST(CudaModels, EveryTapMatchesTheCpu) {

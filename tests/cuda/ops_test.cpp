@@ -5,6 +5,7 @@
 #include "cuda/both_backends.h"
 #include "program/builder.h"
 #include "support/numeric.h"
+#include "support/packed.h"
 #include "support/testing.h"
 
 namespace strop {
@@ -15,7 +16,11 @@ class CudaOps : public testing::Test {
  protected:
   using Floats = std::vector<float>;
 
-  MatrixId matrix(WeightFormat format, int columns, int depth) {
+  MatrixSource source(WeightFormat format, int columns, int depth) {
+    if (format > WeightFormat::kTernary) {
+      const Packed& packed = packed_.emplace_back(random_, MatrixLayout{format, columns, depth});
+      return {.name = "weights", .data = packed.bytes.data(), .format = WeightFormat::kF32, .packed = true};
+    }
     const Floats values = random_floats(random_, columns * depth, 2 / std::sqrt(static_cast<float>(depth)));
     Floats& stored = weights_.emplace_back(values);
     const bool half = format == WeightFormat::kF16;
@@ -24,8 +29,12 @@ class CudaOps : public testing::Test {
       const F16 value = to_f16(values[i]);
       std::copy_n(reinterpret_cast<const std::byte*>(&value), sizeof value, bytes + i * sizeof value);
     }
-    sources_.push_back({"weights", bytes, half ? format : WeightFormat::kF32, static_cast<std::size_t>(depth), 1});
-    return b_.matrix({format, columns, depth});
+    return {"weights", bytes, half ? format : WeightFormat::kF32, static_cast<std::size_t>(depth), 1};
+  }
+  MatrixId matrix(WeightFormat format, int columns, int depth, int experts = 1) {
+    MatrixSource& whole = sources_.emplace_back(source(format, columns, depth));
+    for (int i = 0; experts > 1 && i < experts; ++i) whole.experts.push_back(source(format, columns, depth));
+    return b_.matrix({.format = format, .columns = columns, .depth = depth, .experts = experts});
   }
   VectorId vector(int size) { return b_.vector(random_floats(random_, size)); }
   ValueId input(int width) { return inputs_.emplace_back(b_.input("input", width)); }
@@ -34,13 +43,16 @@ class CudaOps : public testing::Test {
     return b_.linear(info(format).name, from, weights);
   }
   // Its queries have twice the heads of its keys.
-  ValueId attention(const CacheLayout& layout, int reach = kAbsent, VectorId bias = kAbsent) {
+  ValueId attention(const CacheLayout& layout, Attention op = {}) {
     const CacheId cache = b_.cache(layout);
     const int width = layout.heads * layout.head_size;
     const ValueId keys = input(width);
     b_.write_cache(cache, keys, input(width));
     const std::string name = "attention to cache " + std::to_string(cache);
-    return b_.attend(name, input(2 * width), cache, 4 / std::sqrt(static_cast<float>(layout.head_size)), reach, bias);
+    op.queries = input(2 * width);
+    op.cache = cache;
+    op.scale = 4 / std::sqrt(static_cast<float>(layout.head_size));
+    return b_.attend(name, op);
   }
 
   BothBackends& both(const cuda::BackendOptions& options = {}) {
@@ -66,12 +78,16 @@ class CudaOps : public testing::Test {
   }
 
   static constexpr int kVocabulary = 37;
+  // A whole span, a piece of each shorter length that a rotation has, and part of a block.
+  static constexpr int kRaggedDepth = 256 + 128 + 64 + 32 + 11;
   static constexpr KvFormats kExactKv{KvFormat::kF32, KvFormat::kF32, KvFormat::kF32};
+  static constexpr KvFormats kHalfKv{KvFormat::kF16, KvFormat::kF16, KvFormat::kF16};
 
   std::mt19937 random_{9};
   Graph graph_;
   Builder b_{graph_};
   std::deque<Floats> weights_;
+  std::deque<Packed> packed_;
   std::vector<MatrixSource> sources_;
   std::vector<ValueId> inputs_;
   std::optional<BothBackends> both_;
@@ -83,11 +99,21 @@ class CudaOps : public testing::Test {
 
 TEST_F(CudaOps, EmbedReadsEveryFormat) {
   std::vector<ValueId> outputs{b_.embed_positions("by position", matrix(WeightFormat::kBF16, 40, 1100), 2)};
-  for (int i = 0; i <= static_cast<int>(WeightFormat::kTernary); ++i) {
-    const auto format = plain_format(static_cast<WeightFormat>(i));
-    outputs.push_back(b_.embed_tokens(info(format).name, matrix(format, kVocabulary, 75)));
+  for (int i = 0; i < kWeightFormats; ++i) {
+    const auto format = static_cast<WeightFormat>(i);
+    outputs.push_back(b_.embed_tokens(info(format).name, matrix(format, kVocabulary, kRaggedDepth)));
   }
-  EXPECT_TRUE(prepare(32, outputs).agree(draw({{20, 0}, {3, 35, 1}}), 0));
+  EXPECT_TRUE(prepare(32, outputs).agree(draw({{9, 0}, {3, 35, 1}}), 0));
+}
+
+TEST_F(CudaOps, ProductsReadEveryFormat) {
+  const ValueId x = input(kRaggedDepth);
+  std::vector<ValueId> outputs;
+  // Every seventh of the affine formats has each of their widths, groups, scales and offsets.
+  for (int i = 0; i < kWeightFormats; i += i < static_cast<int>(WeightFormat::kFirstAffine) ? 1 : 7)
+    outputs.push_back(project(x, static_cast<WeightFormat>(i), 16));
+  BothBackends::Pair program = prepare(33, outputs);
+  for (const int rows : {2, 33}) EXPECT_TRUE(program.agree(draw({{rows, 0}}))) << rows << " rows";
 }
 
 TEST_F(CudaOps, RowOpsMatch) {
@@ -102,6 +128,8 @@ TEST_F(CudaOps, RowOpsMatch) {
       b_.add("sum", y, input(600)),
       b_.scale_columns("gain", y, vector(600)),
       b_.slice("slice", y, 7, 301),
+      b_.slice_heads("slices", y, 6, 30, 41),
+      b_.rotate("partly rotated", y, b_.rotary_angles("few angles", random_floats(random_, 4), 1), 22),
       b_.rotate("rotated", y, b_.rotary_angles("angles", random_floats(random_, 15), 1.25F))};
   for (const Activation activation : {Activation::kSilu, Activation::kGelu, Activation::kGeluTanh, Activation::kTanh})
     outputs.push_back(b_.activate("activated", y, activation));
@@ -110,14 +138,16 @@ TEST_F(CudaOps, RowOpsMatch) {
   }
 }
 
-class CudaFormats : public CudaOps, public testing::WithParamInterface<int> {};
-INSTANTIATE_TEST_SUITE_P(Cuda, CudaFormats, testing::Values(0, 1, 2, 9, 10, 11, 12, 13, 14),
-                         [](const auto& format) { return strop::info(static_cast<WeightFormat>(format.param)).name; });
+class CudaFormats : public CudaOps, public testing::WithParamInterface<WeightFormat> {};
+INSTANTIATE_TEST_SUITE_P(Cuda, CudaFormats,
+                         testing::Values(WeightFormat::kF32, WeightFormat::kF16, WeightFormat::kBF16, WeightFormat::kQ8,
+                                         WeightFormat::kQ4, WeightFormat::kQ5_0),
+                         [](const auto& format) { return strop::info(format.param).name; });
 
 TEST_P(CudaFormats, ProductsMatchWithAllThatIsFused) {
-  const auto format = static_cast<WeightFormat>(GetParam());
+  const WeightFormat format = GetParam();
   std::vector<ValueId> outputs;
-  // One warp, several, and two chunks of depth.
+  // Few warps and many, and a depth that several blocks share.
   for (const int depth : {45, 290, 2100}) {
     const ValueId x = b_.norm("norm", input(depth), {depth == 290, 1e-5F, vector(depth), vector(depth)});
     const ValueId gate = b_.activate("gate", project(x, format, 21), Activation::kSilu);
@@ -143,6 +173,93 @@ TEST_F(CudaOps, OneProductTakesMixedFormatsManyProjectionsAndAGroupedNorm) {
   }
 }
 
+// Several tiles each way, whose depth is shared out or is not, and a depth that the stand-in's shared memory cannot
+// hold at once.
+TEST_F(CudaOps, LargeProductsMatch) {
+  const ValueId deep = b_.norm("norm", input(4500), {false, 1e-5F, vector(4500)});
+  const ValueId narrow = project(deep, WeightFormat::kBF16, 16);
+  const ValueId wide = project(input(40), WeightFormat::kBF16, 270);
+  const ValueId gate = b_.activate("gate", project(wide, WeightFormat::kBF16, 140), Activation::kGelu);
+  const ValueId gated = b_.multiply("gated", gate, project(wide, WeightFormat::kBF16, 140));
+  for (const int rows : {13, 70}) EXPECT_TRUE(prepare(128, {narrow}).agree(draw({{rows, 0}}))) << rows << " rows";
+  for (const int rows : {19, 200}) EXPECT_TRUE(prepare(256, {gated}).agree(draw({{rows, 0}}))) << rows << " rows";
+}
+
+// f16 has neither their range nor, in one part, their precision.
+TEST_F(CudaOps, ProductsKeepTheirPrecisionAtAnyMagnitude) {
+  std::vector<ValueId> outputs;
+  for (const float magnitude : {1e-20F, 1e12F}) {
+    const ValueId x = b_.scale("scaled", input(40), magnitude);
+    for (const WeightFormat format : {WeightFormat::kBF16, WeightFormat::kF32, WeightFormat::kQ8}) {
+      outputs.push_back(project(x, format, 16, false));
+      for (float& weight : weights_.back()) weight *= magnitude < 1 ? 0x1p19F : 0x1p-40F;
+    }
+    outputs.push_back(project(b_.norm("norm", x, {false, 1e-5F, vector(40)}), WeightFormat::kBF16, 16, false));
+  }
+  outputs.push_back(project(input(4200), WeightFormat::kF16, 16));
+  BothBackends::Pair program = prepare(33, outputs);
+  for (const int rows : {2, 33}) {
+    const RunArguments arguments = draw({{rows, 0}});
+    values_[2][4199] = 1e6F;
+    EXPECT_TRUE(program.agree(arguments)) << rows << " rows";
+  }
+}
+
+TEST_F(CudaOps, ExpertsMatch) {
+  constexpr int kExperts = 35;
+  const ValueId x = input(70);
+  std::vector<ValueId> outputs;
+  for (const bool sigmoid : {false, true}) {
+    const auto format = sigmoid ? WeightFormat::kQ4 : WeightFormat::kBF16;
+    const ValueId routes = outputs.emplace_back(b_.route("routes", input(kExperts),
+                                                         {.slots = 3,
+                                                          .sigmoid = sigmoid,
+                                                          .renormalize = sigmoid,
+                                                          .epsilon = 0.25F,
+                                                          .selection_bias = sigmoid ? vector(kExperts) : kAbsent,
+                                                          .scale = 2,
+                                                          .expert_scales = sigmoid ? kAbsent : vector(kExperts)}));
+    const auto routed = [&](ValueId from, int columns, int depth) {
+      return b_.routed_linear("experts", from, {matrix(format, columns, depth, kExperts), vector(kExperts * columns)},
+                              routes);
+    };
+    const ValueId gate = b_.activate("gate", routed(x, 20, 70), Activation::kSilu);
+    outputs.push_back(b_.mix_slots("mixed", routed(b_.multiply("gated", gate, routed(x, 20, 70)), 9, 20), routes));
+  }
+  BothBackends::Pair program = prepare(64, outputs);
+  for (const int rows : {1, 7, 40}) {
+    const RunArguments arguments = draw({{rows, 0}});
+    // One expert then has more slots than a tile.
+    for (int row = 0; row < rows; ++row) values_[1][row * kExperts + 33] += 1;
+    EXPECT_TRUE(program.agree(arguments)) << rows << " rows";
+  }
+}
+
+TEST_F(CudaOps, RecurrentStatesGoOnStepBackAndAreCopied) {
+  const auto scan = [&](int key_size, int value_size, bool corrects) {
+    const auto keys = [&] { return b_.scale("keys", input(key_size), 1 / std::sqrt(static_cast<float>(key_size))); };
+    return b_.scan("scan", {.queries = keys(),
+                            .keys = keys(),
+                            .values = input(2 * value_size),
+                            .steps = input(2),
+                            .rates = corrects ? input(2) : kAbsent,
+                            .step_bias = vector(2),
+                            .log_decay = b_.vector({-0.05F, -0.5F}),
+                            .key_size = key_size});
+  };
+  const std::vector<ValueId> outputs{
+      b_.convolve("convolved", {input(40), vector(4 * 40), vector(40), Activation::kSilu}), scan(140, 5, false),
+      scan(20, 35, true)};
+  BothBackends::Pair program = prepare(32, outputs, Rows::kLast);
+  EXPECT_TRUE(program.agree(draw({{17, 0}, {2, 0, 1}})));
+  EXPECT_TRUE(program.agree(draw({{1, 2, 1}, {5, 16}})));
+  both().copy_sequence(0, 2, 21);
+  EXPECT_TRUE(program.agree(draw({{1, 18}, {2, 21, 2}, {1, 0, 1}})));
+
+  graph_.nodes.push_back({Scan{.values = outputs[1], .key_size = 257, .state = 1}});
+  EXPECT_TRUE(fails_with([&] { cuda::make_backend(graph_, {}, {}); }, {"257 dimensions", "device cpu"}));
+}
+
 TEST_F(CudaOps, AFewRowsGetTheBitsThatEachGetsAlone) {
   const ValueId x = b_.norm("norm", input(2100), {true, 1e-5F, vector(2100)});
   BothBackends::Pair program = prepare(8, {project(x, WeightFormat::kBF16, 16)});
@@ -166,6 +283,31 @@ TEST_F(CudaOps, AttentionMatchesInEveryKvFormat) {
   EXPECT_TRUE(program.agree(draw({{1, 5}})));
 }
 
+TEST_F(CudaOps, AttentionMatchesWithSinksAndSoftCapsAtEachHeadSize) {
+  std::vector<ValueId> outputs;
+  for (const KvFormats formats : {kExactKv, kHalfKv}) {
+    outputs.push_back(attention({formats, 2, 24, 7}, {.softcap = 1.5F}));
+    outputs.push_back(attention({formats, 1, 128, 0}, {.sinks = vector(2)}));
+  }
+  outputs.push_back(attention({kExactKv, 1, 72, 0}));
+  outputs.push_back(attention({{KvFormat::kQ8, KvFormat::kQ4, KvFormat::kQ8}, 1, 22, 0, CacheKind::kCausal, 3, 10},
+                              {.softcap = 2, .sinks = vector(2)}));
+  EXPECT_TRUE(prepare(64, outputs).agree(draw({{37, 0}, {1, 0, 1}, {3, 0, 2}})));
+  EXPECT_TRUE(prepare(2, outputs).agree(draw({{1, 37}, {1, 3, 2}})));
+}
+
+// More heads share a key than a tile holds.
+TEST_F(CudaOps, ACacheWriteRotatesQueriesAndKeys) {
+  const CacheId cache = b_.cache({kExactKv, 1, 16, 0, CacheKind::kCausal, 3, 10});
+  const ValueId angles = b_.rotary_angles("angles", random_floats(random_, 3), 1);
+  const ValueId queries = b_.rotate("queries", input(18 * 16), angles, 10);
+  const ValueId keys = b_.rotate("keys", input(16), angles, 10);
+  b_.write_cache(cache, keys, input(16));
+  const ValueId output = b_.attend("attention", queries, cache, 1);
+  EXPECT_TRUE(prepare(8, {output}).agree(draw({{5, 0}})));
+  EXPECT_TRUE(prepare(8, {output, keys}).agree(draw({{2, 5}})));
+}
+
 TEST_F(CudaOps, AttentionTakesZerosAndTheWidestHeads) {
   BothBackends::Pair program =
       prepare(2, {attention({{KvFormat::kQ8, KvFormat::kQ4, KvFormat::kQ2}, 1, 1024, 0, CacheKind::kCausal, 3}),
@@ -180,8 +322,9 @@ TEST_F(CudaOps, AttentionTakesZerosAndTheWidestHeads) {
 
 // The step's graph is captured while the caches are small, and replayed after they have moved and wrapped around.
 TEST_F(CudaOps, AStepFollowsCachesThatGrowSlideAndAreCopied) {
-  const std::vector<ValueId> outputs{attention({kExactKv, 1, 6, 0}, kAbsent, vector(2 * 9)),
-                                     attention({kExactKv, 1, 6, 20}),
+  const std::vector<ValueId> outputs{attention({kExactKv, 1, 6, 0}, {.relative_bias = vector(2 * 9)}),
+                                     attention({kExactKv, 1, 8, 0}, {.sinks = vector(2)}),
+                                     attention({kHalfKv, 1, 8, 20}), attention({kExactKv, 1, 6, 20}),
                                      attention({{KvFormat::kF16, KvFormat::kF16, KvFormat::kQ8}, 1, 4, 300})};
   BothBackends::Pair fill = prepare(Backend::kMaxRows, {});
   BothBackends::Pair step = prepare(2, outputs);
@@ -203,8 +346,12 @@ TEST_F(CudaOps, AttentionSharesOutAVeryLongMemory) {
 }
 
 TEST_F(CudaOps, AnEncodersAttentionKeepsToItsSegmentAndItsReach) {
-  const CacheLayout layout{kExactKv, 1, 10, 0, CacheKind::kBidirectional};
-  const std::vector<ValueId> outputs{attention(layout, kAbsent, vector(2 * 7)), attention(layout, 3)};
+  std::vector<ValueId> outputs;
+  for (const int head_size : {10, 16}) {
+    const CacheLayout layout{kExactKv, 1, head_size, 0, CacheKind::kBidirectional};
+    outputs.push_back(attention(layout, {.relative_bias = vector(2 * 7)}));
+    outputs.push_back(attention(layout, {.reach = 3}));
+  }
   EXPECT_TRUE(prepare(64, outputs).agree(draw({{35, 0, 1}, {1, 0, 0}, {5, 0, 2}})));
 }
 

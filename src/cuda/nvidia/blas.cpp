@@ -3,20 +3,42 @@
 
 #include <array>
 #include <cstdint>
+#include <filesystem>
 #include <map>
+#include <vector>
 
 #include "base/error.h"
 #include "cuda/driver.h"
+#include "cuda/nvidia/first_gpu.h"
 
 namespace strop::cuda::driver {
 namespace {
+
+// The toolkit's, and those of NVIDIA's Python packages, if Strop was installed beside them as site-packages/strop.
+std::vector<std::filesystem::path> library_folders() {
+  std::vector<std::filesystem::path> folders{"/usr/local/cuda/lib64"};
+  Dl_info self{};
+  if (::dladdr(reinterpret_cast<void*>(&library_folders), &self) == 0) return folders;
+  std::error_code ignored;
+  for (const char* file : {self.dli_fname, "/proc/self/exe"}) {
+    const std::filesystem::path folder = std::filesystem::canonical(file, ignored).parent_path();
+    for (const char* packages : {"../nvidia", "../../nvidia"}) {
+      if (folder.empty()) continue;
+      for (const auto& package : std::filesystem::directory_iterator(folder / packages, ignored))
+        folders.push_back(package.path() / "lib");
+    }
+  }
+  return folders;
+}
 
 // Linking the library would keep Strop from starting where it is missing.
 void* open_cublas() {
   const std::string name = fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR);
   if (void* library = ::dlopen(name.c_str(), RTLD_NOW)) return library;
   const std::string reason = ::dlerror();
-  if (void* library = ::dlopen(("/usr/local/cuda/lib64/" + name).c_str(), RTLD_NOW)) return library;
+  for (const std::filesystem::path& folder : library_folders()) {
+    if (void* library = ::dlopen((folder / name).c_str(), RTLD_NOW)) return library;
+  }
   fail("cuBLASLt cannot be loaded ({}); install it, or add its folder to LD_LIBRARY_PATH", reason);
 }
 
@@ -162,10 +184,12 @@ std::string blas_version() {
 }
 
 Handle make_blas(void* workspace, std::size_t workspace_bytes) {
+  const OnFirstGpu on_first_gpu;
   return {new BlasContext(workspace, workspace_bytes), [](void* blas) { delete static_cast<BlasContext*>(blas); }};
 }
 
 void sgemm(void* stream, void* blas, const Sgemm& call) {
+  const OnFirstGpu on_first_gpu;
   static_cast<BlasContext*>(blas)->multiply(static_cast<cudaStream_t>(stream), call);
 }
 

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "cuda/nvidia/first_gpu.h"
 
 namespace strop::cuda::driver {
 namespace {
@@ -52,6 +53,17 @@ void allow_shared_bytes(const KernelCall& call, std::size_t bytes) {
   allowed[call.kernel] = bytes;
 }
 
+// Only code that was compiled for Hopper has the instruction that waits. In a graph, no kernel starts before the last
+// step's advance has ended, which a stream would not promise.
+bool may_start_early(const KernelCall& call, cudaStream_t stream) {
+  cudaStreamCaptureStatus capture = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream, &capture), "launch the kernel ", call.name);
+  if (capture != cudaStreamCaptureStatusActive) return false;
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, call.kernel), "load the kernel ", call.name);
+  return attributes.ptxVersion >= 90;
+}
+
 }  // namespace
 
 DeviceInfo open_device() {
@@ -73,7 +85,7 @@ DeviceInfo open_device() {
     fail("the {} has compute capability {}.{}, and Strop needs 8.0 or later", properties.name, properties.major,
          properties.minor);
   }
-  check(cudaSetDevice(0), "open the GPU");
+  check(cudaInitDevice(0, 0, 0), "open the GPU");
   const int lanes = capability == 80 ? 64 : 128;
   return {.name = properties.name,
           .capability = capability,
@@ -86,6 +98,7 @@ DeviceInfo open_device() {
 }
 
 void* allocate(Place place, std::size_t bytes) {
+  const OnFirstGpu on_first_gpu;
   void* data = nullptr;
   const cudaError_t status = place == Place::kDevice ? cudaMalloc(&data, bytes) : cudaMallocHost(&data, bytes);
   if (status == cudaErrorMemoryAllocation) {
@@ -97,15 +110,20 @@ void* allocate(Place place, std::size_t bytes) {
 }
 
 // A destructor cannot report a failure. One that matters ruins the context, and the next call reports it.
-void release(Place place, void* data) { place == Place::kDevice ? cudaFree(data) : cudaFreeHost(data); }
+void release(Place place, void* data) {
+  const OnFirstGpu on_first_gpu;
+  place == Place::kDevice ? cudaFree(data) : cudaFreeHost(data);
+}
 
 std::size_t free_device_bytes() {
+  const OnFirstGpu on_first_gpu;
   std::size_t free = 0, total = 0;
   check(cudaMemGetInfo(&free, &total), "measure free memory");
   return free;
 }
 
 Handle make_stream() {
+  const OnFirstGpu on_first_gpu;
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
   return {stream, [](void* handle) {
@@ -117,6 +135,7 @@ Handle make_stream() {
 void synchronize_stream(void* stream) { check(cudaStreamSynchronize(as_stream(stream)), "finish its work"); }
 
 void copy(void* stream, const Copy& copy) {
+  const OnFirstGpu on_first_gpu;
   const cudaMemcpyKind kind = kind_of(copy.direction);
   check(copy.rows == 1 ? cudaMemcpyAsync(copy.to, copy.from, copy.bytes, kind, as_stream(stream))
                        : cudaMemcpy2DAsync(copy.to, copy.to_stride, copy.from, copy.from_stride, copy.bytes, copy.rows,
@@ -125,29 +144,40 @@ void copy(void* stream, const Copy& copy) {
 }
 
 void fill(void* stream, void* device, unsigned char byte, std::size_t bytes) {
+  const OnFirstGpu on_first_gpu;
   check(cudaMemsetAsync(device, byte, bytes, as_stream(stream)), "fill memory");
 }
 
 void launch(void* stream, const KernelCall& call, const LaunchShape& shape) {
-  const auto& [grid, block, shared_bytes] = shape;
+  const OnFirstGpu on_first_gpu;
+  const auto& [grid, block, shared_bytes, starts_early] = shape;
   if (shared_bytes > 0) allow_shared_bytes(call, shared_bytes);
+  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = dim3(grid.x, grid.y, grid.z),
+                                  .blockDim = dim3(block.x, block.y, block.z),
+                                  .dynamicSmemBytes = shared_bytes,
+                                  .stream = as_stream(stream),
+                                  .attrs = &early,
+                                  .numAttrs = starts_early && may_start_early(call, as_stream(stream)) ? 1U : 0U};
   void* arguments[] = {const_cast<void*>(call.argument)};
-  check(cudaLaunchKernel(call.kernel, dim3(grid.x, grid.y, grid.z), dim3(block.x, block.y, block.z), arguments,
-                         shared_bytes, as_stream(stream)),
-        "launch the kernel ", call.name);
+  check(cudaLaunchKernelExC(&config, call.kernel, arguments), "launch the kernel ", call.name);
 }
 
 Handle make_event() {
+  const OnFirstGpu on_first_gpu;
   cudaEvent_t event = nullptr;
   check(cudaEventCreate(&event), "create an event");
   return {event, [](void* handle) { cudaEventDestroy(as_event(handle)); }};
 }
 
 void record_event(void* stream, void* event) {
+  const OnFirstGpu on_first_gpu;
   check(cudaEventRecord(as_event(event), as_stream(stream)), "record an event");
 }
 
 void wait_for_event(void* stream, void* event) {
+  const OnFirstGpu on_first_gpu;
   check(cudaStreamWaitEvent(as_stream(stream), as_event(event), 0), "wait for an event");
 }
 
@@ -161,10 +191,12 @@ double seconds_between(void* start, void* end) {
 
 // In this mode other threads may go on allocating.
 void begin_capture(void* stream) {
+  const OnFirstGpu on_first_gpu;
   check(cudaStreamBeginCapture(as_stream(stream), cudaStreamCaptureModeThreadLocal), "begin a capture");
 }
 
 Handle end_capture(void* stream) {
+  const OnFirstGpu on_first_gpu;
   cudaGraph_t graph = nullptr;
   check(cudaStreamEndCapture(as_stream(stream), &graph), "end a capture");
   cudaGraphExec_t executable = nullptr;
@@ -175,6 +207,7 @@ Handle end_capture(void* stream) {
 }
 
 void replay(void* stream, void* graph) {
+  const OnFirstGpu on_first_gpu;
   check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), as_stream(stream)), "launch a graph");
 }
 

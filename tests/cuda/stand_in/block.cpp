@@ -4,11 +4,14 @@
 #include <array>
 #include <bit>
 #include <csignal>
+#include <cstring>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
+#include "base/float16.h"
 #include "cuda/stand_in/fibre.h"
 
 namespace strop::cuda::stand_in {
@@ -232,6 +235,35 @@ const std::uint64_t* meet_warp(unsigned mask, std::uint64_t value, int source, S
   thread.value = value;
   Fibre::suspend();
   return multiprocessor->exchanged.data();
+}
+
+// The first lane to go on computes for all, while the others still hold their operands.
+void multiply_in_warp(LaneOperands own, bool is_tf32, Site site) {
+  const std::uint64_t* addresses = meet_warp(~0U, reinterpret_cast<std::uintptr_t>(&own), position.lane, site);
+  if (own.sums == nullptr) return;
+  if (std::count(addresses, addresses + kLanes, 0) != 0) abandon_thread("a lane takes no part in a product");
+  LaneOperands* lanes[kLanes];
+  std::memcpy(lanes, addresses, sizeof lanes);
+  float a[16][16], b[16][8];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const auto value = [&](unsigned word, int i) {
+      if (is_tf32) return std::bit_cast<float>(i % 2 == 0 ? word & 0xFFFFE000U : 0);
+      return to_float(F16{static_cast<std::uint16_t>(word >> i % 2 * 16)});
+    };
+    const int g = lane / 4, k = lane % 4 * 2;
+    for (int i = 0; i < 8; ++i) a[g + i / 2 % 2 * 8][k + i % 2 + i / 4 * 8] = value(lanes[lane]->a[i / 2], i);
+    for (int i = 0; i < 4; ++i) b[k + i % 2 + i / 2 * 8][g] = value(lanes[lane]->b[i / 2], i);
+  }
+  float products[16][8] = {};
+  for (int k = 0; k < 16; k += is_tf32 ? 2 : 1) {
+    for (int row = 0; row < 16; ++row) {
+      for (int column = 0; column < 8; ++column) products[row][column] += a[row][k] * b[k][column];
+    }
+  }
+  for (int lane = 0; lane < kLanes; ++lane) {
+    float* sums = std::exchange(lanes[lane]->sums, nullptr);
+    for (int i = 0; i < 4; ++i) sums[i] += products[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2];
+  }
 }
 
 void* static_shared(const void* key, std::size_t bytes, std::size_t alignment) {

@@ -24,6 +24,9 @@ struct Site {
 
 constexpr std::size_t kMaxSharedBytes = 99 << 10;  // the least among the supported GPUs
 
+/// Only then can arguments be searched for host pointers, since stale padding could look like one.
+constexpr bool kClearsPadding = __has_builtin(__builtin_clear_padding) != 0;
+
 /// Throws Error, naming the kernel, block and thread, for what a GPU would punish or leave undefined.
 void run_grid(const KernelCall& call, const LaunchShape& shape);
 
@@ -31,6 +34,15 @@ void run_grid(const KernelCall& call, const LaunchShape& shape);
 int meet_block(bool vote, Site site);
 /// Waits for the lanes in `mask`, among which `source` must be. Returns what each passed, and 0 for the other lanes.
 const std::uint64_t* meet_warp(unsigned mask, std::uint64_t value, int source, Site site);
+
+/// A lane's share of a product on tensor cores, as cuda/tensor_cores.cuh describes it.
+struct LaneOperands {
+  unsigned a[4];
+  unsigned b[2];
+  float* sums;
+};
+/// The operands are tf32, or else f16.
+void multiply_in_warp(LaneOperands own, bool is_tf32, Site site);
 
 void* static_shared(const void* key, std::size_t bytes, std::size_t alignment);
 void* dynamic_shared_bytes();

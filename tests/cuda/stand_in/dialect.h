@@ -18,6 +18,8 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define STROP_UNROLL
+#define STROP_UNROLL_BY(count)
+#define STROP_IN_PLACE const
 
 #define threadIdx (::strop::cuda::stand_in::position.thread)
 #define blockIdx (::strop::cuda::stand_in::position.block)
@@ -49,7 +51,6 @@ void call(const void* kernel, const void* arguments) {
   reinterpret_cast<void (*)(Arguments)>(const_cast<void*>(kernel))(*static_cast<const Arguments*>(arguments));
 }
 
-/// The driver looks through the arguments for host pointers, and stale padding could look like one.
 template <class Arguments>
 void clear_padding([[maybe_unused]] Arguments& arguments) {
 #if __has_builtin(__builtin_clear_padding)
@@ -108,6 +109,11 @@ inline unsigned __ballot_sync(unsigned mask, int vote, STROP_SITE) {
   for (int lane = 0; lane < 32; ++lane) ballot |= static_cast<unsigned>(votes[lane]) << lane;
   return ballot;
 }
+inline unsigned __reduce_max_sync(unsigned mask, unsigned value, STROP_SITE) {
+  const std::uint64_t* values = strop::cuda::stand_in::meet_warp(mask, value, strop::cuda::stand_in::lane(), site);
+  for (int lane = 0; lane < 32; ++lane) value = values[lane] > value ? static_cast<unsigned>(values[lane]) : value;
+  return value;
+}
 inline int __any_sync(unsigned mask, int vote, STROP_SITE) { return __ballot_sync(mask, vote, site) != 0; }
 inline int __all_sync(unsigned mask, int vote, STROP_SITE) { return __ballot_sync(mask, !vote, site) == 0; }
 
@@ -155,6 +161,11 @@ inline int __float2int_rn(float value) {
   return value >= 0x1p31F ? INT32_MAX : value <= -0x1p31F ? INT32_MIN : static_cast<int>(rintf(value));
 }
 inline float rsqrtf(float value) { return 1 / sqrtf(value); }
+inline float __fdividef(float a, float b) { return a / b; }
+inline int __clz(int bits) { return bits == 0 ? 32 : __builtin_clz(bits); }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return static_cast<unsigned>((std::uint64_t{high} << 32 | low) >> shift % 32);
+}
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selectors) {
@@ -183,12 +194,22 @@ T* dynamic_shared() {
   return static_cast<T*>(stand_in::dynamic_shared_bytes());
 }
 
+inline std::byte* aligned_dynamic_shared(unsigned alignment) {
+  auto* start = dynamic_shared<std::byte>();
+  return start + (alignment - reinterpret_cast<std::uintptr_t>(start) % alignment) % alignment;
+}
+
 template <class T>
 T load(const void* address) {
   if (reinterpret_cast<std::uintptr_t>(address) % alignof(T) != 0) stand_in::misaligned();
   T value;
   std::memcpy(&value, address, sizeof value);
   return value;
+}
+
+template <class T>
+T load_once(const void* address) {
+  return load<T>(address);
 }
 
 template <class T>
@@ -200,8 +221,31 @@ void store(void* address, T value) {
 /// Reads, so that an address outside an allocation shows.
 inline void prefetch_to_l2(const void* address) { static_cast<void>(+*static_cast<const volatile char*>(address)); }
 
+inline void prefetch_to_l2(const std::byte* address, int bytes) {
+  if (reinterpret_cast<std::uintptr_t>(address) % 16 != 0 || bytes % 16 != 0) stand_in::misaligned();
+  if (bytes != 0) prefetch_to_l2(address + bytes - 1);
+}
+
+// Copies arrive at once, and kernels run one after another.
+inline void copy_to_shared(void* to, const void* from) { store(to, load<uint4>(from)); }
+inline void end_copies() {}
+template <int Pending>
+void wait_for_copies() {}
+inline void let_next_kernel_start() {}
+inline void wait_for_earlier_kernels() {}
+
+inline float quick_exp2(float x) { return exp2f(x); }
 inline float from_f16(std::uint16_t bits) { return to_float(F16{bits}); }
 inline std::uint16_t to_f16_bits(float value) { return to_f16(value).bits; }
 inline std::uint16_t to_bf16_bits(float value) { return to_bf16(value).bits; }
+
+inline unsigned pack_f16(float low, float high) { return to_f16_bits(low) | unsigned{to_f16_bits(high)} << 16; }
+inline unsigned cut_to_tf32(float value) { return __float_as_uint(value) & 0xFFFFE000U; }
+inline void add_f16_product(float (&sums)[4], uint4 a, uint2 b, stand_in::Site site = stand_in::Site::here()) {
+  stand_in::multiply_in_warp({{a.x, a.y, a.z, a.w}, {b.x, b.y}, sums}, false, site);
+}
+inline void add_tf32_product(float (&sums)[4], uint4 a, uint2 b, stand_in::Site site = stand_in::Site::here()) {
+  stand_in::multiply_in_warp({{a.x, a.y, a.z, a.w}, {b.x, b.y}, sums}, true, site);
+}
 
 }  // namespace strop::cuda

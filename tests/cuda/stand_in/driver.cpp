@@ -195,7 +195,7 @@ void* allocate(Place place, std::size_t bytes) {
 void release(Place, void* data) {
   const std::lock_guard lock(gpu().mutex);
   if (thread_capture != Capture::kNone) thread_capture = Capture::kInvalid;
-  for (const auto& entry : gpu().queues) run_until(*entry.second, entry.second->queued);
+  // It waits for nothing, so work that is still queued meets freed memory.
   const auto node = gpu().allocations.extract(reinterpret_cast<std::uintptr_t>(data));
   check_margins(node.mapped());
   gpu().used -= node.mapped().memory->size();
@@ -266,7 +266,7 @@ void fill(void* stream, void* device, unsigned char byte, std::size_t bytes) {
 
 void launch(void* stream, const KernelCall& call, const LaunchShape& shape) {
   const std::lock_guard lock(gpu().mutex);
-  refuse_host_pointers(call);
+  if (stand_in::kClearsPadding) refuse_host_pointers(call);
   const auto* bytes = static_cast<const std::byte*>(call.argument);
   enqueue(stream, [call, shape, frozen = std::vector(bytes, bytes + call.argument_bytes)] {
     KernelCall with_frozen = call;

@@ -13,6 +13,8 @@ class StandIn : public testing::Test {
  protected:
   using Kernel = void (*)(float*);
 
+  StandIn() { stream_.synchronize(); }
+
   std::vector<float> run(Kernel kernel, const LaunchShape& shape = {{1}, {64}}) {
     launch(stream_, "planted", kernel, shape, memory_.as<float>());
     return to_host<float>(stream_, memory_);
@@ -106,7 +108,9 @@ TEST_F(StandIn, WorkWaitsUntilItMustRun) {
 TEST_F(StandIn, CatchesHostAndFreedPointers) {
   const Kernel write = [](float* data) { data[0] = 1; };
   float on_stack = 0;
-  EXPECT_TRUE(fails_with([&] { launch(stream_, "planted", write, {}, &on_stack); }, {"host or freed memory"}));
+  if (stand_in::kClearsPadding) {
+    EXPECT_TRUE(fails_with([&] { launch(stream_, "planted", write, {}, &on_stack); }, {"host or freed memory"}));
+  }
   EXPECT_TRUE(fails_with([&] { stream_.upload(&on_stack, memory_.data(), 4); }, {"direction"}));
   const Graph graph = stream_.capture([&] { launch(stream_, "planted", write, {}, memory_.as<float>()); });
   memory_ = DeviceMemory(256, "a test");

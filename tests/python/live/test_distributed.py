@@ -91,3 +91,21 @@ def test_a_killed_worker_is_replaced_and_the_store_is_that_of_one_run(cluster, t
 def test_bad_input_is_one_error(cluster, tmp_path):
     with pytest.raises(strop.Error, match="^the model has no tap"):
         strop.distributed.capture(MODEL, tmp_path / "corpus.txt", "layers.7", tmp_path / "store", shards=4)
+
+
+def test_a_task_on_cuda_asks_for_a_gpu(cluster, tmp_path, monkeypatch):
+    import ray
+
+    def capture():
+        strop.distributed.capture(MODEL, "corpus.txt", "layers.1", tmp_path, shards=2, device="cuda")
+
+    with pytest.raises(strop.Error, match="cluster has none"):
+        capture()
+
+    def remote(**options):
+        raise LookupError(options["num_gpus"])
+
+    monkeypatch.setattr(ray, "cluster_resources", lambda: {"GPU": 2})
+    monkeypatch.setattr(ray, "remote", remote)
+    with pytest.raises(LookupError, match="1"):
+        capture()

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "cuda/kv_codes.cuh"
+
+// What the two attention kernels share.
+namespace strop::cuda {
+
+struct SeenKeys {
+  int start;
+  int end;
+  int per_split;
+};
+
+__device__ __forceinline__ SeenKeys keys_seen(const AttentionArguments& a, const RowState& state) {
+  const int start = a.reads_memory ? 0 : max(0, state.position - a.before);
+  const int end =
+      a.reads_memory ? state.memory_length : state.position + 1 + min(a.after, state.length - 1 - state.position);
+  const int even_share = (end - start - 1) / AttentionArguments::kSplits + 1;
+  return {start, end, a.partials == nullptr ? end - start : max(+AttentionArguments::kSplitKeys, even_share)};
+}
+
+__device__ __forceinline__ std::byte* cache_seen(const AttentionArguments& a, const RowState& state) {
+  return (a.reads_memory ? state.memory : state.caches)[a.cache.id];
+}
+
+/// The weighted sum of the values, then the best score, then the sum of the weights.
+__device__ __forceinline__ float* partial_of(const AttentionArguments& a, int row, int head, int split) {
+  const std::size_t query = row * a.heads + head;
+  return a.partials + (query * AttentionArguments::kSplits + split) * (a.cache.head_size + 2);
+}
+
+/// What the softmax takes for the product of a query and a key that lies `distance` after it.
+__device__ __forceinline__ float score_of_product(const AttentionArguments& a, float product, int head, int distance) {
+  if (a.relative_bias != nullptr)
+    product += a.relative_bias[head * a.bias_size + min(max(a.bias_size / 2 + distance, 0), a.bias_size - 1)];
+  const float score = product * a.scale;
+  return a.softcap != 0 ? a.softcap * tanhf(score / a.softcap) : score;
+}
+
+__device__ __forceinline__ float total_with_sink(const AttentionArguments& a, int head, float best, float total) {
+  return a.sinks != nullptr ? total + expf(a.sinks[head] - best) : total;
+}
+
+}  // namespace strop::cuda
