@@ -110,7 +110,7 @@ class TerminalChat {
     while (opens_quotes ? !is_quoted(*entry) : entry->ends_with('\\')) {
       if (!opens_quotes) entry->pop_back();
       const std::optional<std::string> line = editor_.read(". ");
-      if (!line) return line;
+      if (!line) return std::nullopt;
       *entry += "\n" + *line;
     }
     return entry;

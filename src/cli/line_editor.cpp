@@ -198,7 +198,7 @@ class LineEditor::State {
       if (has_input(kPasteGapMs) && input_[0] == (bytes[0] == '\r' ? '\n' : '\r')) take_byte();
       return L'\n';
     }
-    const auto length = static_cast<std::size_t>(utf8proc_utf8class[static_cast<unsigned char>(bytes[0])]);
+    const auto length = static_cast<unsigned char>(utf8proc_utf8class[static_cast<unsigned char>(bytes[0])]);
     while (bytes.size() < length && has_input(1000) && (input_[0] & 0xC0) == 0x80) bytes += take_byte();
     utf8proc_int32_t code = 0;
     const auto* start = reinterpret_cast<const utf8proc_uint8_t*>(bytes.data());

@@ -16,12 +16,15 @@ std::size_t start_of_partial_match(std::string_view text, std::string_view stop)
 }  // namespace
 
 std::string StopFilter::push(std::string_view piece) {
-  if (stopped_) return {};
+  if (stopped()) return {};
   held_ += piece;
   std::size_t match = std::string::npos;
-  for (const std::string& stop : stops_) match = std::min(match, held_.find(stop));
-  if (match != std::string::npos) {
-    stopped_ = true;
+  for (const std::string& stop : stops_) {
+    const std::size_t start = held_.find(stop);
+    if (start < match) found_ = stop;
+    match = std::min(match, start);
+  }
+  if (stopped()) {
     held_.resize(match);
     return finish();
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,12 +17,14 @@ class StopFilter {
   std::string push(std::string_view piece);
   /// Returns what was held back for a stop string that never came.
   std::string finish();
-  bool stopped() const { return stopped_; }
+  bool stopped() const { return found_.has_value(); }
+  /// The stop string that ended the text.
+  const std::optional<std::string>& found() const { return found_; }
 
  private:
   std::vector<std::string> stops_;
   std::string held_;
-  bool stopped_ = false;
+  std::optional<std::string> found_;
 };
 
 }  // namespace strop

@@ -18,7 +18,8 @@ bool is_key(std::string_view guess, std::string_view key) {
 void authorize(const Options& options, const Request& request, std::string_view field) {
   const std::optional<std::string>& key = options.api_key;
   if (!key || is_key(key_of(request), *key) || is_key(request.api_key, *key) || is_key(field, *key)) return;
-  throw Refusal(401, "invalid_api_key", "the API key is missing or wrong. Send it as \"Authorization: Bearer KEY\"");
+  throw Refusal(401, "invalid_api_key",
+                "the API key is missing or wrong. Send it as \"Authorization: Bearer KEY\" or \"X-Api-Key: KEY\"");
 }
 
 std::string_view key_of(const Request& request) {

@@ -4,26 +4,14 @@
 #include <array>
 
 #include "base/error.h"
+#include "generate/model_state.h"
+#include "generate/sampler.h"
+#include "runtime/forward.h"
 #include "text/utf8.h"
 #include "tokenizer/byte_alphabet.h"
 
 namespace strop::serve {
 namespace {
-
-// What a token adds in the middle of a text. It may be part of a character.
-std::string token_bytes(const Tokenizer& tokenizer, TokenId id) {
-  if (id >= tokenizer.vocab_size()) return "";
-  const std::string alone = tokenizer.decode({&id, 1});
-  if (const std::string spelling = tokenizer.token(id); alone.find(kReplacementCharacter) != std::string::npos &&
-                                                        spelling.find(kReplacementCharacter) == std::string::npos) {
-    const bool is_byte = spelling.size() == 6 && spelling.starts_with("<0x");
-    return is_byte ? std::string(1, static_cast<char>(std::stoi(spelling.substr(3, 2), nullptr, 16)))
-                   : spelled_bytes(spelling);
-  }
-  // A text's first token may lose its leading space.
-  const std::string twice = tokenizer.decode(std::array{id, id});
-  return twice.starts_with(alone) ? twice.substr(alone.size()) : alone;
-}
 
 // As OpenAI spells a token that is not whole characters.
 std::string token_text(const std::string& bytes) {
@@ -41,44 +29,104 @@ Report token_report(const Tokenizer& tokenizer, TokenScore token) {
       .add("bytes", Report::list(std::vector<unsigned char>(bytes.begin(), bytes.end())));
 }
 
+// Of two tokens with one text the likelier stays. The chosen one is always there.
+Report alternatives_table(const Tokenizer& tokenizer, TokenId chosen, const StepLogprobs& step) {
+  Report table = Report::record();
+  std::vector<std::string> listed;
+  const auto list = [&](TokenScore token) {
+    const std::string text = token_text(token_bytes(tokenizer, token.id));
+    if (std::ranges::count(listed, text) == 0) table.add(listed.emplace_back(text), token.score);
+  };
+  std::ranges::for_each(step.likeliest, list);
+  list({chosen, step.chosen});
+  return table;
+}
+
+// A token that the tokenizer added takes no room in the text, and neither does a first space that it added.
+std::vector<ScoredToken> placed_in(std::string_view text, const Tokenizer& tokenizer, std::span<const TokenId> ids) {
+  std::vector<ScoredToken> tokens;
+  std::size_t offset = 0;
+  for (const TokenId id : ids) {
+    tokens.push_back({.id = id, .offset = offset});
+    std::string bytes = token_bytes(tokenizer, id);
+    if (bytes.starts_with(' ') && !text.starts_with(bytes)) bytes.erase(0, 1);
+    if (!text.starts_with(bytes)) continue;
+    text.remove_prefix(bytes.size());
+    offset += count_characters(bytes);
+  }
+  return tokens;
+}
+
 }  // namespace
 
-Report chat_logprobs(const Tokenizer& tokenizer, const Piece& piece) {
+std::size_t count_characters(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return !is_continuation_byte(byte); });
+}
+
+std::string token_bytes(const Tokenizer& tokenizer, TokenId id) {
+  if (id >= tokenizer.vocab_size()) return "";
+  const std::string alone = tokenizer.decode({&id, 1});
+  if (const std::string spelling = tokenizer.token(id); alone.find(kReplacementCharacter) != std::string::npos &&
+                                                        spelling.find(kReplacementCharacter) == std::string::npos) {
+    const bool is_byte = spelling.size() == 6 && spelling.starts_with("<0x");
+    return is_byte ? std::string(1, static_cast<char>(std::stoi(spelling.substr(3, 2), nullptr, 16)))
+                   : spelled_bytes(spelling);
+  }
+  // A text's first token may lose its leading space.
+  const std::string twice = tokenizer.decode(std::array{id, id});
+  return twice.starts_with(alone) ? twice.substr(alone.size()) : alone;
+}
+
+PromptScores score_prompt(const Model& model, std::span<const TokenId> ids, std::string_view text, int likeliest,
+                          const Poll& poll) {
+  PromptScores scores{.tokens = placed_in(text, model.tokenizer(), ids)};
+  if (ids.empty()) return scores;
+  Model::State& state = model.state();
+  Sampler sampler({.logprobs = likeliest}, model.vocab_size());
+  std::vector<float> row;
+  const auto score_rows = [&](std::size_t position, std::span<const float> logits) {
+    for (; !logits.empty(); logits = logits.subspan(row.size())) {
+      row.assign(logits.begin(), logits.begin() + model.vocab_size());
+      sampler.pick(row);
+      if (++position < ids.size()) {
+        scores.tokens[position].logprobs = sampler.logprobs(ids[position]);
+        continue;
+      }
+      for (const TokenId stop : state.stop_ids) {
+        if (stop < 0 || stop >= model.vocab_size() || (scores.stop && logits[stop] <= logits[scores.stop->id]))
+          continue;
+        scores.stop = {.id = stop, .logprobs = sampler.logprobs(stop), .offset = count_characters(text)};
+      }
+    }
+  };
+  state.scheduler.run_alone(
+      ids.size(), [&] { visit_logits(state.session, {ids}, score_rows, poll); }, poll);
+  return scores;
+}
+
+Report chat_logprobs(const Tokenizer& tokenizer, std::span<const ScoredToken> tokens) {
   Report content = Report::list();
-  for (std::size_t i = 0; i < piece.steps.size(); ++i) {
+  for (const ScoredToken& token : tokens) {
     Report likeliest = Report::list();
-    for (const TokenScore token : piece.steps[i].likeliest) likeliest.push(token_report(tokenizer, token));
-    content.push(
-        token_report(tokenizer, {piece.ids[i], piece.steps[i].chosen}).add("top_logprobs", std::move(likeliest)));
+    for (const TokenScore other : token.logprobs->likeliest) likeliest.push(token_report(tokenizer, other));
+    content.push(token_report(tokenizer, {token.id, token.logprobs->chosen}).add("top_logprobs", std::move(likeliest)));
   }
   return Report::record().add("content", std::move(content)).add("refusal", {});
 }
 
-Report completion_logprobs(const Tokenizer& tokenizer, const Piece& piece, std::size_t& offset) {
-  Report tokens = Report::list();
+Report completion_logprobs(const Tokenizer& tokenizer, std::span<const ScoredToken> tokens) {
+  Report texts = Report::list();
   Report chosen = Report::list();
   Report tables = Report::list();
   Report offsets = Report::list();
-  for (std::size_t i = 0; i < piece.steps.size(); ++i) {
-    const StepLogprobs& step = piece.steps[i];
-    const std::string bytes = token_bytes(tokenizer, piece.ids[i]);
-    tokens.push(token_text(bytes));
-    chosen.push(step.chosen);
-    offsets.push(offset);
-    offset += std::ranges::count_if(bytes, [](char byte) { return !is_continuation_byte(byte); });
-    Report table = Report::record();
-    std::vector<std::string> listed;
-    // Of two tokens with one text the likelier stays. The chosen one is always there.
-    const auto list = [&](TokenScore token) {
-      const std::string text = token_text(token_bytes(tokenizer, token.id));
-      if (std::ranges::count(listed, text) == 0) table.add(listed.emplace_back(text), token.score);
-    };
-    std::ranges::for_each(step.likeliest, list);
-    list({piece.ids[i], step.chosen});
-    tables.push(std::move(table));
+  for (const ScoredToken& token : tokens) {
+    texts.push(token_text(token_bytes(tokenizer, token.id)));
+    chosen.push(token.logprobs ? Report(token.logprobs->chosen) : Report());
+    tables.push(token.logprobs ? alternatives_table(tokenizer, token.id, *token.logprobs) : Report());
+    offsets.push(token.offset);
   }
   return Report::record()
-      .add("tokens", std::move(tokens))
+      .add("tokens", std::move(texts))
       .add("token_logprobs", std::move(chosen))
       .add("top_logprobs", std::move(tables))
       .add("text_offset", std::move(offsets));

@@ -1,11 +1,29 @@
 #pragma once
 
-#include "serve/choices.h"
+#include "base/report.h"
+#include "strop/model.h"
 
 namespace strop::serve {
 
-Report chat_logprobs(const Tokenizer& tokenizer, const Piece& piece);
-/// `offset` counts the characters of the choice's tokens so far.
-Report completion_logprobs(const Tokenizer& tokenizer, const Piece& piece, std::size_t& offset);
+struct ScoredToken {
+  TokenId id = 0;
+  std::optional<StepLogprobs> logprobs;  ///< none for a prompt's first token
+  std::size_t offset = 0;                ///< in characters of the choice's text
+};
+
+struct PromptScores {
+  std::vector<ScoredToken> tokens;
+  std::optional<ScoredToken> stop;  ///< the stop token that is likeliest to follow them
+};
+/// `text` is what the ids stand for. Each token gets `likeliest` alternatives.
+PromptScores score_prompt(const Model& model, std::span<const TokenId> ids, std::string_view text, int likeliest,
+                          const Poll& poll);
+
+std::size_t count_characters(std::string_view text);
+/// What a token adds in the middle of a text. It may be part of a character.
+std::string token_bytes(const Tokenizer& tokenizer, TokenId id);
+
+Report chat_logprobs(const Tokenizer& tokenizer, std::span<const ScoredToken> tokens);
+Report completion_logprobs(const Tokenizer& tokenizer, std::span<const ScoredToken> tokens);
 
 }  // namespace strop::serve

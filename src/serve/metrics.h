@@ -29,6 +29,7 @@ struct Tally {
   std::int64_t prompt_tokens = 0;
   std::int64_t cached_tokens = 0;
   std::int64_t output_tokens = 0;
+  std::int64_t reasoning_tokens = 0;  ///< of the output
   std::optional<double> first_token_seconds;
   double seconds = 0;
 };

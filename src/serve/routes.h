@@ -24,6 +24,13 @@ Reply completions(Call& call);
 Reply embeddings(Call& call);
 Reply rerank_documents(Call& call);
 
+// responses.cpp
+Reply responses(Call& call);
+
+// anthropic.cpp
+Reply anthropic_messages(Call& call);
+Reply anthropic_count_tokens(Call& call);
+
 // translation_routes.cpp
 Reply libre_translate(Call& call);
 Reply libre_translate_file(Call& call);

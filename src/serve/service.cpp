@@ -20,7 +20,7 @@ enum class Key {
 };
 
 /// Decides how errors are worded.
-enum class Protocol { kOpenAi, kLibreTranslate };
+enum class Protocol { kOpenAi, kAnthropic, kLibreTranslate };
 
 struct Route {
   std::string_view method;
@@ -44,6 +44,9 @@ constexpr Route kRoutes[] = {
     {"POST", "/v1/completions", completions, Key::kInHeader},
     {"POST", "/v1/embeddings", embeddings, Key::kInHeader},
     {"POST", "/v1/rerank", rerank_documents, Key::kInHeader},
+    {"POST", "/v1/responses", responses, Key::kInHeader},
+    {"POST", "/v1/messages", anthropic_messages, Key::kInHeader, Protocol::kAnthropic},
+    {"POST", "/v1/messages/count_tokens", anthropic_count_tokens, Key::kInHeader, Protocol::kAnthropic},
     {"POST", "/translate", libre_translate, Key::kInHeaderOrField, Protocol::kLibreTranslate},
     {"POST", "/translate_file", libre_translate_file, Key::kInHeaderOrField, Protocol::kLibreTranslate},
     {"GET", "/download_file/*", libre_download, Key::kNotNeeded, Protocol::kLibreTranslate},
@@ -98,6 +101,16 @@ Refusal refusal_for(const std::exception_ptr& failure) {
     static_cast<void>(std::fprintf(stderr, "strop: a request failed: %s\n", error.what()));
     return {500, "internal_error", "the server failed, and has written the cause to its standard error"};
   }
+}
+
+const char* anthropic_error_type(int status) {
+  constexpr std::pair<int, const char*> kTypes[] = {{401, "authentication_error"},
+                                                    {403, "permission_error"},
+                                                    {404, "not_found_error"},
+                                                    {413, "request_too_large"},
+                                                    {429, "rate_limit_error"}};
+  const auto* known = std::ranges::find(kTypes, status, &std::pair<int, const char*>::first);
+  return known != std::end(kTypes) ? known->second : status >= 500 ? "api_error" : "invalid_request_error";
 }
 
 }  // namespace
@@ -182,6 +195,10 @@ Reply Service::word(std::string_view path, const Refusal& refusal) {
   if (protocol == Protocol::kLibreTranslate) {
     // LibreTranslate has no status 401.
     return {refusal.status == 401 ? 403 : refusal.status, to_json(Report::record().add("error", message))};
+  }
+  if (protocol == Protocol::kAnthropic) {
+    const Report error = Report::record().add("type", anthropic_error_type(refusal.status)).add("message", message);
+    return {refusal.status, to_json(Report::record().add("type", "error").add("error", error))};
   }
   const char* type = refusal.status == 429   ? "rate_limit_error"
                      : refusal.status >= 500 ? "server_error"

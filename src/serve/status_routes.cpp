@@ -15,6 +15,7 @@ Report model_report(const Engine& engine, const ModelListing& listing) {
       .add("type", "model")
       .add("display_name", listing.name)
       .add("created_at", fmt::format("{:%FT%TZ}", fmt::gmtime(engine.started)))
+      .add("lifecycle", "active")
       .add("kind", to_string(listing.kind));
 }
 

@@ -21,7 +21,8 @@ const ModelRecipe kServedModels[] = {
      R"(=== copy
 models/llama
 === chat_template.jinja
-{% for m in messages %}{{ m.role[0] }}{{ m.name }}:{{ m.content | trim }}{% endfor %}{{ lead }}{{ extra | tojson if extra }}
+{# Qwen's format of calls: <tool_call> "arguments": #}
+{%- for m in messages %}{{ m.role[0] }}{{ m.name }}:{{ m.content | trim }}{% endfor %}{{ lead }}{{ extra | tojson if extra }}
 )",
      {.origins = {"http://localhost"}, .allowed_hosts = {"proxy"}}},
     {"marian",

@@ -188,6 +188,59 @@ def request_seeds():
         ("llama", "/v1/chat/completions", {**chat, "stream": True, "stream_options": {"include_usage": True}}),
         ("llama", "/v1/chat/completions", {**chat, "chat_template_kwargs": {"extra": {"a": [1]}}, "tools": []}),
     ]
+    schema = {"type": "object", "properties": {"a": {"enum": [1, "b"]}}, "required": ["a"]}
+    function, call = {"name": "f", "parameters": schema}, {"name": "f", "arguments": '{"a":1}'}
+    called = {"role": "assistant", "content": None, "tool_calls": [{"id": "c", "function": call}]}
+    openai_tools = {
+        "messages": [*messages, called, {"role": "tool", "tool_call_id": "c", "content": "r"}],
+        "tools": [{"type": "function", "function": function}],
+        "tool_choice": {"type": "function", "function": {"name": "f"}},
+        "max_tokens": 40,
+    }
+    items = [
+        {"type": "reasoning", "summary": [], "content": [{"type": "reasoning_text", "text": "t"}]},
+        {"type": "function_call", "call_id": "c", **call},
+        {"type": "function_call_output", "call_id": "c", "output": "r"},
+    ]
+    response = {
+        "input": [*messages, *items],
+        "instructions": "a",
+        "reasoning": {"effort": "low"},
+        "max_output_tokens": 40,
+    }
+    blocks = [{"type": "thinking", "thinking": "t"}, {"type": "tool_use", "id": "c", "name": "f", "input": {"a": 1}}]
+    result = {"type": "tool_result", "tool_use_id": "c", "content": [{"type": "text", "text": "r"}], "is_error": True}
+    turns = [messages[1], {"role": "assistant", "content": blocks}, {"role": "user", "content": [result]}]
+    message = {
+        "messages": turns,
+        "system": "a",
+        "max_tokens": 40,
+        "stop_sequences": ["ab"],
+        "thinking": {"type": "enabled"},
+    }
+    shape = {"format": {"type": "json_schema", "schema": schema}}
+    for way in [{}, {"stream": True}]:
+        requests += [
+            (
+                "llama",
+                "/v1/completions",
+                {"prompt": "Hi", "max_tokens": 1, "echo": True, "logprobs": 1, "regex": "a+", **way},
+            ),
+            ("llama", "/v1/chat/completions", openai_tools | way),
+            (
+                "llama",
+                "/v1/responses",
+                {**response, "tools": [{"type": "function", **function}], "tool_choice": "required", **way},
+            ),
+            ("llama", "/v1/responses", {**response, "text": shape, **way}),
+            (
+                "llama",
+                "/v1/messages",
+                {**message, "tools": [{"name": "f", "input_schema": schema}], "tool_choice": {"type": "any"}, **way},
+            ),
+            ("llama", "/v1/messages", {**message, "output_config": shape, **way}),
+        ]
+    requests.append(("llama", "/v1/messages/count_tokens", message))
     for model in ["marian", "modernbert"]:
         requests += [
             (model, "/v1/chat/completions", {**chat, "stream": True, "stop": "a"}),
@@ -199,7 +252,7 @@ def request_seeds():
         ]
     for model, path, body in requests:
         yield {"body": body, "path": path, "model": model, "authorization": "Bearer key"}
-    for path in ["/health", "/v1/models", "/v1/models/a", "/languages"]:
+    for path in ["/", "/metrics", "/health", "/v1/models", "/v1/models/a", "/languages"]:
         yield {"path": path, "method": "GET", "model": "marian", "authorization": "Bearer key"}
         yield {"wire": f"GET {path}?a=%41 HTTP/1.1\r\nHost: [::1]:80\r\nOrigin: http://localhost\r\n\r\n" * 2}
     form = "q=Hi+%C3%A9&source=en&target=de&api_key=key"

@@ -158,6 +158,37 @@ def test_logprobs_are_the_models_own(client, model):
     assert legacy.text_offset[0] == 0 and legacy.text_offset == sorted(legacy.text_offset)
 
 
+def test_echo_scores_the_prompt(client, model):
+    text = "The razor, é."
+    ids = model.tokenizer.encode(text)
+    after = model.generate(ids, max_tokens=2)
+    table = log_softmax(model.logits(ids + after.ids)[:-1])
+    chosen = table[np.arange(len(table)), (ids + after.ids)[1:]]
+    for choice in complete(client, [ids, text], echo=True, logprobs=1, max_tokens=2, n=2).choices:
+        scores = choice.logprobs
+        assert choice.text == text + after.text and scores.token_logprobs[0] is scores.top_logprobs[0] is None
+        np.testing.assert_allclose(scores.token_logprobs[1:], chosen, atol=1e-4)
+        np.testing.assert_allclose([max(top.values()) for top in scores.top_logprobs[1:]], table.max(axis=1), atol=1e-4)
+        assert scores.text_offset[len(ids) - 1 : len(ids) + 1] == [len(text) - 1, len(text)]
+    chunks = [chunk.choices[0] for chunk in complete(client, text, echo=True, logprobs=1, max_tokens=2, stream=True)]
+    assert [token for chunk in chunks if chunk.logprobs for token in chunk.logprobs.tokens] == scores.tokens
+    alone = complete(client, text, echo=True, logprobs=0, max_tokens=0)
+    assert alone.choices[0].logprobs.token_logprobs == scores.token_logprobs[: len(ids)]
+    assert (alone.choices[0].text, alone.usage.total_tokens) == (text, len(ids))
+    assert complete(client, text, echo=True, max_tokens=2).choices[0].text == text + after.text
+
+
+def test_an_echo_that_the_model_ends_at_once_still_has_a_last_entry(strop_executable, model, tmp_path):
+    """lm-eval drops the last entry unseen, so without it a score would lack its last token."""
+    ids = model.tokenizer.encode("The razor")
+    (stop,) = model.generate(ids, max_tokens=1).ids
+    with serving(strop_executable, chat_model(tmp_path, eos_token_id=stop)) as server:
+        choice = complete(server.client(), ids, echo=True, logprobs=1, max_tokens=1).choices[0]
+    assert (choice.text, choice.finish_reason) == ("The razor", "stop")
+    expected = log_softmax(model.logits(ids))[np.arange(len(ids)), [*ids[1:], stop]]
+    np.testing.assert_allclose(choice.logprobs.token_logprobs[1:], expected, atol=1e-4)
+
+
 def test_only_whole_prompts_and_pages_are_reused_and_never_across_keys(client, model):
     def cached(ids, key="mine"):
         reply = complete(client.with_options(api_key=key), ids, max_tokens=1)
@@ -173,19 +204,28 @@ def test_only_whole_prompts_and_pages_are_reused_and_never_across_keys(client, m
 
 def test_options_that_change_nothing_are_accepted(client):
     neutral = {"tools": [], "tool_choice": "auto", "response_format": {"type": "text"}, "user": "me", "store": False}
-    assert chat(client, audio=None, **neutral).choices == chat(client).choices
+    neutral |= {"reasoning_effort": "low", "verbosity": "low", "prompt_cache_options": {"mode": "implicit"}}
+    assert chat(client, audio=None, extra_body={"mirostat": 0}, **neutral).choices == chat(client).choices
+
+
+def test_llama_cpps_spellings(client):
+    penalised = chat(client, extra_body={"repetition_penalty": 9}).choices
+    assert chat(client, extra_body={"repeat_penalty": 9}).choices == penalised != chat(client).choices
+    assert chat(client, max_tokens=-1).choices == chat(client, max_tokens=None).choices
 
 
 @pytest.mark.parametrize(
     ("options", "named"),
     [
-        ({"tools": TOOLS}, "tools is not supported"),
-        ({"response_format": {"type": "json_object"}}, "response_format is not supported"),
-        ({"reasoning_effort": "low"}, "reasoning_effort is not supported"),
+        ({"tools": TOOLS}, "cannot use tools"),
+        ({"tool_choice": "sometimes"}, "tool_choice must be"),
+        ({"response_format": {"type": "xml"}}, "response_format.type must be"),
+        ({"response_format": {"type": "json_schema", "json_schema": {"name": "a"}}}, "schema is missing"),
+        ({"reasoning_effort": "some"}, "reasoning_effort must be"),
         ({"extra_body": {"mirostat": 2}}, "mirostat is not supported"),
         ({"messages": [user([{"type": "image_url", "image_url": {"url": "data:,"}}])]}, "image_url is not supported"),
-        ({"messages": [assistant("", tool_calls=[{}])]}, "tool_calls is not supported"),
-        ({"messages": [{"role": "tool", "content": ""}]}, r"messages\[0\].role must be"),
+        ({"messages": [assistant("", tool_calls=[{}])]}, "name is missing"),
+        ({"messages": [{"role": "function", "content": ""}]}, r"messages\[0\].role must be"),
         ({"messages": [{"role": "user"}]}, r"messages\[0\].content is missing"),
         ({"messages": []}, "at least one message"),
         ({"messages": [user("forbidden")]}, "that word is not allowed"),
@@ -207,9 +247,7 @@ def test_refusals(client, options, named, stream):
     assert refusal.value.type == "invalid_request_error"
 
 
-@pytest.mark.parametrize(
-    "options", [{"echo": True}, {"best_of": 2}, {"suffix": "x"}, {"prompt": [9999]}, {"prompt": []}]
-)
+@pytest.mark.parametrize("options", [{"echo": 1}, {"best_of": 2}, {"suffix": "x"}, {"prompt": [9999]}, {"prompt": []}])
 def test_completion_refusals(client, options):
     with pytest.raises(openai.BadRequestError, match=next(iter(options))):
         complete(client, **options)

@@ -49,10 +49,24 @@ class Server:
     port: int
     log: Path
 
-    def client(self, api_key="none"):
+    def client(self, api_key="none", is_strict=False):
         # Never through a proxy, and without the time it takes to load certificates.
         direct = openai.DefaultHttpxClient(trust_env=False, verify=False)
-        return openai.OpenAI(base_url=self.url + "/v1", api_key=api_key, max_retries=0, http_client=direct)
+        return openai.OpenAI(
+            base_url=self.url + "/v1",
+            api_key=api_key,
+            http_client=direct,
+            _strict_response_validation=is_strict,
+            max_retries=0,
+        )
+
+    def anthropic(self, api_key="none"):
+        import anthropic  # It is slow to import, and few tests need it.
+
+        direct = anthropic.DefaultHttpxClient(trust_env=False, verify=False)
+        return anthropic.Anthropic(
+            base_url=self.url, api_key=api_key, http_client=direct, _strict_response_validation=True, max_retries=0
+        )
 
     def open(self, data=b""):
         connection = socket.create_connection(("127.0.0.1", self.port), PATIENCE)
