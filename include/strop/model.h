@@ -39,6 +39,9 @@ struct LoadOptions {
   double cache_mb = 0;
   /// Gives a model with LongRoPE its whole context, by the frequencies for long texts: see docs/reference/models.md.
   bool long_context = false;
+  std::string revision;  ///< of a hub name: a branch, a tag or a commit; empty: the main branch
+  /// A PEFT LoRA adapter's folder or hub name. Empty: the one in the model's folder, if any. "none": not even that.
+  std::string adapter;
 };
 
 struct TokenScore {
@@ -133,7 +136,7 @@ class Stream {
 /// gets the result that it would get alone.
 class Model {
  public:
-  /// `path_or_name` is a checkpoint folder or a hub name.
+  /// `path_or_name` is a checkpoint folder, a GGUF file, an adapter's folder, or a hub name or address.
   explicit Model(const std::string& path_or_name, const LoadOptions& options = {}, const Poll& poll = {});
 
   int vocab_size() const;

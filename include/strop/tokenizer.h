@@ -17,8 +17,9 @@ using TokenId = std::int32_t;
 /// thread-safe.
 class Tokenizer {
  public:
-  /// `path_or_name` is a checkpoint folder, a tokenizer.json file or a hub name.
-  explicit Tokenizer(const std::string& path_or_name);
+  /// `path_or_name` is a checkpoint folder, a tokenizer.json or GGUF file, or a hub name. `revision` is as in
+  /// LoadOptions.
+  explicit Tokenizer(const std::string& path_or_name, const std::string& revision = "");
 
   /// A special token that is spelled out in `text` becomes that token. Throws Error if `text` is not UTF-8.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens = true, const Poll& poll = {}) const;
@@ -29,7 +30,7 @@ class Tokenizer {
   int vocab_size() const;
   /// The vocabulary's spelling of an id, such as "Ġthe".
   std::string token(TokenId id) const;
-  /// The folder that it was read from.
+  /// The folder or GGUF file that it was read from.
   const std::string& folder() const;
 
   /// For the library's own use.

@@ -49,12 +49,18 @@ void bind_capture(nb::module_& module) {
       .def_rw("shard_rows", &CaptureOptions::shard_rows);
   module.def("capture",
              [](const nb::bytes& path_or_name, const nb::bytes& input, const nb::bytes& output, CaptureOptions options,
-                const nb::bytes& weights, const std::string& kv, int threads, const std::string& device, bool graphs) {
+                const nb::bytes& weights, const std::string& kv, int threads, const std::string& device, bool graphs,
+                const std::string& revision, const nb::bytes& adapter) {
                const std::string name = string_of(path_or_name);
                options.input = string_of(input);
                options.output = string_of(output);
-               const LoadOptions load{
-                   .weights = string_of(weights), .kv = kv, .device = device, .threads = threads, .graphs = graphs};
+               const LoadOptions load{.weights = string_of(weights),
+                                      .kv = kv,
+                                      .device = device,
+                                      .threads = threads,
+                                      .graphs = graphs,
+                                      .revision = revision,
+                                      .adapter = string_of(adapter)};
                const GilReleased released;
                capture(name, options, load, {}, signal_poll());
              });

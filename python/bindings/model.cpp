@@ -88,28 +88,30 @@ void bind_model(nb::module_& module) {
           },
           WithoutGil());
 
-  module.def("load_model",
-             [](const nb::bytes& path_or_name, const nb::bytes& weights, const std::string& kv,
-                const std::string& device, int threads, const nb::bytes& tuning, std::optional<int> ple_hot,
-                const nb::bytes& ple_text, const nb::bytes& draft, const nb::bytes& draft_weights, bool graphs,
-                int parallel, double cache_mb, bool long_context) {
-               const std::string name = string_of(path_or_name);
-               const LoadOptions options{.weights = string_of(weights),
-                                         .kv = kv,
-                                         .device = device,
-                                         .threads = threads,
-                                         .tuning = string_of(tuning),
-                                         .ple_hot = ple_hot,
-                                         .ple_text = string_of(ple_text),
-                                         .graphs = graphs,
-                                         .draft = string_of(draft),
-                                         .draft_weights = string_of(draft_weights),
-                                         .parallel = parallel,
-                                         .cache_mb = cache_mb,
-                                         .long_context = long_context};
-               const GilReleased released;
-               return Model(name, options, signal_poll());
-             });
+  module.def("load_model", [](const nb::bytes& path_or_name, const nb::bytes& weights, const std::string& kv,
+                              const std::string& device, int threads, const nb::bytes& tuning,
+                              std::optional<int> ple_hot, const nb::bytes& ple_text, const nb::bytes& draft,
+                              const nb::bytes& draft_weights, bool graphs, int parallel, double cache_mb,
+                              bool long_context, const std::string& revision, const nb::bytes& adapter) {
+    const std::string name = string_of(path_or_name);
+    const LoadOptions options{.weights = string_of(weights),
+                              .kv = kv,
+                              .device = device,
+                              .threads = threads,
+                              .tuning = string_of(tuning),
+                              .ple_hot = ple_hot,
+                              .ple_text = string_of(ple_text),
+                              .graphs = graphs,
+                              .draft = string_of(draft),
+                              .draft_weights = string_of(draft_weights),
+                              .parallel = parallel,
+                              .cache_mb = cache_mb,
+                              .long_context = long_context,
+                              .revision = revision,
+                              .adapter = string_of(adapter)};
+    const GilReleased released;
+    return Model(name, options, signal_poll());
+  });
 }
 
 }  // namespace strop::python

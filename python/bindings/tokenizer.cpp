@@ -5,7 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings.h"
-#include "formats/hub.h"
+#include "formats/model_location.h"
 
 namespace strop::python {
 
@@ -26,10 +26,10 @@ void bind_tokenizer(nb::module_& module) {
       .def("token", &Tokenizer::token)
       .def_prop_ro("vocab_size", &Tokenizer::vocab_size);
 
-  module.def("load_tokenizer", [](const nb::bytes& path_or_name) {
+  module.def("load_tokenizer", [](const nb::bytes& path_or_name, const std::string& revision) {
     const std::string name = string_of(path_or_name);
     const GilReleased released;
-    return Tokenizer(resolve_model(name, ModelFiles::kTokenizer, signal_poll()));
+    return Tokenizer(locate_tokenizer(name, {.revision = revision}, signal_poll()));
   });
 }
 

@@ -22,7 +22,7 @@ class ChatTemplate:
     def render_json(self, variables: str, /) -> str: ...
     def encode_json(self, variables: str, /) -> list[int]: ...
 
-def load_tokenizer(path_or_name: bytes, /) -> Tokenizer: ...
+def load_tokenizer(path_or_name: bytes, revision: str, /) -> Tokenizer: ...
 
 class GenerateOptions:
     max_tokens: int
@@ -105,6 +105,8 @@ def load_model(
     parallel: int,
     cache_mb: float,
     long_context: bool,
+    revision: str,
+    adapter: bytes,
     /,
 ) -> Model: ...
 
@@ -265,6 +267,8 @@ def capture(
     threads: int,
     device: str,
     graphs: bool,
+    revision: str,
+    adapter: bytes,
     /,
 ) -> None: ...
 

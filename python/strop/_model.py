@@ -345,8 +345,13 @@ def load(
     parallel: int | None = None,
     cache_mb: float | None = None,
     long_context: bool = False,
+    revision: str | None = None,
+    adapter: _arguments.Path | None = None,
 ) -> Model:
-    """Loads a checkpoint folder or a hub name, downloading what the Hugging Face cache lacks.
+    """Loads a checkpoint folder, a GGUF file or a hub name, downloading what the Hugging Face cache lacks.
+
+    `revision` is a hub name's branch, tag or commit. `adapter` is a LoRA adapter's folder or hub name; by default it is
+    the one in the model's folder, if any, and "none" leaves that out.
 
     `weights` other than "exact" are quantised while loading: a format such as "q4", a list such as
     "q4,attention=q8", or a policy file. `kv` is the cache's type: by default "f32" with exact weights, else "f16".
@@ -379,5 +384,7 @@ def load(
         0 if parallel is None else _arguments.integer("parallel", parallel),
         0 if cache_mb is None else _arguments.number("cache_mb", cache_mb),
         bool(long_context),
+        "" if revision is None else _arguments.text("revision", revision),
+        b"" if adapter is None else _arguments.path(adapter),
     )
     return Model(native)

@@ -7,9 +7,11 @@ from . import _arguments, _chat, _core
 class Tokenizer:
     """A checkpoint's tokenizer, with the ids of transformers' AutoTokenizer. All calls are thread-safe."""
 
-    def __init__(self, path_or_name: _arguments.Path) -> None:
-        """`path_or_name` is a checkpoint folder, a tokenizer.json or SentencePiece file, or a hub name."""
-        self._native = _core.load_tokenizer(_arguments.path(path_or_name))
+    def __init__(self, path_or_name: _arguments.Path, revision: str | None = None) -> None:
+        """`path_or_name` is a checkpoint folder, a tokenizer.json, SentencePiece or GGUF file, or a hub name."""
+        self._native = _core.load_tokenizer(
+            _arguments.path(path_or_name), "" if revision is None else _arguments.text("revision", revision)
+        )
 
     @classmethod
     def _wrap(cls, native: _core.Tokenizer) -> "Tokenizer":

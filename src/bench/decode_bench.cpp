@@ -7,7 +7,7 @@
 #include "base/system.h"
 #include "bench/profile_report.h"
 #include "cpu/active_tuning.h"
-#include "formats/hub.h"
+#include "formats/model_location.h"
 #include "measure/machine.h"
 #include "models/cache_layout.h"
 #include "models/footprint.h"
@@ -62,9 +62,9 @@ BenchResult bench_decode(const std::string& path_or_name, const LoadOptions& opt
   if (workload.prompt < 1 || workload.tokens < 1 || depth < 0) {
     fail("the benchmark needs at least one token in each phase, and a depth of 0 or more");
   }
-  const std::filesystem::path folder = resolve_model(path_or_name, ModelFiles::kAll);
+  const ModelLocation location = locate_model(path_or_name, {options.revision, options.adapter});
   const double start = now_seconds();
-  Session session(open_model(folder, options), options);
+  Session session(reopen_model(location, options), options);
   const double load_seconds = now_seconds() - start;
   const ModelGraph& model = session.model();
   const std::vector<TokenId> ids =

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "bench/profile_report.h"
-#include "formats/hub.h"
+#include "formats/model_location.h"
 #include "generate/model_state.h"
 #include "measure/machine.h"
 
@@ -34,9 +34,9 @@ Report profile_lines(const Model& model, std::span<const std::string> lines, con
 Report bench_latency(const std::string& path_or_name, const LoadOptions& options, std::span<const std::string> lines,
                      const LatencyWorkload& workload, const std::function<void(const Report&)>& on_line) {
   if (lines.empty()) fail("there is no line to time. Put one text on each line of the input");
-  const std::string folder = resolve_model(path_or_name, ModelFiles::kAll);
+  locate_model(path_or_name, {options.revision, options.adapter});  // A download is not timed.
   const double loading = now_seconds();
-  const Model model(folder, options);
+  const Model model(path_or_name, options);
   const double load_seconds = now_seconds() - loading;
   for (int i = 0; i < workload.warm; ++i) translate(model, lines.subspan(i % lines.size(), 1), workload.options);
 

@@ -181,7 +181,8 @@ std::vector<TokenId> layer_tokens(const Checkpoint& checkpoint, const Dimensions
   const int count = std::min({workload.tokens, d.context_length, Backend::kMaxRows});
   if (!workload.text) return random_sequence(d, count);
   std::vector<TokenId> window =
-      read_windows(checkpoint.folder(), d.vocab_size, *workload.text, workload.text_form, count, count).front();
+      read_windows(checkpoint.location().tokenizer(), d.vocab_size, *workload.text, workload.text_form, count, count)
+          .front();
   window.pop_back();
   return window;
 }
@@ -190,8 +191,9 @@ std::vector<TokenId> layer_tokens(const Checkpoint& checkpoint, const Dimensions
 
 BenchResult bench_layers(const std::string& path_or_name, const LoadOptions& options, const LayerWorkload& workload,
                          const TimingPlan& plan) {
-  const OpenedModel unquantized = open_original(path_or_name);
-  const OpenedModel other = open_model(workload.quantized.value_or(unquantized.checkpoint.folder()), options);
+  const OpenedModel unquantized = open_original(path_or_name, options);
+  const OpenedModel other = reopen_model(
+      workload.quantized ? locate_model(*workload.quantized, {}) : unquantized.checkpoint.location(), options);
   const ModelGraph& original = unquantized.graph;
   const ModelGraph& model = other.graph;
   require_same_shape(original, model, other.checkpoint);

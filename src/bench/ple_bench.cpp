@@ -149,7 +149,8 @@ Report bench_ple(const std::string& path_or_name, const LoadOptions& options, co
   const RowTable& table = *model.ple_table;
   const RowCache::Capacity capacity = RowCache::capacity_for(table, options.ple_hot);
   std::vector<PleTokens> workloads;
-  if (!workload.text.empty()) workloads.push_back(text_lookups(Tokenizer(folder.string()), options.ple_text, workload));
+  if (!workload.text.empty())
+    workloads.push_back(text_lookups(Tokenizer(opened.checkpoint.location().tokenizer()), options.ple_text, workload));
   workloads.push_back(synthetic_lookups(table.rows, capacity.hot, workload));
 
   std::list<PlePass> passes;

@@ -7,8 +7,10 @@
 
 #include "base/digest.h"
 #include "base/mapped_file.h"
+#include "formats/gguf_file.h"
 #include "models/cache_layout.h"
 #include "text/utf8.h"
+#include "tokenizer/gguf_tokenizer.h"
 
 namespace strop {
 namespace {
@@ -31,8 +33,17 @@ std::string digest_of(const Checkpoint& checkpoint, const ModelGraph& model, con
   std::string description = checkpoint.config().dump();
   for (const MatrixLayout& matrix : model.graph.matrices) description += info(matrix.format).name;
   sum.add(description);
-  for (const auto& [name, tensor] : checkpoint.tensors()) add_mapped(tensor.bytes);
-  const std::set<std::filesystem::path> files(std::filesystem::directory_iterator(checkpoint.folder()), {});
+  for (const auto& [name, tensor] : checkpoint.stored_tensors()) add_mapped(tensor.bytes);
+  if (const Adapter* adapter = checkpoint.adapter()) {
+    sum.add(adapter->config().dump());
+    for (const auto& [name, tensor] : adapter->stored()) add_mapped(tensor.bytes);
+  }
+  const std::filesystem::path& place = checkpoint.location().tokenizer();
+  if (is_gguf_file(place)) {
+    if (has_gguf_tokenizer(place)) sum.add(gguf_tokenizer_json(place));
+    return sum.hex();
+  }
+  const std::set<std::filesystem::path> files(std::filesystem::directory_iterator(place), {});
   for (const std::filesystem::path& file : files) {
     if (defines_tokens(file) && std::filesystem::is_regular_file(file)) add_mapped(MappedFile(file).bytes());
   }

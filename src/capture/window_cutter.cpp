@@ -42,14 +42,15 @@ WindowCutter::WindowCutter(const Checkpoint& checkpoint, const ModelGraph& model
   context_ = choose_context(options.context, dimensions.context_length);
   std::set<TokenId> special;
   if (model.encoder) {
-    if (const std::shared_ptr<const TextCodec> codec = load_codec(checkpoint.folder(), checkpoint.config())) {
+    if (const std::shared_ptr<const TextCodec> codec =
+            load_codec(checkpoint.location().tokenizer(), checkpoint.config())) {
       const TranslateOptions languages{.from = options.from, .to = options.to};
       encode_ = [codec, languages](std::string_view text) { return codec->encode_raw(text, languages).ids; };
       add_special_ids(codec->tokenizer(), special);
     }
   } else if (!options.from.empty() || !options.to.empty()) {
     fail("{}: only an encoder-decoder model is told its languages. Leave them out", folder_);
-  } else if (const std::optional<Tokenizer> tokenizer = tokenizer_in(checkpoint.folder())) {
+  } else if (const std::optional<Tokenizer> tokenizer = tokenizer_in(checkpoint.location().tokenizer())) {
     encode_ = [tokenizer = *tokenizer](std::string_view text) { return tokenizer.encode(text); };
     add_special_ids(*tokenizer, special);
   }

@@ -7,6 +7,7 @@
 #include "chat/call_history.h"
 #include "chat/messages.h"
 #include "chat/tools.h"
+#include "formats/gguf_file.h"
 #include "jinja/printing.h"
 #include "jinja/syntax.h"
 #include "strop/chat.h"
@@ -87,7 +88,8 @@ struct ChatTemplate::State {
   }
 
   void read_templates(const fs::path& folder, const Json& config) {
-    const std::string origin = (folder / "tokenizer_config.json").string() + ": chat_template";
+    const std::string origin =
+        (is_gguf_file(folder) ? folder : folder / "tokenizer_config.json").string() + ": chat_template";
     if (const fs::path file = folder / "chat_template.jinja"; is_present(file)) {
       add("default", file.string(), read_template_file(file));
       const fs::path other = folder / "additional_chat_templates" / "tool_use.jinja";
@@ -159,7 +161,8 @@ ChatTemplate::ChatTemplate(const Tokenizer& tokenizer) {
   const std::optional<ChatTemplate> found = find(tokenizer);
   if (!found) {
     fail(
-        "{}: there is no chat template in tokenizer_config.json or chat_template.jinja. Use a chat model, or send a "
+        "{}: there is no chat template in tokenizer_config.json or chat_template.jinja, or in GGUF metadata. Use a "
+        "chat model, or send a "
         "raw prompt",
         tokenizer.folder());
   }

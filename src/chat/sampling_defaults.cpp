@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "tokenizer/tokenizer_settings.h"
-
 namespace strop {
 namespace {
 
@@ -16,8 +14,7 @@ double read_share(const Json& value, double fallback) {
 
 }  // namespace
 
-GenerateOptions checkpoint_sampling(const Tokenizer& tokenizer, double otherwise) {
-  const Json config = read_optional_json(std::filesystem::path(tokenizer.folder()) / "generation_config.json");
+GenerateOptions checkpoint_sampling(const Json& config, double otherwise) {
   const bool has_any =
       std::ranges::any_of(std::initializer_list<const char*>{"do_sample", "temperature", "top_k", "top_p", "min_p"},
                           [&](const char* key) { return !config[key].is_null(); });

@@ -22,10 +22,11 @@ void pull(const ModelArguments& model, bool json) {
 
 void add_pull(Command& parent) {
   const auto model = std::make_shared<ModelArguments>();
-  parent
-      .command("pull", "Download a model, check it, and print where it is",
-               "strop pull HuggingFaceTB/SmolLM2-135M-Instruct", [model](bool json) { pull(*model, json); })
-      .required("MODEL", model->path_or_name, "A hub name");
+  Command command =
+      parent.command("pull", "Download a model, check it, and print where it is",
+                     "strop pull HuggingFaceTB/SmolLM2-135M-Instruct", [model](bool json) { pull(*model, json); });
+  command.required("MODEL", model->path_or_name, "A hub name, such as owner/repo or owner/repo:Q4_K_M");
+  add_choice_options(command, model->options.revision, model->options.adapter);
 }
 
 }  // namespace strop::cli

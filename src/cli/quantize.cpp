@@ -98,7 +98,7 @@ void add_quantize(Command& parent) {
   Command command = parent.command("quantize", "Write a calibrated, quantised copy of a model",
                                    "strop quantize HuggingFaceTB/SmolLM2-135M-Instruct --bits 4.5 -o smol-4.5",
                                    [arguments](bool json) { quantize(*arguments, json); });
-  command.required("MODEL", arguments->model, "A checkpoint folder or a hub name")
+  command.required("MODEL", arguments->model, "A checkpoint folder, a GGUF file or a hub name")
       .required("-o,--output", arguments->output, "A new or empty folder")
       .option("-w,--weights", options.weights, "q8, q6, q5, q4, q3, q2 or a policy")
       .option("--bits", arguments->bits, "The most bits a weight on average, spent where they help most")
@@ -107,6 +107,7 @@ void add_quantize(Command& parent) {
       .flag("--no-calibrate", arguments->no_calibrate, "Only round, as --weights does when loading: quick, but worse")
       .option("--calibration-tokens", options.calibration_tokens, 16, 1 << 17, "How much text to calibrate on");
   add_text_form_options(command, options.text_form);
+  add_choice_options(command, options.revision, options.adapter);
   add_threads_option(command, options.threads);
 }
 

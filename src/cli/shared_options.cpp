@@ -10,7 +10,9 @@
 namespace strop::cli {
 
 void add_model_arguments(Command& command, ModelArguments& model) {
-  command.required("MODEL", model.path_or_name, "A checkpoint folder or a hub name")
+  command
+      .required("MODEL", model.path_or_name,
+                "A checkpoint folder, a GGUF file, or a hub name such as owner/repo:Q4_K_M")
       .option("-w,--weights", model.options.weights,
               weight_format_names() + "; a list such as q4,attention=q8; or POLICY.json")
       .option("--kv", model.options.kv,
@@ -23,6 +25,7 @@ void add_model_arguments(Command& command, ModelArguments& model) {
               "A text whose most frequent tokens get those rows (default: learned in use)")
       .flag("--long-context", model.options.long_context,
             "Phi-3 and others with LongRoPE: the whole context, by the frequencies for long texts");
+  add_choice_options(command, model.options.revision, model.options.adapter);
   add_backend_options(command, model.options);
   add_threads_option(command, model.options.threads);
 }
@@ -35,6 +38,11 @@ Model load_model(const ModelArguments& model) {
 void add_backend_options(Command& command, LoadOptions& options) {
   add_device_option(command, options.device);
   command.negative_flag("--no-graphs", options.graphs, "With cuda: launch the same kernels one by one");
+}
+
+void add_choice_options(Command& command, std::string& revision, std::string& adapter) {
+  command.option("--revision", revision, "The branch, tag or commit of a hub name (default: main)")
+      .option("--adapter", adapter, "A LoRA adapter's folder or hub name, or none (default: the one in MODEL, if any)");
 }
 
 void add_device_option(Command& command, std::string& device) {

@@ -18,6 +18,8 @@ Model load_model(const ModelArguments& model);
 void add_model_arguments(Command& command, ModelArguments& model);
 /// --device and --no-graphs.
 void add_backend_options(Command& command, LoadOptions& options);
+/// --revision and --adapter.
+void add_choice_options(Command& command, std::string& revision, std::string& adapter);
 void add_device_option(Command& command, std::string& device);
 /// For the commands that generate.
 void add_draft_options(Command& command, LoadOptions& options);

@@ -53,7 +53,8 @@ void add_sweep(Command& parent) {
       .required("--text", request.text, "A text, JSON or CSV file like what the model will read")
       .required("-o,--output", arguments->output, "The folder for results.json, results.md and report.html")
       .option("-w,--weights", request.weights, "A format, policy or policy file to measure. May be repeated")
-      .option("--quantized", request.quantized, "A folder from strop quantize to measure. May be repeated")
+      .option("--quantized", request.quantized,
+              "A quantised copy of MODEL to measure: a folder, a GGUF file or a hub name. May be repeated")
       .option("--kv", request.kv,
               "A KV cache setting to try with each of those, or with exact weights. May be repeated")
       .flag("--defaults", request.defaults, "Measure the default policies besides those")
@@ -61,6 +62,7 @@ void add_sweep(Command& parent) {
       .option("--context", request.context, 2, kMostTokens, "Tokens in a window, at most the model's context")
       .option("--tuning", request.options.tuning, "A replayed tuning.json, or none (default: the installed one)");
   add_text_form_options(command, request.text_form);
+  add_choice_options(command, request.options.revision, request.options.adapter);
   add_backend_options(command, request.options);
   add_threads_option(command, request.options.threads);
   add_timing_options(command, request.plan);

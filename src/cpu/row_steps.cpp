@@ -70,6 +70,13 @@ class RowStep final : public Step {
       std::copy_n(frame.row(op.input, row) + head * from + op.first, to, frame.row(op.output, row) + head * to);
   }
 
+  void compute(const Reorder& op, const Frame& frame, int row) const {
+    const float* input = frame.row(op.input, row);
+    const float* order = device_.vector(op.order);
+    std::transform(order, order + frame.slots[op.output].width, frame.row(op.output, row),
+                   [input](float column) { return input[static_cast<int>(column)]; });
+  }
+
   // A product of the row's weights with its slots, which are read as a row-major matrix.
   void compute(const MixSlots& op, const Frame& frame, int row) const {
     const std::size_t width = frame.slots[op.output].width;

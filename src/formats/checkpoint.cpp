@@ -7,6 +7,10 @@
 
 #include "base/error.h"
 #include "formats/checksums.h"
+#include "formats/derived_tensors.h"
+#include "formats/encodings.h"
+#include "formats/gguf_file.h"
+#include "formats/gguf_model.h"
 #include "formats/other_formats.h"
 #include "formats/packed_names.h"
 #include "formats/safetensors.h"
@@ -21,19 +25,12 @@ void expect_folder(const fs::path& path) {
   std::error_code error;
   if (fs::is_directory(path, error)) return;
   if (error) fail("{}: cannot open this folder: {}", path.string(), error.message());
-  refuse_other_format(MappedFile(path).text(), path.string());
-  fail("{}: this is a file. Give the folder that holds config.json and {}", path.string(), kSingleWeightFile);
-}
-
-std::vector<std::string> names_in(const fs::path& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
-    names.push_back(entry->path().filename());
-  }
-  if (error) fail("{}: cannot read this folder: {}", folder.string(), error.message());
-  std::sort(names.begin(), names.end());
-  return names;
+  const MappedFile file(path);
+  refuse_other_format(file.text(), path.string());
+  if (path.extension() == ".gguf")
+    GgufHeader(file.bytes(), path.string());  // NOLINT(bugprone-unused-raii): it explains
+  fail("{}: this is a file, and not a GGUF one. Give the folder that holds config.json and {}", path.string(),
+       kSingleWeightFile);
 }
 
 Json read_object(const fs::path& path) {
@@ -43,7 +40,6 @@ Json read_object(const fs::path& path) {
 }
 
 Json read_config(const fs::path& folder) {
-  if (has_entry(folder / kAdapterConfigFile)) refuse_adapter(folder.string());
   if (has_entry(folder / "config.json")) return read_object(folder / "config.json");
   const std::vector<std::string> names = names_in(folder);
   if (!has_entry(folder / kSingleWeightFile) && !has_entry(folder / kWeightIndexFile)) {
@@ -88,7 +84,30 @@ Tensor with_original_shape(Tensor tensor) {
 
 }  // namespace
 
-Checkpoint::Checkpoint(const fs::path& folder, const Poll& poll) : folder_(folder) {
+Checkpoint::Checkpoint(ModelLocation location, const Poll& poll) : location_(std::move(location)) {
+  if (is_gguf_file(location_.model)) {
+    GgufModel model = read_gguf_model(location_.model, *files_);
+    config_ = model.config;
+    generation_config_ = model.generation_config;
+    stored_ = std::move(model.stored);
+    tensors_ = std::move(model.tensors);
+  } else {
+    read_folder(location_.model, poll);
+  }
+  if (location_.adapter.empty()) return;
+  adapter_ = std::make_shared<const Adapter>(location_.adapter, *files_);
+  config_ = adapter_->replace_tensors(tensors_, config_);
+  if (has_entry(location_.adapter / "generation_config.json"))
+    generation_config_ = read_object(location_.adapter / "generation_config.json");
+}
+
+Checkpoint Checkpoint::with_float_values() const {
+  Checkpoint copy = *this;
+  for (auto& [name, tensor] : copy.tensors_) tensor = as_floats(tensor);
+  return copy;
+}
+
+void Checkpoint::read_folder(const fs::path& folder, const Poll& poll) {
   expect_folder(folder);
   config_ = read_config(folder);
   const int version = quantized_version(config_[kQuantizationKey]);
@@ -96,7 +115,7 @@ Checkpoint::Checkpoint(const fs::path& folder, const Poll& poll) : folder_(folde
   // The list is heeded whatever the config says, since the damage may be there.
   std::optional<FolderChecksums> checksums;
   if (version >= 2 || has_entry(folder / kChecksumFile)) checksums.emplace(folder).verify_companions();
-  refuse_quantized(config_);
+  const bool is_encoded = has_known_encoding(config_);
   if (has_entry(folder / "generation_config.json")) generation_config_ = read_object(folder / "generation_config.json");
 
   for (const auto& [name, wanted] : weight_files(folder, config_)) {
@@ -121,6 +140,9 @@ Checkpoint::Checkpoint(const fs::path& folder, const Poll& poll) : folder_(folde
       }
     }
   }
+  stored_ = tensors_;
+  if (is_encoded) decode_tensors(config_, tensors_);
+  restore_mlx_layout(config_, tensors_);
 }
 
 std::vector<Json> Checkpoint::token_settings(std::string_view key) const {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -9,18 +8,29 @@
 
 #include "base/json.h"
 #include "base/mapped_file.h"
+#include "formats/adapter.h"
+#include "formats/model_location.h"
 #include "formats/tensor.h"
 #include "strop/poll.h"
 
 namespace strop {
 
-/// A Hugging Face model folder: its configs, and its safetensors files checked and mapped.
+/// A model's configs and tensors, checked and mapped, as a plain Hugging Face folder would have them. The files may be
+/// such a folder, one that another program has quantised, or GGUF.
 class Checkpoint {
  public:
   /// A quantised folder is read whole, to verify its checksums. `poll` is called meanwhile.
-  explicit Checkpoint(const std::filesystem::path& folder, const Poll& poll = {});
+  explicit Checkpoint(ModelLocation location, const Poll& poll = {});
+  explicit Checkpoint(const std::filesystem::path& model, const Poll& poll = {})
+      : Checkpoint(ModelLocation{.model = model}, poll) {}
+  /// A copy whose tensors offer no codes, for whoever rounds all of them anew.
+  Checkpoint with_float_values() const;
 
-  const std::filesystem::path& folder() const { return folder_; }
+  const ModelLocation& location() const { return location_; }
+  /// The model's folder or GGUF file.
+  const std::filesystem::path& folder() const { return location_.model; }
+  /// Null if there is none. The tensors that it replaces whole are among tensors() already.
+  const Adapter* adapter() const { return adapter_.get(); }
   const Json& config() const { return config_; }
   /// Null if the folder has no generation_config.json.
   const Json& generation_config() const { return generation_config_; }
@@ -31,7 +41,9 @@ class Checkpoint {
 
   /// Whether `strop quantize` wrote this folder.
   bool is_quantized() const { return is_quantized_; }
-  const std::map<std::string, Tensor, std::less<>>& tensors() const { return tensors_; }
+  const TensorMap& tensors() const { return tensors_; }
+  /// As the model's files hold them.
+  const TensorMap& stored_tensors() const { return stored_; }
   /// Null if there is no tensor of that name.
   const Tensor* find(std::string_view name) const;
   /// The tensors' bytes stay readable while this is held.
@@ -39,15 +51,18 @@ class Checkpoint {
   FileWatch watch() const { return FileWatch(files_); }
 
  private:
+  void read_folder(const std::filesystem::path& folder, const Poll& poll);
   /// The key in both configs, or the architecture's default if neither has it.
   std::vector<Json> token_settings(std::string_view key) const;
 
-  std::filesystem::path folder_;
+  ModelLocation location_;
   Json config_;
   Json generation_config_;
   bool is_quantized_ = false;
   std::shared_ptr<MappedFiles> files_ = std::make_shared<MappedFiles>();
-  std::map<std::string, Tensor, std::less<>> tensors_;
+  TensorMap stored_;
+  TensorMap tensors_;
+  std::shared_ptr<const Adapter> adapter_;
 };
 
 }  // namespace strop

@@ -7,9 +7,13 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "formats/adapter.h"
 #include "formats/checksums.h"
+#include "formats/encodings.h"
+#include "formats/gguf_names.h"
 #include "formats/hub_cache.h"
 #include "formats/hub_client.h"
+#include "formats/model_name.h"
 #include "formats/other_formats.h"
 #include "formats/sentence_files.h"
 #include "formats/tokenizer_files.h"
@@ -21,29 +25,18 @@ namespace {
 namespace fs = std::filesystem;
 using Names = std::vector<std::string>;
 
-bool is_name_part(std::string_view part) {
-  constexpr std::string_view kAllowed = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-.";
-  return !part.empty() && part.size() <= 96 && part.find_first_not_of(kAllowed) == std::string_view::npos &&
-         part.front() != '.' && part.front() != '-' && part.find("--") == std::string_view::npos &&
-         part.find("..") == std::string_view::npos;
-}
-
-bool could_be_hub_name(std::string_view name) {
-  for (const std::string_view file_ending : {".json", ".safetensors", ".gguf", ".bin"}) {
-    if (name.ends_with(file_ending)) return false;
-  }
-  const std::size_t slash = name.find('/');
-  return is_name_part(name.substr(0, slash)) &&
-         (slash == std::string_view::npos || is_name_part(name.substr(slash + 1)));
-}
-
 // Brings the files of one commit into the cache, starting the client only for files whose fate is unknown.
 class Download {
  public:
-  Download(const std::string& name, ModelFiles needed, const std::function<void()>& poll)
-      : name_(name), needed_(needed), poll_(poll), cache_(name) {}
+  Download(const HubName& name, ModelFiles needed, const std::function<void()>& poll)
+      : wanted_(name),
+        name_(name.repository),
+        needed_(needed),
+        poll_(poll),
+        cache_(CachedRepository::at_revision(name_, name.revision)) {}
 
   fs::path run() {
+    if (!wanted_.gguf_tag.empty()) return fetch_gguf();
     Names small_files = {"config.json",         "tokenizer.json",          "tokenizer_config.json",
                          "chat_template.jinja", "special_tokens_map.json", "added_tokens.json"};
     if (needed_ == ModelFiles::kAll) {
@@ -51,7 +44,9 @@ class Download {
       if (!cache_.is_known_to_exist(kSingleWeightFile)) small_files.emplace_back(kWeightIndexFile);
     }
     fetch(small_files);
-    if (needed_ == ModelFiles::kAll && cache_.is_known_to_exist(kAdapterConfigFile)) refuse_adapter(name_);
+    const bool has_tokenizer = needed_ == ModelFiles::kTokenizer && cache_.has("tokenizer.json");
+    if (needed_ != ModelFiles::kAdapter && !has_tokenizer && has_only_gguf(cache_.known_files())) return fetch_gguf();
+    if (!has_tokenizer && fetch_adapter_alone()) return cache_.snapshot();
     if (!cache_.has("tokenizer.json")) fetch({kOtherTokenizerFiles.begin(), kOtherTokenizerFiles.end()});
     if (cache_.is_known_to_exist(kChecksumFile)) {
       fetch({kChecksumFile});
@@ -66,6 +61,42 @@ class Download {
   }
 
  private:
+  fs::path fetch_gguf() {
+    // Another program may have filled the cache without the list of files. Asked for two, the client records it.
+    if (!cache_.listing() && !hub_is_offline()) {
+      const auto failure = run_client({"config.json", kAdapterConfigFile});
+      if (!cache_.listing() && !has_only_gguf(cache_.known_files())) explain_failure("the list of files", failure);
+    }
+    if (!cache_.listing() && cache_.known_files().empty()) explain(wanted_.gguf_tag);
+    Names parts = gguf_parts(choose_gguf(cache_.known_files(), wanted_.gguf_tag, name_));
+    if (needed_ == ModelFiles::kTokenizer) parts.resize(1);
+    fetch(parts);
+    return cache_.snapshot() / parts.front();
+  }
+
+  // True unless the repository has a whole model that is wanted too.
+  bool fetch_adapter_alone() {
+    if (needed_ == ModelFiles::kAdapter) {
+      fetch({kAdapterConfigFile});
+      if (cache_.known_files().empty()) explain(kAdapterConfigFile);
+    }
+    if (!cache_.is_known_to_exist(kAdapterConfigFile)) return needed_ == ModelFiles::kAdapter;
+    fetch(needed_ == ModelFiles::kTokenizer ? Names{kAdapterConfigFile}
+                                            : Names{kAdapterConfigFile, kAdapterWeightFile});
+    return needed_ == ModelFiles::kAdapter || !cache_.has("config.json") ||
+           (!cache_.is_known_to_exist(kSingleWeightFile) && !cache_.is_known_to_exist(kWeightIndexFile));
+  }
+
+  std::optional<std::string> run_client(const Names& files) {
+    if (!announced_) fmt::print(stderr, "{} is not a local path; downloading it from the Hugging Face hub\n", name_);
+    announced_ = true;
+    const std::string commit = cache_.commit();
+    auto failure =
+        run_hub_download(name_, commit.empty() ? wanted_.revision : commit, files, hub_cache_folder(), poll_);
+    cache_ = commit.empty() ? CachedRepository::at_revision(name_, wanted_.revision) : CachedRepository(name_, commit);
+    return failure;
+  }
+
   // A model that went on without a file that it has, such as its chat template, would answer wrongly.
   void fetch(Names files) {
     const auto first_unsettled = [&] {
@@ -82,15 +113,12 @@ class Download {
     // Given several names, the client skips those that the repository lacks; given one, it fails. The config also
     // tells apart the families whose tokenizer files share names.
     if (files.front() != "config.json") files.insert(files.begin(), "config.json");
-    if (!announced_) fmt::print(stderr, "{} is not a local path; downloading it from the Hugging Face hub\n", name_);
-    announced_ = true;
-    const auto failure = run_hub_download(name_, cache_.commit(), files, hub_cache_folder(), poll_);
-    cache_ = CachedRepository(name_, cache_.commit());
+    const auto failure = run_client(files);
     if (const auto file = first_unsettled(); file != files.end()) explain_failure(*file, failure);
   }
 
   void require_plain_name(const std::string& file) const {
-    if (!file.starts_with('-') && file.find_first_of("*?[") == std::string::npos) return;
+    if (stays_inside_folder(file) && !file.starts_with('-') && file.find_first_of("*?[") == std::string::npos) return;
     fail(
         "{}: it lists the file \"{}\", which `hf` would take for an option or a pattern. Download the model yourself "
         "and give its folder",
@@ -100,7 +128,7 @@ class Download {
   Json config() const { return Json::read(cache_.snapshot() / "config.json"); }
 
   void fetch_weights() {
-    refuse_quantized(config());
+    has_known_encoding(config());  // An unknown one is refused before its weights are downloaded.
     fetch({config()[kWeightFileKey].is_null() ? kSingleWeightFile : first_weight_file(cache_.snapshot(), config())});
     Names files;
     for (const auto& [file, tensors] : weight_files(cache_.snapshot(), config())) files.push_back(file);
@@ -134,7 +162,7 @@ class Download {
         failure.value_or(fmt::format("the hub did not answer, or the `hf` client is too old to record its answer. Try "
                                      "again, or run `pip install '{}'`",
                                      kHubClientRequirement));
-    if (cache_.commit().empty()) {
+    if (cache_.known_files().empty()) {
       fail("{}: no such local path, and as a hub name it cannot be downloaded: {}", name_, cause);
     }
     if (cache_.is_known_to_exist(file)) fail("{}: its {} cannot be downloaded: {}", name_, file, cause);
@@ -158,8 +186,8 @@ class Download {
     }
     if (missing == kSingleWeightFile) {
       fail(
-          "{}: this hub repository has no {}, and Strop reads neither GGUF nor pytorch_model.bin, a pickle that can "
-          "run code. Choose a repository with safetensors weights; or load this one in transformers, write the model "
+          "{}: this hub repository has no {}, and Strop does not read pytorch_model.bin, a pickle that can run code. "
+          "Choose a repository with safetensors or GGUF weights; or load this one in transformers, write the model "
           "and its tokenizer with save_pretrained(), and give that folder",
           name_, missing);
     }
@@ -167,6 +195,7 @@ class Download {
          name_, missing);
   }
 
+  const HubName& wanted_;
   const std::string& name_;
   ModelFiles needed_;
   const std::function<void()>& poll_;
@@ -174,17 +203,50 @@ class Download {
   bool announced_ = false;
 };
 
+// A folder of GGUF files stands for one of them, and any part of a split file for the first.
+fs::path local_model(const fs::path& path, const std::string& gguf_tag, ModelFiles needed) {
+  std::error_code error;
+  if (!fs::is_directory(path, error)) {
+    const fs::path first = gguf_parts(path.string()).front();
+    if (!has_entry(first)) fail("{}: this first part of the model is missing. Download it", first.string());
+    return first;
+  }
+  const bool is_settled =
+      needed == ModelFiles::kTokenizer ? has_entry(path / "tokenizer.json") : needed == ModelFiles::kAdapter;
+  if (gguf_tag.empty() && (is_settled || has_entry(path / kSingleWeightFile))) return path;
+  const Names names = names_in(path);
+  return gguf_tag.empty() && !has_only_gguf(names) ? path : path / choose_gguf(names, gguf_tag, path.string());
+}
+
+fs::path find_model(const std::string& text, ModelFiles needed, const std::function<void()>& poll,
+                    const std::string& revision) {
+  std::error_code error;
+  std::error_code ignored;
+  const std::size_t colon = text.rfind(':');
+  const bool is_path = fs::exists(fs::symlink_status(text, error));
+  if (is_path || (colon != std::string::npos && fs::is_directory(text.substr(0, colon), ignored))) {
+    if (!revision.empty()) fail("{}: this is a local path, and a revision applies only to a hub name", text);
+    return is_path ? local_model(text, "", needed) : local_model(text.substr(0, colon), text.substr(colon + 1), needed);
+  }
+  std::optional<HubName> name = HubName::parse(text);
+  if (!name) {
+    fail("{}: {}. Give a model's folder, a GGUF file, or a hub name such as openai-community/gpt2", text,
+         text.find("://") != std::string::npos ? "this is not the address of a model on the hub" : error.message());
+  }
+  if (!revision.empty() && !name->revision.empty() && name->revision != revision && name->revision != "main")
+    fail("{}: this address names the revision {}, and another is given too. Leave one out", text, name->revision);
+  if (!revision.empty()) name->revision = revision;
+  require_revision(name->revision);
+  return Download(*name, needed, poll).run();
+}
+
 }  // namespace
 
-fs::path resolve_model(const std::string& path_or_name, ModelFiles needed, const std::function<void()>& poll) {
+fs::path resolve_model(const std::string& path_or_name, ModelFiles needed, const std::function<void()>& poll,
+                       const std::string& revision) {
   if (path_or_name.empty()) fail("the model's name is empty. Give a folder or a hub name");
   if (path_or_name.find('\0') != std::string::npos) fail("the model's name holds a zero byte");
-  std::error_code error;
-  const bool is_local = fs::exists(fs::symlink_status(path_or_name, error));
-  if (!is_local && !could_be_hub_name(path_or_name)) {
-    fail("{}: {}. Give a model's folder, or a hub name such as openai-community/gpt2", path_or_name, error.message());
-  }
-  fs::path folder = is_local ? fs::path(path_or_name) : Download(path_or_name, needed, poll).run();
+  fs::path folder = find_model(path_or_name, needed, poll, revision);
   // Whoever wants all the files opens a Checkpoint, which verifies them.
   if (needed == ModelFiles::kTokenizer && has_entry(folder / kChecksumFile))
     FolderChecksums(folder).verify_companions();

@@ -62,6 +62,12 @@ std::string read_commit(const fs::path& reference) {
   return std::string(file.text().substr(0, file.text().find_first_of("\r\n ./")));
 }
 
+fs::path repository_root(const std::string& name) {
+  std::string folder = "models--" + name;
+  if (const std::size_t slash = folder.find('/'); slash != std::string::npos) folder.replace(slash, 1, "--");
+  return hub_cache_folder() / folder;
+}
+
 // The list only saves work, so one that cannot be read counts as none.
 std::optional<std::vector<std::string>> read_listing(const fs::path& path) {
   try {
@@ -113,14 +119,27 @@ std::vector<std::string> cached_repositories() {
   return names;
 }
 
-CachedRepository::CachedRepository(const std::string& name, std::string commit) : commit_(std::move(commit)) {
-  std::string folder = "models--" + name;
-  if (const std::size_t slash = folder.find('/'); slash != std::string::npos) folder.replace(slash, 1, "--");
-  root_ = hub_cache_folder() / folder;
-  if (commit_.empty()) commit_ = read_commit(root_ / "refs" / "main");
+CachedRepository CachedRepository::at_revision(const std::string& name, const std::string& revision) {
+  const bool is_commit = revision.size() == 40 && revision.find_first_not_of("0123456789abcdef") == std::string::npos;
+  return {name,
+          is_commit ? revision : read_commit(repository_root(name) / "refs" / (revision.empty() ? "main" : revision))};
+}
+
+CachedRepository::CachedRepository(const std::string& name, std::string commit)
+    : root_(repository_root(name)), commit_(std::move(commit)) {
   if (commit_.empty()) return;
   snapshot_ = root_ / "snapshots" / commit_;
   listing_ = read_listing(root_ / "trees" / (commit_ + ".json"));
+}
+
+std::vector<std::string> CachedRepository::known_files() const {
+  if (listing_) return *listing_;
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(snapshot_, error), end; entry != end; entry.increment(error)) {
+    if (is_file(*entry)) names.push_back(entry->path().lexically_relative(snapshot_));
+  }
+  return names;
 }
 
 bool CachedRepository::has(const std::string& file) const { return !commit_.empty() && is_file(snapshot_ / file); }

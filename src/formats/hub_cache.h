@@ -17,8 +17,9 @@ std::vector<std::string> cached_repositories();
 /// What the cache held of one commit of a repository when this was made.
 class CachedRepository {
  public:
-  /// Without a commit, it is the one that the cache has for the main branch.
-  explicit CachedRepository(const std::string& name, std::string commit = "");
+  CachedRepository(const std::string& name, std::string commit);
+  /// A branch or a tag stands for the commit that the cache has for it. The empty revision is the main branch.
+  static CachedRepository at_revision(const std::string& name, const std::string& revision);
 
   /// These two are empty if the repository was never downloaded.
   const std::string& commit() const { return commit_; }
@@ -30,6 +31,8 @@ class CachedRepository {
   bool is_settled(const std::string& file) const;
   /// Every file of the repository, if the client has cached the list.
   const std::optional<std::vector<std::string>>& listing() const { return listing_; }
+  /// Those, or else the files that are cached.
+  std::vector<std::string> known_files() const;
 
  private:
   std::filesystem::path root_;

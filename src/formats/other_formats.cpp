@@ -1,17 +1,12 @@
 #include "formats/other_formats.h"
 
-#include <algorithm>
-#include <cctype>
 #include <initializer_list>
 
 #include "base/error.h"
-#include "formats/packed_names.h"
 
 namespace strop {
 namespace {
 
-constexpr std::string_view kUseOriginal =
-    "Use the original safetensors checkpoint; Strop quantises it while loading (-w q8 or -w q4)";
 constexpr std::string_view kResave =
     "Strop never unpickles, because a pickle can run code. If you trust it, load it in transformers, write the model "
     "and its tokenizer with save_pretrained(), and give that folder";
@@ -24,7 +19,8 @@ void refuse_other_format(std::string_view content, const std::string& file) {
   if (content.starts_with("version https://git-lfs")) {
     fail("{}: this is a Git LFS pointer, not the file itself. Run `git lfs pull` in its folder", file);
   }
-  if (content.starts_with("GGUF")) fail("{}: this is a GGUF file, which Strop does not read. {}", file, kUseOriginal);
+  if (content.starts_with("GGUF"))
+    fail("{}: this is a GGUF file, not safetensors. Give the file itself as the model", file);
   if (content.starts_with("PK\x03\x04") || content.starts_with("\x80\x02\x8A\x0A")) {
     fail("{}: this is a PyTorch pickle or a zip archive, not safetensors. {}", file, kResave);
   }
@@ -48,32 +44,6 @@ void refuse_other_weights(const std::vector<std::string>& names, const std::stri
   if (const auto name = first_ending({"pytorch_model.bin", "pytorch_model.bin.index.json", ".pth", ".pt", ".ckpt"});
       !name.empty()) {
     fail("{}: it has PyTorch weights ({}) and no model.safetensors. {}", where, name, kResave);
-  }
-  if (const auto name = first_ending({".gguf"}); !name.empty()) {
-    fail("{}: it has a GGUF file ({}), which Strop does not read. {}", where, name, kUseOriginal);
-  }
-}
-
-void refuse_adapter(const std::string& where) {
-  fail(
-      "{}: it has {}, so it holds a PEFT adapter such as LoRA, and Strop does not apply adapters. Merge it into its "
-      "base model with merge_and_unload() and save that to a new folder. To run weights that lie beside the adapter "
-      "as they are, give a folder that has them without it",
-      where, kAdapterConfigFile);
-}
-
-void refuse_quantized(const Json& config) {
-  // MLX writes the second key.
-  for (const std::string_view key : {"quantization_config", "quantization"}) {
-    const Json quantization = config[key];
-    if (!quantization.is_object()) continue;
-    const std::string method = quantization["quant_method"].string_or("");
-    if (key == kQuantizationKey && method == kQuantizationMethod) continue;
-    std::string title = method;
-    std::transform(title.begin(), title.end(), title.begin(), [](unsigned char c) { return std::toupper(c); });
-    quantization.reject(fmt::format("says that the weights are already quantised{}, which Strop does not read. {}",
-                                    method.empty() ? "" : fmt::format(" with {} (quant_method \"{}\")", title, method),
-                                    kUseOriginal));
   }
 }
 

@@ -2,11 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "base/file.h"
+#include "formats/row_decoder.h"
 
 namespace strop {
 
@@ -21,6 +24,13 @@ struct Tensor {
   FileStamp stamp;         ///< of the file, for whoever opens it again
   /// A quantised folder holds its values packed, under other names, so `bytes` is empty.
   bool placeholder = false;
+  bool is_from_adapter = false;  ///< it replaces the base model's tensor, packed or not
+  /// If set, the values come from here and not from `bytes`, and `dtype` names their encoding.
+  std::shared_ptr<const RowDecoder> decoder = {};
+  /// The decoder's rows run along the last axis but one.
+  bool is_transposed = false;
 };
+
+using TensorMap = std::map<std::string, Tensor, std::less<>>;
 
 }  // namespace strop

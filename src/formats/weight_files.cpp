@@ -32,6 +32,17 @@ bool has_entry(const fs::path& path) {
   return fs::exists(fs::symlink_status(path, ignored));
 }
 
+std::vector<std::string> names_in(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    names.push_back(entry->path().filename());
+  }
+  if (error) fail("{}: cannot read this folder: {}", folder.string(), error.message());
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
 bool stays_inside_folder(const std::string& name) {
   const fs::path path = name;
   return path.has_filename() && path.is_relative() && name.find('\0') == std::string::npos &&

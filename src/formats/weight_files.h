@@ -26,6 +26,9 @@ WeightFiles weight_files(const std::filesystem::path& folder, const Json& config
 /// Only the name is judged: in the hub cache every file is a link to somewhere outside the folder.
 bool stays_inside_folder(const std::string& name);
 
+/// In order.
+std::vector<std::string> names_in(const std::filesystem::path& folder);
+
 /// True for a link to nothing too, so that opening it reports the fault.
 bool has_entry(const std::filesystem::path& path);
 

@@ -77,7 +77,7 @@ struct Chat::State {
         marks(std::make_shared<ReplyMarks>(chat_tokenizer(model))),
         formats{.reasoning = marks->reasoning()},
         end_of_turn(find_named_token(model.tokenizer(), "eos_token")),
-        defaults(checkpoint_sampling(model.tokenizer(), kMildTemperature)) {
+        defaults(checkpoint_sampling(model.state().generation_config, kMildTemperature)) {
     if (const ToolFormat* format = chat_template.tool_format()) formats.tools = marks->resolved(*format);
     // Reasoning often takes thousands of tokens, and a limit would end it before any answer.
     defaults.max_tokens = formats.reasoning ? std::numeric_limits<int>::max() : kAnswerTokens;

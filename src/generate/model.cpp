@@ -2,16 +2,34 @@
 
 #include "base/error.h"
 #include "chat/reply_marks.h"
+#include "formats/gguf_file.h"
 #include "formats/weight_files.h"
 #include "generate/model_state.h"
 #include "grammar/token_table.h"
 #include "runtime/forward.h"
+#include "tokenizer/gguf_tokenizer.h"
+#include "tokenizer/pipeline.h"
 #include "tokenizer/text_sample.h"
 #include "tokenizer/tokenizer_layouts.h"
 
 namespace strop {
 
+namespace {
+
+// An adapter that brings a tokenizer may have been trained to end its turns with another token than its base.
+std::vector<TokenId> all_stop_ids(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer) {
+  std::vector<TokenId> ids = checkpoint.stop_ids();
+  if (!tokenizer || checkpoint.location().tokenizer() == checkpoint.folder()) return ids;
+  const std::optional<TokenId> end = find_added_token(*tokenizer, tokenizer->pipeline().settings.role("eos_token", ""));
+  if (end && std::ranges::count(ids, *end) == 0) ids.push_back(*end);
+  return ids;
+}
+
+}  // namespace
+
 std::optional<Tokenizer> tokenizer_in(const std::filesystem::path& folder) {
+  if (is_gguf_file(folder))
+    return has_gguf_tokenizer(folder) ? std::optional(Tokenizer(folder.string())) : std::nullopt;
   const std::filesystem::path file = find_tokenizer(folder).value_or("").filename();
   if (!has_entry(folder / "tokenizer.json") && file != "vocab.txt" && file != "merges.txt") return std::nullopt;
   return Tokenizer(folder.string());
@@ -19,10 +37,12 @@ std::optional<Tokenizer> tokenizer_in(const std::filesystem::path& folder) {
 
 Model::State::State(const OpenedModel& opened, const LoadOptions& options, const Poll& poll)
     : folder(opened.checkpoint.folder()),
-      stop_ids(opened.checkpoint.stop_ids()),
+      generation_config(opened.checkpoint.generation_config()),
       bos_id(opened.checkpoint.bos_id()),
-      tokenizer(opened.graph.encoder ? std::nullopt : tokenizer_in(folder)),
-      codec(opened.graph.encoder ? load_codec(folder, opened.checkpoint.config()) : nullptr),
+      tokenizer(opened.graph.encoder ? std::nullopt : tokenizer_in(opened.checkpoint.location().tokenizer())),
+      stop_ids(all_stop_ids(opened.checkpoint, tokenizer)),
+      codec(opened.graph.encoder ? load_codec(opened.checkpoint.location().tokenizer(), opened.checkpoint.config())
+                                 : nullptr),
       session(opened, options, poll),
       scheduler(session, options.parallel) {
   drafting = load_drafting(*this, options, poll);

@@ -10,8 +10,7 @@
 
 namespace strop {
 
-/// Nothing if the folder has neither a tokenizer.json nor an encoder's older files. One that is there and damaged is an
-/// Error.
+/// Nothing if the folder or GGUF file has no tokenizer. One that is there and damaged is an Error.
 std::optional<Tokenizer> tokenizer_in(const std::filesystem::path& folder);
 
 /// Throws Error for a large text that is far past the context, without tokenising all of it.
@@ -32,11 +31,12 @@ struct Model::State {
   const TokenTable& token_table();
 
   const std::filesystem::path folder;
-  const std::vector<TokenId> stop_ids;
+  const Json generation_config;
   const Json bos_id;
   /// Loaded before the weights, so that the memory its parsing needed is free again by then.
   /// An encoder-decoder model has a codec instead.
   const std::optional<Tokenizer> tokenizer;
+  const std::vector<TokenId> stop_ids;
   const std::unique_ptr<const TextCodec> codec;
   Session session;  ///< to be run only through the scheduler
   Drafting drafting;

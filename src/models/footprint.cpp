@@ -21,7 +21,8 @@ Footprint footprint(const ModelGraph& model) {
 std::vector<TensorFootprint> tensor_footprints(const ModelGraph& model) {
   std::vector<TensorFootprint> tensors;
   const auto add = [&](const MatrixRole& role, WeightFormat format, std::size_t rows, int width, std::size_t bytes) {
-    tensors.push_back({role, format, rows * width, rows * width * info(role.original).element_bytes(), bytes});
+    const std::size_t original = rows * width * info(role.original).block_bytes / (kBlockDepth * kPanelWidth);
+    tensors.push_back({role, format, rows * width, original, bytes});
   };
   for (std::size_t id = 0; id < model.roles.size(); ++id) {
     const MatrixLayout& matrix = model.graph.matrices[id];

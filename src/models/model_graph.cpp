@@ -34,6 +34,12 @@ void use_long_context(ModelGraph& model) {
   context.in_use = true;
 }
 
+bool holds_codes(const Checkpoint& checkpoint) {
+  return std::ranges::any_of(checkpoint.tensors(), [](const auto& entry) {
+    return entry.second.decoder && !entry.second.decoder->coding({}).is_float();
+  });
+}
+
 }  // namespace
 
 void require_logits(const ModelGraph& model) {
@@ -56,8 +62,10 @@ bool has_encoder(const Json& config) {
 
 ModelGraph describe_model(const Checkpoint& checkpoint, const LoadOptions& options) {
   const bool as_quantized = checkpoint.is_quantized() && options.weights == "exact";
-  const bool follows_folder = as_quantized && options.kv.empty();
-  const std::string kv = follows_folder ? checkpoint.config()[kQuantizationKey]["kv"].string_or("f16") : options.kv;
+  std::string kv = options.kv;
+  if (kv.empty() && as_quantized) kv = checkpoint.config()[kQuantizationKey]["kv"].string_or("f16");
+  // Weights that another program has quantised get the cache that Strop's own do.
+  if (kv.empty() && options.weights == "exact" && holds_codes(checkpoint)) kv = "f16";
   ModelGraph model = describe_model(checkpoint, Policy(options.weights, kv));
   model.weights_name = as_quantized ? "quantised" : options.weights;
   if (options.long_context && model.long_context) use_long_context(model);
@@ -72,6 +80,7 @@ ModelGraph describe_model(const Checkpoint& checkpoint, const Policy& policy) {
       if (!architecture.is_encoder_only) require_language_model(checkpoint.config()["architectures"]);
       ModelGraph model{.architecture = type.string(), .files = checkpoint.watch()};
       architecture.describe(checkpoint, policy, model);
+      add_side_paths(checkpoint, model);
       if (!model.encoder_only) read_generation_config(checkpoint, model);
       read_sentence_modules(checkpoint, model);
       if (!reads_head(model)) model.logits = kAbsent;

@@ -7,6 +7,7 @@
 #include "formats/checkpoint.h"
 #include "models/embedder.h"
 #include "models/search_settings.h"
+#include "models/side_paths.h"
 #include "models/taps.h"
 #include "program/graph.h"
 #include "strop/model.h"
@@ -80,6 +81,7 @@ struct ModelGraph {
   std::optional<RowTable> ple_table;
   ValueId ple_rows = kAbsent;
   std::vector<std::string> tensors_read;  ///< as the checkpoint names them; it may hold others
+  SidePaths side_paths;                   ///< empty once they are in the graph
   /// Of the gains, biases and scalars that came from the checkpoint.
   std::size_t vector_parameters = 0;
   std::size_t vector_file_bytes = 0;

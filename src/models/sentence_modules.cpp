@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/derived_tensors.h"
 #include "formats/safetensors.h"
 #include "formats/sentence_files.h"
 #include "formats/weight_files.h"
@@ -229,7 +230,7 @@ class SentenceModules {
     const MappedFile map(file);
     for (const Tensor& found : parse_safetensors(map.bytes(), path.string())) {
       if (found.name != name || found.shape != shape) continue;
-      const VectorId id = Builder(model_.graph).vector(floats_of(found));
+      const VectorId id = Builder(model_.graph).vector(values_of(found));
       map.require_unchanged(file);
       model_.vector_parameters += model_.graph.vectors[id].size();
       return id;

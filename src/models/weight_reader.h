@@ -31,8 +31,7 @@ struct StackedPart {
   TensorClass kind;
   int columns;
 };
-/// A float tensor's values, in row-major order.
-std::vector<float> floats_of(const Tensor& tensor);
+struct TensorPart;
 
 /// Finds a checkpoint's tensors, checks them against the shapes that the config implies and adds them to a model.
 /// Names are given without the base model's prefix, which a checkpoint may use whole, in part or not at all.
@@ -86,7 +85,12 @@ class WeightReader {
   const Tensor* find(const std::string& name) const;
   const Tensor& require(const std::string& name, const std::vector<std::int64_t>& shape) const;
   MatrixId add(MatrixSource source, MatrixRole role, int columns, int depth);
+  /// Also adds what the adapter has for it.
+  MatrixId add_part(const TensorPart& part, MatrixRole role);
   MatrixId add_experts(const std::string& name, std::vector<MatrixSource> experts, ExpertShape shape);
+  MatrixId add_computed(MatrixRole role, std::vector<float> values, int depth);
+  /// `name` is the weight's for the adapter, which tells a head from the embedding that it is tied to.
+  void adapt(MatrixId matrix, const std::string& name, const TensorPart& part, bool is_lookup);
 
   const Checkpoint& checkpoint_;
   const Policy& policy_;

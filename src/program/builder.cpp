@@ -119,6 +119,10 @@ ValueId Builder::slice_heads(const std::string& name, ValueId input, int heads, 
   return append(Slice{.input = input, .first = first, .heads = heads}, "projection fused by head", name, heads * count);
 }
 
+ValueId Builder::reorder(const std::string& name, ValueId input, VectorId order) {
+  return append(Reorder{.input = input, .order = order}, "reordered inputs", name, width(input));
+}
+
 ValueId Builder::rotary_angles(const std::string& name, std::vector<float> frequencies, float scale) {
   const int head_size = 2 * static_cast<int>(frequencies.size());
   return append(RotaryAngles{vector(std::move(frequencies)), scale}, "rope", name, head_size);

@@ -52,6 +52,7 @@ class Builder {
   ValueId slice(const std::string& name, ValueId input, int first, int count);
   /// `first` and `count` are within each head.
   ValueId slice_heads(const std::string& name, ValueId input, int heads, int first, int count);
+  ValueId reorder(const std::string& name, ValueId input, VectorId order);
   ValueId rotary_angles(const std::string& name, std::vector<float> frequencies, float scale);
   ValueId rotate(const std::string& name, ValueId input, ValueId angles, int unrotated = 0);
   void write_cache(CacheId cache, ValueId keys, ValueId values);

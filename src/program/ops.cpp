@@ -10,6 +10,7 @@ Values inputs(const Norm& op) { return {op.input}; }
 Values inputs(const Pointwise& op) { return {op.input, op.factor, op.addend}; }
 Values inputs(const Scale& op) { return {op.input}; }
 Values inputs(const Slice& op) { return {op.input}; }
+Values inputs(const Reorder& op) { return {op.input}; }
 Values inputs(const Route& op) { return {op.logits}; }
 Values inputs(const MixSlots& op) { return {op.slots, op.routes}; }
 Values inputs(const Convolve& op) { return {op.input}; }

@@ -65,6 +65,13 @@ struct Slice {
   int heads = 1;
 };
 
+/// Column i of the output is the input's column order[i].
+struct Reorder {
+  ValueId input;
+  VectorId order;
+  ValueId output;
+};
+
 struct Affine {
   MatrixId matrix = kAbsent;
   VectorId bias = kAbsent;
@@ -199,8 +206,8 @@ struct Choose {
   ValueId output;
 };
 
-using Op = std::variant<Embed, Norm, Pointwise, Scale, Slice, Linear, Route, MixSlots, Convolve, Scan, RotaryAngles,
-                        Rotate, CacheWrite, Attention, Choose>;
+using Op = std::variant<Embed, Norm, Pointwise, Scale, Slice, Reorder, Linear, Route, MixSlots, Convolve, Scan,
+                        RotaryAngles, Rotate, CacheWrite, Attention, Choose>;
 
 /// Which of a run's rows are computed. kLast means the last rows of each segment, as many as it asks for.
 enum class Rows { kNone, kLast, kAll };

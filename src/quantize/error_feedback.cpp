@@ -74,17 +74,6 @@ class PanelRounder {
 
 }  // namespace
 
-void widen_columns(const MatrixSource& source, int depth, int first, int count, float* out) {
-  const std::size_t element = info(source.format).element_bytes();
-  const std::size_t run = source.depth_stride == 1 ? depth : 1;
-  for (std::size_t k = 0; k < static_cast<std::size_t>(depth); k += run) {
-    for (std::size_t c = 0; c < static_cast<std::size_t>(count); ++c) {
-      const std::size_t index = (first + c) * source.column_stride + k * source.depth_stride;
-      widen(source.format, source.data + index * element, run, out + c * depth + k);
-    }
-  }
-}
-
 void pack_with_feedback(const MatrixSource& source, const MatrixLayout& layout, const InputFactor& factor,
                         Effort effort, std::byte* out, ThreadPool& pool, const Poll& poll) {
   if (factor.is_rotated != info(layout.format).is_rotated()) throw std::logic_error("the factor is for other formats");

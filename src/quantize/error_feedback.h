@@ -5,9 +5,6 @@
 
 namespace strop::shrink {
 
-/// Writes `count` columns of one expert, one after another.
-void widen_columns(const MatrixSource& source, int depth, int first, int count, float* out);
-
 /// As pack_matrix for an integer format, but each weight's rounding error is made up for by the weights that are
 /// rounded after it (GPTQ), and scales are chosen by what their error costs on those inputs. It takes one expert.
 void pack_with_feedback(const MatrixSource& source, const MatrixLayout& layout, const InputFactor& factor,

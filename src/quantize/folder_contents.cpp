@@ -6,9 +6,11 @@
 #include "base/error.h"
 #include "base/json_writer.h"
 #include "base/mapped_file.h"
+#include "formats/gguf_companions.h"
 #include "formats/packed_names.h"
 #include "formats/sentence_files.h"
 #include "formats/weight_files.h"
+#include "tokenizer/gguf_tokenizer.h"
 
 namespace strop::shrink {
 namespace {
@@ -53,11 +55,29 @@ void copy_entries(const std::filesystem::path& from, const std::filesystem::path
 
 }  // namespace
 
-Companions copy_companions(const std::filesystem::path& from, const std::filesystem::path& to) {
+Companions copy_companions(const Checkpoint& checkpoint, const std::filesystem::path& to) {
+  const auto& [model, adapter] = checkpoint.location();
   Companions copied;
-  copy_entries(from, to, "", copied);
-  for (const std::string& name : sentence_files(from)) {
-    if (has_entry(from / name) && !has_entry(to / name)) copy_companion(from, to, name, copied);
+  const auto write = [&](const char* name, const std::string& text) {
+    if (has_entry(to / name)) return;
+    write_atomically(to / name, text);
+    copied.bytes += text.size();
+    copied.checked.emplace_back(name);
+  };
+  if (!adapter.empty()) {
+    for (const char* name : {kAdapterConfigFile, kAdapterWeightFile}) copy_companion(adapter, to, name, copied);
+  }
+  const std::filesystem::path& tokenizer = checkpoint.location().tokenizer();
+  if (!is_gguf_file(tokenizer)) {
+    copy_entries(tokenizer, to, "", copied);
+  } else if (has_gguf_tokenizer(tokenizer)) {
+    write("tokenizer.json", gguf_tokenizer_json(tokenizer));
+    write("tokenizer_config.json", indented_json(as_report(read_tokenizer_config(tokenizer))));
+  }
+  if (const Json& settings = checkpoint.generation_config(); !settings.is_null())
+    write("generation_config.json", indented_json(as_report(settings)));
+  for (const std::string& name : sentence_files(model)) {
+    if (has_entry(model / name) && !has_entry(to / name)) copy_companion(model, to, name, copied);
   }
   std::ranges::sort(copied.checked);
   return copied;
@@ -66,7 +86,7 @@ Companions copy_companions(const std::filesystem::path& from, const std::filesys
 std::string quantized_config(const Json& original, const std::string& kv, const char* calibration, std::size_t tokens) {
   Report config = Report::record();
   original.for_each_member([&](const std::string& key, const Json& value) {
-    if (key != kQuantizationKey && key != kWeightFileKey) config.add(key, as_report(value));
+    if (key != kQuantizationKey && key != kWeightFileKey && key != "quantization") config.add(key, as_report(value));
   });
   return indented_json(config.add(kQuantizationKey, Report::record()
                                                         .add("quant_method", kQuantizationMethod)

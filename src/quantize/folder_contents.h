@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/json.h"
+#include "formats/checkpoint.h"
 
 // What goes into a quantised folder besides its weights.
 namespace strop::shrink {
@@ -16,7 +17,7 @@ struct Companions {
 };
 
 /// Copies the tokenizer, template, generation and licence files.
-Companions copy_companions(const std::filesystem::path& from, const std::filesystem::path& to);
+Companions copy_companions(const Checkpoint& checkpoint, const std::filesystem::path& to);
 
 /// The original config.json with the entry that marks the folder as quantised. `kv` is its default KV cache.
 std::string quantized_config(const Json& original, const std::string& kv, const char* calibration, std::size_t tokens);

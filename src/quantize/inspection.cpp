@@ -59,7 +59,7 @@ struct CacheTotal {
 
 Report describe_sizes(const Checkpoint& checkpoint, const ModelGraph& model) {
   std::size_t file_bytes = 0;
-  for (const auto& [name, tensor] : checkpoint.tensors()) file_bytes += tensor.bytes.size();
+  for (const auto& [name, tensor] : checkpoint.stored_tensors()) file_bytes += tensor.bytes.size();
   CacheTotal caches;
   for (const CacheLayout& cache : model.graph.caches) {
     if (cache.kind == CacheKind::kCausal) caches.add(cache);
@@ -213,14 +213,16 @@ Report inspect_model(const std::string& path_or_name, const LoadOptions& options
   const Checkpoint& checkpoint = opened.checkpoint;
   const ModelGraph& model = opened.graph;
   require_ple_options_apply(model, options);
-  const std::optional<Tokenizer> tokenizer = tokenizer_in(checkpoint.folder());
+  const std::optional<Tokenizer> tokenizer = tokenizer_in(checkpoint.location().tokenizer());
   std::set<std::string> types;
   for (const auto& [name, tensor] : checkpoint.tensors()) types.insert(tensor.dtype);
   Report report =
       Report::record()
           .add("folder", "folder", checkpoint.folder().string())
+          .add("adapter", "adapter",
+               checkpoint.adapter() != nullptr ? checkpoint.location().adapter.string() : Report())
           .add("architecture", "architecture", model.architecture)
-          .add("tensors", "tensors", checkpoint.tensors().size())
+          .add("tensors", "tensors", checkpoint.stored_tensors().size())
           .add("stored_types", "stored as", Report::list(types))
           .add("weights", "weights", model.weights_name)
           .add("kv", "KV cache", kv_name(model.graph))

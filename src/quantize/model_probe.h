@@ -11,7 +11,7 @@ namespace strop {
 
 /// Opens the model with exact weights and cache. Refuses one that is quantised already, and an
 /// encoder-decoder.
-OpenedModel open_original(const std::string& path_or_name);
+OpenedModel open_original(const std::string& path_or_name, const LoadOptions& options);
 /// Refuses a model whose matrices do not have the names and shapes of the original's.
 void require_same_shape(const ModelGraph& original, const ModelGraph& model, const Checkpoint& checkpoint);
 

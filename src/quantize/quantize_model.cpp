@@ -8,7 +8,6 @@
 #include "base/staged_folder.h"
 #include "base/system.h"
 #include "formats/checksums.h"
-#include "formats/hub.h"
 #include "formats/weight_files.h"
 #include "quantize/budget.h"
 #include "quantize/folder_contents.h"
@@ -22,8 +21,11 @@ constexpr const char* kConfigFile = "config.json";
 
 class Quantization {
  public:
-  Quantization(const Checkpoint& checkpoint, const std::filesystem::path& folder, const QuantizeOptions& options)
-      : checkpoint_(checkpoint),
+  /// `checkpoint` is `whole` without its adapter, which goes into the folder as it is.
+  Quantization(const Checkpoint& whole, const Checkpoint& checkpoint, const std::filesystem::path& folder,
+               const QuantizeOptions& options)
+      : whole_(whole),
+        checkpoint_(checkpoint),
         options_(options),
         model_(describe_model(checkpoint, Policy("exact", "f32"))),
         calibrates_(options.calibrate && !model_.encoder && model_.logits != kAbsent),
@@ -31,7 +33,7 @@ class Quantization {
         pool_(pool_of(options.threads)) {}
 
   Report run() {
-    auto [companion_bytes, checked_files] = copy_companions(checkpoint_.folder(), staged_.path());
+    auto [companion_bytes, checked_files] = copy_companions(whole_, staged_.path());
     checked_files.insert(checked_files.end(), {kConfigFile, kSingleWeightFile});
     other_bytes_ = companion_bytes + FolderChecksums::text_size(checked_files);
     // Whatever can be refused is refused before the long work starts.
@@ -51,7 +53,7 @@ class Quantization {
     write_atomically(staged_.path() / kChecksumFile,
                      FolderChecksums::text_for(staged_.path(), checked_files, checking.poll()));
     // Only a folder that loads is published.
-    describe_model(Checkpoint(staged_.path(), checking.poll()), LoadOptions{});
+    describe_model(Checkpoint(locate_model(staged_.path(), {}), checking.poll()), LoadOptions{});
     model_.files.require_unchanged();
     staged_.commit();
     return summary(weight_bytes);
@@ -201,6 +203,7 @@ class Quantization {
         .add("matrices", matrices);
   }
 
+  const Checkpoint& whole_;
   const Checkpoint& checkpoint_;
   const QuantizeOptions& options_;
   const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
@@ -221,10 +224,11 @@ class Quantization {
 Report quantize_model(const std::string& path_or_name, const std::filesystem::path& folder,
                       const QuantizeOptions& options) {
   const Phase finding(options.progress, "", 1);
-  const Checkpoint checkpoint(resolve_model(path_or_name, ModelFiles::kAll, finding.poll()));
-  if (checkpoint.is_quantized())
-    fail("{}: it is quantised already. Start from the original model", checkpoint.folder().string());
-  return Quantization(checkpoint, folder, options).run();
+  const Checkpoint whole(locate_model(path_or_name, {options.revision, options.adapter}, finding.poll()));
+  if (whole.is_quantized()) fail("{}: it is quantised already. Start from the original model", whole.folder().string());
+  if (whole.adapter() == nullptr) return Quantization(whole, whole.with_float_values(), folder, options).run();
+  describe_model(whole, LoadOptions{});  // An adapter that does not fit is refused before the long work.
+  return Quantization(whole, Checkpoint(whole.folder()).with_float_values(), folder, options).run();
 }
 
 }  // namespace strop::shrink

@@ -21,6 +21,8 @@ struct QuantizeOptions {
   TextForm text_form;
   int calibration_tokens = 8192;
   int threads = 0;
+  std::string revision;  ///< this and the next as in LoadOptions
+  std::string adapter;
   Progress progress;  ///< its label is the phase, and is empty while the model is being found
   std::function<void(std::string_view message)> warn;
 };

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "formats/gguf_file.h"
 #include "models/cache_layout.h"
 #include "models/footprint.h"
 #include "quantize/logit_file.h"
@@ -18,7 +19,7 @@ namespace {
 using Windows = std::vector<std::vector<TokenId>>;
 
 struct SweepCandidate {
-  std::filesystem::path folder;
+  ModelLocation location;
   LoadOptions options;
   SweepRow row;
 };
@@ -31,20 +32,32 @@ std::vector<std::string> default_policies(const ModelGraph& model) {
   return policies;
 }
 
+// Another program's copy may have another graph, such as one without a head of its own.
+void require_same_sizes(const Dimensions& original, const Dimensions& d, int context, const Checkpoint& checkpoint) {
+  const auto sizes = [](const Dimensions& of) {
+    return std::tuple(of.vocab_size, of.layers, of.width, of.heads, of.experts);
+  };
+  if (sizes(original) == sizes(d) && d.context_length >= context) return;
+  fail("{}: its architecture or sizes are not MODEL's. Give a model that was quantised from MODEL",
+       checkpoint.folder().string());
+}
+
 // The exact model comes first.
-std::vector<SweepCandidate> list_candidates(const SweepRequest& request, const std::filesystem::path& folder,
+std::vector<SweepCandidate> list_candidates(const SweepRequest& request, const ModelLocation& own,
                                             const ModelGraph& original, int context) {
   std::vector<SweepCandidate> candidates;
   const auto add = [&](const std::string& source, bool is_folder, const std::string& kv) {
-    const std::string name = source + (is_folder ? " (folder)" : "") + (kv.empty() ? "" : " + KV " + kv);
+    const ModelLocation location = is_folder ? locate_model(source, {}) : own;
+    const std::string name =
+        source + (is_folder && !is_gguf_file(location.model) ? " (folder)" : "") + (kv.empty() ? "" : " + KV " + kv);
     if (std::ranges::any_of(candidates, [&](const SweepCandidate& known) { return known.row.name == name; })) return;
     SweepCandidate candidate{.options = request.options};
+    candidate.location = location;
     candidate.options.weights = is_folder ? "exact" : source;
     candidate.options.kv = kv;
-    const OpenedModel opened = open_model(is_folder ? source : folder.string(), candidate.options);
+    const OpenedModel opened = reopen_model(location, candidate.options);
     const ModelGraph& model = opened.graph;
-    candidate.folder = opened.checkpoint.folder();
-    require_same_shape(original, model, opened.checkpoint);
+    require_same_sizes(original.dimensions, model.dimensions, context, opened.checkpoint);
     const Footprint sizes = footprint(model);
     const std::size_t weight_bytes = sizes.packed_bytes + (model.ple_table ? model.ple_table->bytes() : 0);
     candidate.row = {
@@ -151,8 +164,8 @@ Verdict judge(const Divergence& quality) {
 SweepResult run_sweep(const SweepRequest& request) {
   constexpr int kPrefillTokens = 128;
   constexpr int kDecodeTokens = 16;
-  const OpenedModel opened = open_original(request.model);
-  const std::filesystem::path& folder = opened.checkpoint.folder();
+  const OpenedModel opened = open_original(request.model, request.options);
+  const std::filesystem::path& folder = opened.checkpoint.location().tokenizer();
   const ModelGraph& original = opened.graph;
   const Dimensions& d = original.dimensions;
   const Windows windows = read_windows(folder, d.vocab_size, request.text, request.text_form,
@@ -166,7 +179,8 @@ SweepResult run_sweep(const SweepRequest& request) {
   result.prefill_tokens = std::min(kPrefillTokens, result.context);
   result.decode_tokens = std::min(kDecodeTokens, result.context);
 
-  std::vector<SweepCandidate> candidates = list_candidates(request, folder, original, result.context);
+  std::vector<SweepCandidate> candidates =
+      list_candidates(request, opened.checkpoint.location(), original, result.context);
   SweepMeter meter(request, result, windows, d.vocab_size);
   for (SweepCandidate& candidate : candidates) {
     const auto progress = [&](double done) {
@@ -176,7 +190,7 @@ SweepResult run_sweep(const SweepRequest& request) {
     progress(0);
     try {
       // From the graph, so that weights which are only being tried stay out of the weight cache.
-      Session session(open_model(candidate.folder, candidate.options).graph, candidate.folder, candidate.options,
+      Session session(reopen_model(candidate.location, candidate.options).graph, folder, candidate.options,
                       Session::Packing::kAtOnce);
       result.threads = session.threads();
       result.device = parse_device(candidate.options.device);

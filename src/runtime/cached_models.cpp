@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/gguf_names.h"
 #include "formats/hub_cache.h"
 #include "formats/weight_files.h"
 #include "models/architectures.h"
@@ -24,11 +25,31 @@ void add_if_whole(const std::string& name, const CachedRepository& repository, s
   }
 }
 
+void add_gguf_models(const std::string& name, const CachedRepository& repository, std::vector<CachedModel>& models) {
+  for (const std::string& file : repository.known_files()) {
+    if (!file.ends_with(".gguf") || gguf_parts(file).front() != file || !repository.has(file)) continue;
+    try {
+      const Checkpoint checkpoint(repository.snapshot() / file);
+      CachedModel model{.name = name + ":" + file,
+                        .architecture = checkpoint.config()["model_type"].string(),
+                        .path = checkpoint.folder()};
+      for (const std::string& part : gguf_parts(file))
+        model.bytes += std::filesystem::file_size(repository.snapshot() / part);
+      models.push_back(std::move(model));
+    } catch (const std::runtime_error&) {
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<CachedModel> cached_models() {
   std::vector<CachedModel> models;
-  for (const std::string& name : cached_repositories()) add_if_whole(name, CachedRepository(name), models);
+  for (const std::string& name : cached_repositories()) {
+    const CachedRepository repository = CachedRepository::at_revision(name, "");
+    add_if_whole(name, repository, models);
+    add_gguf_models(name, repository, models);
+  }
   std::ranges::sort(models, {}, &CachedModel::name);
   return models;
 }

@@ -1,6 +1,5 @@
 #include "runtime/open_model.h"
 
-#include "formats/hub.h"
 #include "weights/narrowing.h"
 
 namespace strop {
@@ -18,7 +17,11 @@ void narrow_floats(ModelGraph& model) {
 }  // namespace
 
 OpenedModel open_model(const std::string& path_or_name, const LoadOptions& options, const Poll& poll) {
-  Checkpoint checkpoint(resolve_model(path_or_name, ModelFiles::kAll, poll), poll);
+  return reopen_model(locate_model(path_or_name, {options.revision, options.adapter}, poll), options, poll);
+}
+
+OpenedModel reopen_model(const ModelLocation& location, const LoadOptions& options, const Poll& poll) {
+  Checkpoint checkpoint(location, poll);
   ModelGraph graph = describe_model(checkpoint, options);
   narrow_floats(graph);
   return {std::move(checkpoint), std::move(graph)};

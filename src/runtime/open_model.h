@@ -13,7 +13,9 @@ struct OpenedModel {
   ModelGraph graph;
 };
 
-/// The one way from a folder or a hub name to a model. It downloads what is missing and applies the options' policy.
+/// The one way from a path or a hub name to a model. It downloads what is missing and applies the options' policy.
 OpenedModel open_model(const std::string& path_or_name, const LoadOptions& options, const Poll& poll = {});
+/// Opens a model again, whatever revision and adapter the options name.
+OpenedModel reopen_model(const ModelLocation& location, const LoadOptions& options, const Poll& poll = {});
 
 }  // namespace strop

@@ -45,7 +45,8 @@ int chunk_rows_for(const Graph& graph, const Backend& backend) {
 }  // namespace
 
 Session::Session(const OpenedModel& opened, const LoadOptions& options, const Poll& poll)
-    : Session(WeightCache::from_environment().serve(opened, options, poll), opened.checkpoint.folder(), options,
+    : Session(WeightCache::from_environment().serve(opened, options, poll), opened.checkpoint.location().tokenizer(),
+              options,
               options.quick_start && !opened.graph.encoder && !opened.graph.encoder_only ? Packing::kAfterFirstOutput
                                                                                          : Packing::kAtOnce,
               poll) {}

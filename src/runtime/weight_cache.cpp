@@ -29,8 +29,12 @@ constexpr const char* kEntryMark = "rounded-";
 
 Formats formats_to_round(const ModelGraph& model) {
   Formats formats;
-  for (std::size_t id = 0; id < model.sources.size(); ++id)
-    formats.matrices.push_back(model.sources[id].packed ? WeightFormat::kF32 : model.graph.matrices[id].format);
+  for (std::size_t id = 0; id < model.sources.size(); ++id) {
+    // Another program's codes are only moved, which is as quick as reading a copy.
+    const WeightFormat format = model.graph.matrices[id].format;
+    formats.matrices.push_back(model.sources[id].packed || format == model.roles[id].original ? WeightFormat::kF32
+                                                                                              : format);
+  }
   return formats;
 }
 

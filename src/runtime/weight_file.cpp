@@ -4,30 +4,23 @@
 #include <map>
 #include <set>
 
+#include "formats/derived_tensors.h"
 #include "formats/packed_names.h"
 #include "models/packed_tensors.h"
 
 namespace strop {
 namespace {
 
-// Where the weights of each matrix or expert start, and whether all that start there are packed.
-using MatrixStarts = std::map<const std::byte*, bool>;
-
-MatrixStarts matrix_starts(const WeightFilePlan& plan) {
-  MatrixStarts starts;
+// By name, whether a tensor that holds matrices holds only packed ones.
+std::map<std::string, bool> packed_tensors(const WeightFilePlan& plan) {
+  std::map<std::string, bool> tensors;
   const ModelGraph& model = plan.model();
   for (MatrixId id = 0; id < std::ssize(model.sources); ++id) {
     const MatrixLayout& layout = model.graph.matrices[id];
     for (int expert = 0; expert < layout.experts; ++expert)
-      starts.try_emplace(model.sources[id].expert(layout, expert).data, true).first->second &= plan.packs(id);
+      tensors.try_emplace(model.sources[id].expert(layout, expert).tensor, true).first->second &= plan.packs(id);
   }
-  return starts;
-}
-
-bool holds_only_packed_matrices(const Tensor& tensor, const MatrixStarts& starts) {
-  const auto first = starts.lower_bound(tensor.bytes.data());
-  const auto last = starts.lower_bound(tensor.bytes.data() + tensor.bytes.size());
-  return first != last && std::all_of(first, last, [](const auto& start) { return start.second; });
+  return tensors;
 }
 
 }  // namespace
@@ -48,14 +41,14 @@ WeightFilePlan::WeightFilePlan(const ModelGraph& model, Formats formats) : model
 
 WeightFilePlan::WeightFilePlan(const ModelGraph& model, Formats formats, const Checkpoint& checkpoint)
     : WeightFilePlan(model, std::move(formats)) {
-  const MatrixStarts starts = matrix_starts(*this);
+  std::map<std::string, bool> is_packed = packed_tensors(*this);
   const std::set<std::string_view> read(model.tensors_read.begin(), model.tensors_read.end());
   const auto& table = model.ple_table;
   for (const auto& [name, tensor] : checkpoint.tensors()) {
     if (!read.contains(name)) continue;
-    TensorSpec spec{name, tensor.dtype, tensor.shape};
+    TensorSpec spec{name, tensor.decoder ? "F32" : tensor.dtype, tensor.shape};
     const bool is_table = table && table->file == tensor.file && table->offset == tensor.offset;
-    if (is_table ? !info(formats_.table).is_float() : holds_only_packed_matrices(tensor, starts)) {
+    if (is_table ? !info(formats_.table).is_float() : is_packed[name]) {
       spec.shape.insert(spec.shape.begin(), 0);
       append(std::move(spec));
     } else {
@@ -87,6 +80,12 @@ File WeightFilePlan::create(const std::filesystem::path& path, const Poll& poll)
   File file = File::create(path, bytes());
   file.write(0, std::as_bytes(std::span(header_)));
   for (const auto& [tensor, offset] : kept_) {
+    if (tensor->decoder) {
+      poll();
+      const std::vector<float> values = values_of(*tensor);
+      file.write(header_.size() + offset, std::as_bytes(std::span(values)));
+      continue;
+    }
     for (std::size_t done = 0; done < tensor->bytes.size(); done += kSliceBytes) {
       poll();
       const auto slice = tensor->bytes.subspan(done, std::min(kSliceBytes, tensor->bytes.size() - done));

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "chat/sampling_defaults.h"
+#include "generate/model_state.h"
 #include "models/model_graph.h"
 #include "serve/exchange.h"
 #include "tokenizer/text_sample.h"
@@ -39,7 +40,7 @@ TranslateOptions ModelListing::translate_options() const {
 ServedModel::ServedModel(Model loaded, const ModelListing& listed) : model(std::move(loaded)), listing(listed) {
   if (listing.kind != ModelKind::kText) return;
   constexpr double kOpenAiTemperature = 1;
-  sampling = checkpoint_sampling(model.tokenizer(), kOpenAiTemperature);
+  sampling = checkpoint_sampling(model.state().generation_config, kOpenAiTemperature);
   try {
     chat.emplace(model);
   } catch (const Error& error) {

@@ -5,7 +5,8 @@
 #include <utility>
 
 #include "base/error.h"
-#include "formats/hub.h"
+#include "formats/gguf_file.h"
+#include "formats/model_location.h"
 #include "text/utf8.h"
 #include "tokenizer/pipeline.h"
 #include "tokenizer/tokenizer_layouts.h"
@@ -16,10 +17,10 @@ namespace {
 // Normalising lengthens a text, and Oniguruma's offsets are ints.
 constexpr std::size_t kMaxTextSize = std::size_t{1} << 30;
 
-std::filesystem::path find_tokenizer_file(const std::string& path_or_name) {
+std::filesystem::path find_tokenizer_file(const std::string& path_or_name, const std::string& revision) {
   std::error_code ignored;
-  if (std::filesystem::is_regular_file(path_or_name, ignored)) return path_or_name;
-  const std::filesystem::path folder = resolve_model(path_or_name, ModelFiles::kTokenizer);
+  std::filesystem::path folder = locate_tokenizer(path_or_name, {.revision = revision});
+  if (std::filesystem::is_regular_file(folder, ignored)) return folder;
   const std::optional<std::filesystem::path> file = find_tokenizer(folder);
   if (!file) {
     fail(
@@ -114,7 +115,7 @@ void check_id(TokenId id, int vocab_size) {
 }  // namespace
 
 Tokenizer::Pipeline::Pipeline(const std::filesystem::path& path)
-    : folder(std::filesystem::absolute(path).parent_path().string()),
+    : folder(is_gguf_file(path) ? std::filesystem::absolute(path) : std::filesystem::absolute(path).parent_path()),
       settings(folder),
       file(read_any_tokenizer(path)),
       steps(settings.steps_for(file.config)),
@@ -140,8 +141,8 @@ TextDecoder::Tokens Tokenizer::Pipeline::spellings(std::span<const TokenId> ids,
   return tokens;
 }
 
-Tokenizer::Tokenizer(const std::string& path_or_name)
-    : pipeline_(std::make_shared<Pipeline>(find_tokenizer_file(path_or_name))) {}
+Tokenizer::Tokenizer(const std::string& path_or_name, const std::string& revision)
+    : pipeline_(std::make_shared<Pipeline>(find_tokenizer_file(path_or_name, revision))) {}
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens, const Poll& poll) const {
   return pipeline_->encode(text, {.control = ControlTokens(), .origins = MixedText()}, add_special_tokens, poll);

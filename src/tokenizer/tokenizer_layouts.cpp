@@ -5,11 +5,13 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "formats/gguf_file.h"
 #include "formats/weight_files.h"
 #include "text/language_tables.h"
 #include "text/languages.h"
 #include "text/text_file.h"
 #include "text/utf8.h"
+#include "tokenizer/gguf_tokenizer.h"
 #include "tokenizer/step_builders.h"
 #include "tokenizer/tokenizer_assembly.h"
 
@@ -219,6 +221,7 @@ std::optional<fs::path> find_tokenizer(const fs::path& folder) {
 }
 
 TokenizerFile read_any_tokenizer(const fs::path& main_file) {
+  if (is_gguf_file(main_file)) return read_gguf_tokenizer(main_file);
   if (!is_of_known_family(main_file)) {
     fail("{}: such a file is read only for T5, M2M100, NLLB, BART, RoBERTa and BERT. Use the model's tokenizer.json",
          main_file.string());

@@ -11,7 +11,8 @@ namespace strop {
 /// instead.
 std::optional<std::filesystem::path> find_tokenizer(const std::filesystem::path& folder);
 
-/// Reads such a file, or Marian's target.spm, with the files beside it. Any other name is taken for a tokenizer.json.
+/// Reads such a file, Marian's target.spm or a GGUF file, with the files beside it. Any other name is taken for a
+/// tokenizer.json.
 TokenizerFile read_any_tokenizer(const std::filesystem::path& main_file);
 
 }  // namespace strop

@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json_writer.h"
+#include "formats/gguf_companions.h"
 #include "formats/weight_files.h"
 #include "tokenizer/step_builders.h"
 #include "tokenizer/step_config.h"
@@ -45,7 +46,7 @@ AddedToken AddedToken::read(const Json& entry) {
 }
 
 TokenizerSettings::TokenizerSettings(const std::filesystem::path& folder)
-    : folder_(folder), config_(read_optional_json(folder / "tokenizer_config.json")) {
+    : folder_(folder), config_(read_tokenizer_config(folder)) {
   read_special_tokens(config_, true);
   // Older checkpoints name their special tokens in a file of their own. Beside a newer config it only fills gaps.
   read_special_tokens(read_optional_json(folder / "special_tokens_map.json"),

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/mapped_file.h"
+#include "weights/decoded.h"
 #include "weights/rounding.h"
 
 namespace strop {
@@ -103,6 +104,25 @@ void widen(WeightFormat format, const std::byte* values, std::size_t count, floa
   widen_as<float>(values, count, out);
 }
 
+void widen_columns(const MatrixSource& source, int depth, int first, int count, float* out) {
+  if (source.decoder) {
+    source.decoder->read(source.rows(first, count), out);
+    for (int c = 0; c < count && source.input_order != nullptr; ++c, out += depth) {
+      const std::vector<float> by_input(out, out + depth);
+      for (int position = 0; position < depth; ++position) out[position] = by_input[(*source.input_order)[position]];
+    }
+    return;
+  }
+  const std::size_t element = info(source.format).element_bytes();
+  const int run = source.depth_stride == 1 ? depth : 1;
+  for (int k = 0; k < depth; k += run) {
+    for (std::size_t c = 0; c < static_cast<std::size_t>(count); ++c) {
+      const std::size_t index = (first + c) * source.column_stride + k * source.depth_stride;
+      widen(source.format, source.data + index * element, run, out + c * depth + k);
+    }
+  }
+}
+
 std::optional<Storage> storage_in_place(const MatrixSource& source, const MatrixLayout& layout) {
   if (!source.owner) return std::nullopt;
   if (source.packed) {
@@ -111,7 +131,7 @@ std::optional<Storage> storage_in_place(const MatrixSource& source, const Matrix
     const bool aligned = reinterpret_cast<std::uintptr_t>(source.data) % kVectorBytes == 0;
     return aligned ? std::optional(Storage::kPanels) : std::nullopt;
   }
-  if (layout.format != source.format) return std::nullopt;
+  if (source.decoder || layout.format != source.format) return std::nullopt;
   if (source.depth_stride == 1 && source.column_stride == static_cast<std::size_t>(layout.depth))
     return Storage::kColumns;
   return source.column_stride == 1 && layout.columns % kPanelWidth == 0 ? std::optional(Storage::kRows) : std::nullopt;
@@ -122,6 +142,7 @@ void release_source(const MatrixSource& source, const MatrixLayout& layout) {
     for (const MatrixSource& expert : source.experts) release_source(expert, layout.one_expert());
     return;
   }
+  if (source.decoder && !source.packed) return source.decoder->release(source.rows(0, layout.columns));
   const std::size_t elements =
       source.column_stride * (layout.columns - 1) + source.depth_stride * (layout.depth - 1) + 1;
   const std::size_t bytes = source.packed ? layout.bytes() : elements * info(source.format).element_bytes();
@@ -140,6 +161,8 @@ void pack_matrix(const MatrixSource& source, const MatrixLayout& layout, std::by
       pack_matrix(source.experts[index], layout.one_expert(), out + index * layout.expert_bytes(), pool);
     return;
   }
+  if (source.decoder || (layout.format == WeightFormat::kF32 && source.format != layout.format))
+    return pack_decoded(source, layout, out, pool);
   const std::size_t element_bytes = info(source.format).element_bytes();
   const std::size_t span_bytes = info(layout.format).span_bytes();
   const std::size_t panel_bytes = layout.panel_bytes();

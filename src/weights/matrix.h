@@ -7,6 +7,7 @@
 
 #include "base/arithmetic.h"
 #include "base/thread_pool.h"
+#include "formats/row_decoder.h"
 #include "weights/format.h"
 
 namespace strop {
@@ -48,6 +49,18 @@ struct MatrixSource {
   bool has_values = true;  ///< false for a placeholder, until its packed tensor is found
   /// Each expert's weights, which have this source's format and strides. Ignored if the source is packed.
   std::vector<MatrixSource> experts = {};
+  std::string tensor = {};  ///< the checkpoint's name for what it is a part of
+  /// If set, this gives the weights in place of `data`: column c is its row `first_row` + c x `column_stride`. The
+  /// format is then the float type that holds them. Ignored if the source is packed.
+  std::shared_ptr<const RowDecoder> decoder = {};
+  std::int64_t first_row = 0;
+  /// If set, the decoder's Coding::order: the inputs come in that order, as its codes do.
+  const std::vector<int>* input_order = nullptr;
+
+  RowRun rows(int first_column, int columns) const {
+    const auto step = static_cast<std::int64_t>(column_stride);
+    return {.first = first_row + first_column * step, .count = columns, .step = step};
+  }
 
   /// For a layout with any number of experts.
   MatrixSource expert(const MatrixLayout& layout, int index) const;
@@ -62,12 +75,15 @@ void release_source(const MatrixSource& source, const MatrixLayout& layout);
 /// Throws the Error for weights that `format` cannot hold.
 [[noreturn]] void refuse_weights(const MatrixSource& source, WeightFormat format);
 
-/// Fills `layout.bytes()` bytes. A float layout has the source's format, or bf16 if is_widened_bf16() holds.
+/// Fills `layout.bytes()` bytes. A float layout has the source's format or f32, or bf16 if is_widened_bf16() holds.
 void pack_matrix(const MatrixSource& source, const MatrixLayout& layout, std::byte* out, ThreadPool& pool);
 
 /// Writes the `layout.depth` weights of one column: a token's embedding, if the matrix is a vocabulary head.
 /// Not for Storage::kRows.
 void read_column(const MatrixLayout& layout, const std::byte* data, int column, float* out);
+
+/// Writes the `depth` weights of `count` columns of a source that is not packed, one column after another.
+void widen_columns(const MatrixSource& source, int depth, int first, int count, float* out);
 
 /// Converts possibly unaligned values of a float format.
 void widen(WeightFormat format, const std::byte* values, std::size_t count, float* out);

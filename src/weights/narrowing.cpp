@@ -10,7 +10,7 @@ namespace strop {
 bool is_widened_bf16(const MatrixSource& source, const MatrixLayout& layout) {
   constexpr std::size_t kReleaseBytes = 32U << 20;
   if (source.format != WeightFormat::kF32 || layout.format != WeightFormat::kF32) return false;
-  if (source.packed || source.depth_stride != 1) return false;
+  if (source.packed || source.decoder || source.depth_stride != 1) return false;
   const std::byte* resident = source.data;
   for (int column = 0; column < layout.columns; ++column) {
     const std::byte* values = source.data + sizeof(float) * source.column_stride * column;

@@ -16,8 +16,8 @@ constexpr int kPolicyVersion = 1;
 
 // In the order of TensorClass.
 constexpr const char* kClassNames[kTensorClasses] = {
-    "sliding_attention", "global_attention", "sliding_mlp", "global_mlp", "experts",   "recurrent",
-    "ple_projections",   "ple_table",        "embedding",   "head",       "positions", "gates"};
+    "sliding_attention", "global_attention", "sliding_mlp", "global_mlp", "experts", "recurrent", "ple_projections",
+    "ple_table",         "embedding",        "head",        "positions",  "gates",   "adapter"};
 constexpr int kNamedClasses = static_cast<int>(TensorClass::kPositions);
 
 // "attention" and "mlp" each stand for the sliding and the global class, and "mlp" for the experts too.
@@ -45,6 +45,7 @@ bool parse_format_name(std::string_view name, std::optional<WeightFormat>& out) 
     if (name == info(format).name) out = format;
     if (name == info(plain_format(format)).name) out = plain_format(format);
   }
+  if (name == "f32") out = WeightFormat::kF32;
   return out || name == "exact";
 }
 
@@ -61,7 +62,7 @@ std::string weight_format_names() {
   std::string names = "exact";
   for (const WeightFormat format : kIntegerFormats) names += fmt::format(", {}", info(format).name);
   for (const WeightFormat format : kPlainFormats) names += fmt::format(", {}", info(format).name);
-  return names;
+  return names + ", f32";
 }
 
 Policy::Policy(std::string_view weights, std::string_view kv) {
@@ -162,7 +163,7 @@ Policy::Choice Policy::choose(const MatrixRole& matrix) const {
   if (const auto& own = classes_[static_cast<int>(matrix.kind)]) return *own;
   const auto& embedding = classes_[static_cast<int>(TensorClass::kEmbedding)];
   if (embedding && !matrix.tied_name.empty()) return *embedding;
-  if (!default_.format) return {};
+  if (!default_.format || info(*default_.format).is_float()) return default_;
   const auto at_least = [&](WeightFormat least) {
     if (info(*default_.format).bits >= info(least).bits) return default_;
     return Choice{info(*default_.format).is_rotated() ? least : plain_format(least)};
@@ -188,8 +189,9 @@ WeightFormat Policy::format(const MatrixRole& matrix, WeightFormat stored) const
 }
 
 bool Policy::is_exact() const {
-  return !default_.format && std::ranges::none_of(classes_, [](const auto& own) { return own && own->format; }) &&
-         std::ranges::none_of(overrides_, [](const Override& entry) { return entry.choice.format.has_value(); });
+  const auto rounds = [](const Choice& choice) { return choice.format && !info(*choice.format).is_float(); };
+  return !rounds(default_) && std::ranges::none_of(classes_, [&](const auto& own) { return own && rounds(*own); }) &&
+         std::ranges::none_of(overrides_, rounds, &Override::choice);
 }
 
 void Policy::add_override(std::string pattern, WeightFormat format) {

@@ -28,6 +28,7 @@ class Policy {
   WeightFormat format(const MatrixRole& matrix, WeightFormat stored) const;
   /// By default f32 if every weight is exact, else f16.
   KvPolicy kv() const { return {kv_, is_exact() ? KvFormat::kF32 : KvFormat::kF16}; }
+  /// Whether it rounds nothing.
   bool is_exact() const;
 
   /// Adds an override, which beats the classes and all earlier overrides. `pattern` is a name or a glob.

@@ -1,5 +1,6 @@
 #include "weights/row_table.h"
 
+#include <cstring>
 #include <vector>
 
 #include "base/error.h"
@@ -30,7 +31,14 @@ RowFile::RowFile(RowTable table)
 }
 
 void RowFile::read_stored(int first, int count, std::byte* out) const {
-  file_.read(table_.offset + stride_ * first, {out, stride_ * count});
+  if (table_.decoder) {
+    std::vector<float> values(static_cast<std::size_t>(count) * table_.width);
+    table_.decoder->read({.first = first, .count = count}, values.data());
+    table_.decoder->release({.first = first, .count = count});
+    std::memcpy(out, values.data(), stride_ * count);
+  } else {
+    file_.read(table_.offset + stride_ * first, {out, stride_ * count});
+  }
   file_.require_stamp(table_.stamp);
 }
 
@@ -50,7 +58,7 @@ void RowFile::read(int first, int count, std::byte* out) const {
 }
 
 void RowFile::prefetch(int row) const {
-  platform::request_pages(file_.descriptor(), table_.offset + stride_ * row, stride_);
+  if (!table_.decoder) platform::request_pages(file_.descriptor(), table_.offset + stride_ * row, stride_);
 }
 
 void RowFile::evict() const { platform::evict_pages(file_.descriptor(), table_.offset, stride_ * table_.rows); }

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <string>
 
 #include "base/file.h"
+#include "formats/row_decoder.h"
 #include "weights/format.h"
 #include "weights/tensor_class.h"
 
@@ -22,6 +24,9 @@ struct RowTable {
   std::string file;
   std::size_t offset;  ///< of the first row
   FileStamp stamp;     ///< of the file when the table was found in it
+  /// If set, this gives the rows, as f32, and the file is not read directly. `owner` keeps its bytes mapped.
+  std::shared_ptr<const RowDecoder> decoder = {};
+  std::shared_ptr<const void> owner = {};
 
   std::size_t row_bytes() const { return strop::row_bytes(format, width); }
   std::size_t bytes() const { return row_bytes() * rows; }

@@ -20,8 +20,9 @@ enum class TensorClass {
   kHead,
   kPositions,
   kGates,  ///< routers, and the narrow projections that steer a scan or a shared expert
+  kAdapter,
 };
-constexpr int kTensorClasses = 12;
+constexpr int kTensorClasses = 13;
 
 /// Such matrices are small, so shrinking them would buy nothing, and a policy cannot name them.
 inline bool is_never_quantized(TensorClass kind) { return kind >= TensorClass::kPositions; }
@@ -42,7 +43,7 @@ struct MatrixRole {
   int layer = -1;  ///< the first number in the name; -1 outside the layers
   /// Of a head that is the embedding too: the embedding's name.
   std::string tied_name = {};
-  WeightFormat original = WeightFormat::kF32;  ///< the float type of the unquantised checkpoint
+  WeightFormat original = WeightFormat::kF32;  ///< what holds the checkpoint's own values
 };
 
 }  // namespace strop

@@ -14,8 +14,8 @@ set(sources
   src/base/buffer.cpp src/base/cgroup.cpp src/base/fault_guard.cpp src/base/file.cpp src/base/file_steps.cpp
   src/base/float16.cpp src/base/fork.cpp src/base/mapped_file.cpp src/base/platform_linux.cpp src/base/system.cpp
   src/base/thread_pool.cpp src/base/topology.cpp
-  src/weights/format.cpp src/weights/kv_codes.cpp src/weights/matrix.cpp src/weights/rotation.cpp
-  src/weights/rounding.cpp src/weights/span.cpp
+  src/weights/decoded.cpp src/weights/format.cpp src/weights/kv_codes.cpp src/weights/matrix.cpp
+  src/weights/rotation.cpp src/weights/rounding.cpp src/weights/span.cpp
   src/cpu/kernels.cpp src/cpu/schedule.cpp
   tests/support/numeric.cpp tests/support/packed.cpp tests/cpu/indexed_product_test.cpp tests/cpu/kv_tiles_test.cpp
   tests/cpu/products_test.cpp tests/cpu/row_kernels_test.cpp tests/cpu/tables_test.cpp)

@@ -176,16 +176,15 @@ TEST_F(CheckpointFolder, JoinsTheStopIdsOfBothConfigs) {
 TEST_F(CheckpointFolder, NamesOtherFormats) {
   EXPECT_TRUE(refused_with({"no weights"}));
   const auto gguf = folder.write("m.gguf", "GGUF\x03");
-  EXPECT_TRUE(refused_with({"GGUF", "m.gguf", "safetensors"}));
-  EXPECT_TRUE(fails_with([&] { const Checkpoint checkpoint(gguf); }, {"m.gguf", "a GGUF file"}));
+  EXPECT_TRUE(fails_with([&] { const Checkpoint checkpoint(gguf); }, {"m.gguf", "truncated"}));
   folder.write("pytorch_model.bin", "PK\x03\x04");
   EXPECT_TRUE(refused_with({"pytorch_model.bin", "save_pretrained"}));
   folder.write("model.safetensors.part", "");
   EXPECT_TRUE(refused_with({"half-downloaded"}));
   folder.write("model.safetensors", "version https://git-lfs.github.com/spec/v1\n");
   EXPECT_TRUE(refused_with({"model.safetensors", "git lfs pull"}));
-  folder.write("config.json", R"({"quantization_config":{"quant_method":"awq"}})");
-  EXPECT_TRUE(refused_with({"config.json", "AWQ", "original"}));
+  folder.write("config.json", R"({"quantization_config":{"quant_method":"hqq"}})");
+  EXPECT_TRUE(refused_with({"config.json", "hqq", "original"}));
 }
 
 }  // namespace

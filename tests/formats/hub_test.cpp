@@ -8,6 +8,7 @@
 #include "base/mapped_file.h"
 #include "formats/hub_cache.h"
 #include "formats/hub_client.h"
+#include "formats/model_name.h"
 #include "support/testing.h"
 
 namespace strop {
@@ -167,10 +168,10 @@ TEST_F(Hub, AShardNameIsNeverAnOptionOrAPattern) {
   }
 }
 
-TEST_F(Hub, RefusesQuantisedWeightsBeforeDownloadingThem) {
+TEST_F(Hub, RefusesAnUnknownQuantisationBeforeDownloadingIt) {
   put("remote", {"model.safetensors"});
-  home.write("remote/config.json", R"({"quantization_config":{"quant_method":"gptq"}})");
-  EXPECT_TRUE(fails_with(resolve, {"GPTQ"}));
+  home.write("remote/config.json", R"({"quantization_config":{"quant_method":"hqq"}})");
+  EXPECT_TRUE(fails_with(resolve, {"hqq"}));
   EXPECT_FALSE(fs::exists(snapshot / "model.safetensors"));
 }
 
@@ -220,10 +221,27 @@ TEST_F(Hub, OnlyTheHubsAnswerProvesThatAFileIsAbsent) {
   EXPECT_TRUE(fails_with(resolve, {"chat_template.jinja is not in the cache"}));
 }
 
-TEST_F(Hub, RefusesAnAdapterBeforeDownloadingWeights) {
-  put("remote", {"config.json", "model.safetensors", "adapter_config.json"});
-  EXPECT_TRUE(fails_with(resolve, {"org/model", "adapter"}));
+TEST_F(Hub, AnAdapterComesWithoutTheWeightsBesideIt) {
+  put("remote", {"config.json", "model.safetensors", "adapter_config.json", "adapter_model.safetensors"});
+  EXPECT_TRUE(fs::exists(resolve_model("org/model", ModelFiles::kAdapter) / "adapter_model.safetensors"));
   EXPECT_FALSE(fs::exists(snapshot / "model.safetensors"));
+  EXPECT_TRUE(fs::exists(resolve() / "model.safetensors"));
+}
+
+TEST_F(Hub, AddressesNameARepositoryARevisionAndAFile) {
+  const auto parts = [](const char* text) {
+    const HubName name = HubName::parse(text).value_or(HubName{});
+    return name.repository + " " + name.revision + " " + name.gguf_tag;
+  };
+  EXPECT_EQ(parts("org/model:Q4_K_M"), "org/model  Q4_K_M");
+  EXPECT_EQ(parts("hf.co/org/model:Q8_0"), "org/model  Q8_0");
+  EXPECT_EQ(parts("https://huggingface.co/org/model/?library=x#top"), "org/model  ");
+  EXPECT_EQ(parts("https://huggingface.co/gpt2/tree/refs%2Fpr%2F3"), "gpt2 refs/pr/3 ");
+  EXPECT_EQ(parts("https://huggingface.co/org/model/resolve/v1/q/m.gguf?download=true"), "org/model v1 q/m.gguf");
+  EXPECT_EQ(parts("https://example.org/org/model"), "  ");
+  EXPECT_TRUE(fails_with([] { resolve_model("org/model", ModelFiles::kAll, {}, "../x"); }, {"revision"}));
+  EXPECT_TRUE(fails_with([&] { resolve_model(home.path(), ModelFiles::kAll, {}, "v1"); }, {"only to a hub name"}));
+  EXPECT_EQ(calls(), "");
 }
 
 TEST_F(Hub, PathsNeverReachTheClient) {

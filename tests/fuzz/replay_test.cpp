@@ -41,7 +41,7 @@ TEST_P(FuzzReplay, SurvivesEachSectionEmptiedOrCutShort) {
 
 INSTANTIATE_TEST_SUITE_P(Targets, FuzzReplay,
                          testing::Values("safetensors", "config", "quantized", "tokenizer", "template", "policy",
-                                         "tuning", "store", "request", "document", "grammar", "reply"),
+                                         "tuning", "store", "request", "document", "grammar", "reply", "gguf"),
                          [](const auto& test) { return test.param; });
 
 }  // namespace

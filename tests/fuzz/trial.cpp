@@ -16,10 +16,19 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr Target kTargets[] = {
-    {"safetensors", try_safetensors}, {"config", try_model},      {"quantized", try_model},
-    {"tokenizer", try_tokenizer},     {"template", try_template}, {"policy", try_policy},
-    {"tuning", try_tuning},           {"store", try_store},       {"request", try_request},
-    {"document", try_document},       {"grammar", try_grammar},   {"reply", try_reply},
+    {"safetensors", try_safetensors},
+    {"config", try_model},
+    {"quantized", try_model},
+    {"tokenizer", try_tokenizer},
+    {"template", try_template},
+    {"policy", try_policy},
+    {"tuning", try_tuning},
+    {"store", try_store},
+    {"request", try_request},
+    {"document", try_document},
+    {"grammar", try_grammar},
+    {"reply", try_reply},
+    {"gguf", try_gguf},
 };
 
 // An input must not lead out of the trial's folder, or of tests/data.

@@ -46,6 +46,7 @@ struct Target {
 const Target* find_target(std::string_view name);
 
 void try_safetensors(Trial& trial);
+void try_gguf(Trial& trial);
 void try_model(Trial& trial);
 void try_policy(Trial& trial);
 void try_tokenizer(Trial& trial);

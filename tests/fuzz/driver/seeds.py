@@ -47,6 +47,14 @@ def safetensors_seeds():
         yield {"header": kept, "data": data[:size], "config.json": {}}
 
 
+def gguf_seeds():
+    # The target adds the data. It starts after the last tensor's entry, whose name has a dot in it.
+    for path in sorted(DATA.glob("gguf/*.gguf")):
+        content = path.read_bytes()
+        last = list(re.finditer(rb"\0{7}[a-z_0-9]+\.[a-z_0-9.]+[\1-\4]\0{3}", content[:16000]))[-1]
+        yield {"header": content[: last.end() + 8 * content[last.end() - 4] + 12]}
+
+
 def with_vocabulary(model, size):
     old = model["config.json"]["vocab_size"]
     shapes = model["model.shapes"].items()
@@ -79,6 +87,7 @@ def quantized_seeds():
     recorded = model_of(DATA / "quantized/v1")
     yield recorded
     yield {"config.json": recorded["config.json"], "copy": "quantized/v1"}
+    yield from (model_of(folder) for folder in sorted(DATA.glob("encodings/*")) if folder.is_dir())
     formats = list(BLOCK_BYTES)
     for folder in model_folders():
         model = model_of(folder)
@@ -285,6 +294,7 @@ def recorded_seeds(target):
 # Each target's seeds, and the sources whose strings are its words.
 TARGETS = {
     "safetensors": (safetensors_seeds, ["formats/*.cpp"]),
+    "gguf": (gguf_seeds, ["formats/gguf_*.cpp", "tokenizer/gguf_tokenizer.cpp"]),
     "config": (config_seeds, ["models/*.cpp", "formats/checkpoint.cpp"]),
     "quantized": (quantized_seeds, ["models/*.cpp", "formats/*.cpp", "weights/format.cpp", "weights/kv_policy.cpp"]),
     "tokenizer": (tokenizer_seeds, ["text/*.cpp"]),

@@ -94,9 +94,9 @@ def test_shards(assert_refused, recorded, folder):
     assert_refused(folder, INDEX)
 
 
-def test_an_adapter_beside_the_weights(assert_refused, recorded, folder):
+def test_an_adapter_without_its_weights(assert_refused, recorded, folder):
     (recorded.write(folder) / "adapter_config.json").write_text('{"peft_type": "LORA"}')
-    assert_refused(folder, "adapter_config.json", "merge_and_unload")
+    assert_refused(folder, "adapter_model.safetensors")
 
 
 def test_only_a_pickle(assert_refused, recorded, folder):
@@ -105,10 +105,9 @@ def test_only_a_pickle(assert_refused, recorded, folder):
     assert_refused(folder, "pytorch_model.bin", "safetensors")
 
 
-def test_gguf(assert_refused, folder):
+def test_an_empty_gguf_file(assert_refused, folder):
     (folder / "tiny.gguf").write_bytes(GGUF)
-    assert_refused(folder, "GGUF", "safetensors")
-    assert_refused(folder / "tiny.gguf", "GGUF", "safetensors")
+    assert_refused(folder, "tiny.gguf", "general.architecture")
 
 
 def test_a_mistyped_path(assert_refused, folder):
@@ -118,9 +117,8 @@ def test_a_mistyped_path(assert_refused, folder):
 @pytest.mark.parametrize(
     ("settings", "parts"),
     [
-        ({"quantization_config": {"quant_method": "awq", "bits": 4}}, ["AWQ", "original"]),
-        ({"quantization_config": {"quant_method": "gptq", "bits": 4}}, ["GPTQ", "original"]),
-        ({"quantization_config": {"load_in_8bit": True}}, ["already quantised"]),
+        ({"quantization_config": {"quant_method": "bitsandbytes"}}, ["bitsandbytes", "original"]),
+        ({"quantization_config": {"load_in_8bit": True}}, ["quant_method", "original"]),
         ({"model_type": "mamba", "architectures": ["MambaForCausalLM"]}, ["mamba", "llama"]),
         ({"rope_parameters": {"rope_type": "spiral", "rope_theta": 1e4}}, ["spiral"]),
         ({"rope_parameters": None, "rope_scaling": {"type": "spiral", "factor": 2.0}}, ["spiral"]),

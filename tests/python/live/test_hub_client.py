@@ -15,6 +15,8 @@ from urllib.parse import urlsplit
 import numpy as np
 import pytest
 from commands import files_below
+from comparison import assert_close
+from foreign import ADAPTERS, GGUF, references, rewrite_gguf
 from recorded import MODELS, Recorded
 
 import strop
@@ -119,3 +121,42 @@ def test_a_quantised_folder_comes_with_its_checksums(hub, strop_cli, tmp_path):
     assert strop_cli("quantize", source, "-w", "q4", "--no-calibrate", "-o", tmp_path / "q").returncode == 0
     hub.commits[OLD] = files_below(tmp_path / "q")
     assert np.array_equal(strop.load(NAME).logits([1, 2]), strop.load(tmp_path / "q").logits([1, 2]))
+
+
+def downloaded(tmp_path):
+    return sorted(path.name for path in (tmp_path / "hf").glob("hub/*/snapshots/**/*") if path.is_file())
+
+
+def test_a_tag_downloads_one_gguf_model_with_all_its_parts(hub, ask, tmp_path, monkeypatch):
+    (tmp_path / "split").mkdir()
+    rewrite_gguf(GGUF / "olmo2.gguf", tmp_path / "split" / "m-Q8_0.gguf", split_max_tensors=15)
+    parts = {f"Q8_0/{name}": content for name, content in files_below(tmp_path / "split").items()}
+    whole = {"m-Q4_K_M.gguf": (GGUF / "llama.gguf").read_bytes(), "m-Q2_K.gguf": b"", "config.json": b"{}"}
+    hub.commits[OLD] = parts | whole
+    assert ask("inspect", f"{NAME}:q8_0")["architecture"] == "olmo2"
+    assert downloaded(tmp_path) == ["config.json", "m-Q8_0-00001-of-00002.gguf", "m-Q8_0-00002-of-00002.gguf"]
+    assert ask("inspect", NAME)["architecture"] == "llama"
+    hub.down = True
+    assert ask("inspect", f"https://huggingface.co/{NAME}/blob/main/m-Q4_K_M.gguf")["architecture"] == "llama"
+    assert [model["name"] for model in ask("list")["models"]] == [
+        f"{NAME}:Q8_0/m-Q8_0-00001-of-00002.gguf",
+        f"{NAME}:m-Q4_K_M.gguf",
+    ]
+    with pytest.raises(strop.Error, match=r'no GGUF file for "Q5_K_M".*m-Q2_K\.gguf'):
+        strop.load(f"{NAME}:Q5_K_M")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    with pytest.raises(strop.Error, match=r"m-Q2_K\.gguf is not in the cache"):
+        strop.load(f"{NAME}:Q2_K")
+
+
+def test_a_revision_pins_a_commit_and_an_adapter_has_a_hub_name(hub):
+    ids, logits = references(ADAPTERS)
+    adapter = files_below(ADAPTERS / "all-linear")
+    config = json.loads(adapter["adapter_config.json"]) | {"base_model_name_or_path": NAME, "revision": OLD}
+    hub.commits[NEW] = adapter | {"adapter_config.json": json.dumps(config).encode()}
+    hub.main = NEW
+    assert_close(strop.load(NAME).logits(ids), logits["all-linear"])
+    plain = strop.load(MODELS / "llama").logits(ids)
+    assert np.array_equal(strop.load(NAME, revision=OLD).logits(ids), plain)
+    assert np.array_equal(strop.load(f"https://hf.co/{NAME}/tree/{OLD}").logits(ids), plain)
+    assert_close(strop.load(MODELS / "llama", adapter=NAME).logits(ids), logits["all-linear"])
