@@ -72,8 +72,9 @@ constexpr WeightFormat kPlainFormats[] = {WeightFormat::kQ8_0, WeightFormat::kQ6
 /// What a matmul turns its input into. Every type but the first is int8, under a scale for each block or, once rotated,
 /// for each span. AVX2 sums products in int16, so a scale is raised where its sums could overflow: see kMostLaneSum for
 /// narrow levels and kMostPairSum for wide ones. Every ISA rounds alike.
-enum class InputType : std::uint8_t { kF32, kNarrow, kWide, kRotatedNarrow, kRotatedWide };
-constexpr int kInputTypes = 5;
+/// kWideTwice rounds a block as kWide does, and then likewise what that rounding lost.
+enum class InputType : std::uint8_t { kF32, kNarrow, kWide, kWideTwice, kRotatedNarrow, kRotatedWide };
+constexpr int kInputTypes = 6;
 
 /// Narrow levels lie from -kNarrowZero to kMostNarrowLevel. Wide ones are any int8.
 constexpr int kNarrowZero = 32;

@@ -168,6 +168,8 @@ Policy::Choice Policy::choose(const MatrixRole& matrix) const {
     if (info(*default_.format).bits >= info(least).bits) return default_;
     return Choice{info(*default_.format).is_rotated() ? least : plain_format(least)};
   };
+  // A final norm can have outliers so large that rounding the head's inputs to int8 loses more than all the weights do.
+  if (matrix.kind == TensorClass::kHead && default_.format == WeightFormat::kQ8) return {WeightFormat::kQ8_0};
   switch (matrix.kind) {
     // At least q6: the head's error reaches the logits undamped, and a table's row is all that the model knows of a
     // token.

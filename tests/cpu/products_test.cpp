@@ -90,7 +90,7 @@ TEST_P(Products, MatchFp64AndKeepTheirBitsOnEverySchedule) {
 }
 
 TEST_P(Products, OneRowInLongStreamsGivesTheBitsOfABatch) {
-  for (const WeightFormat format : {WeightFormat::kQ8, WeightFormat::kQ4, WeightFormat::kQ2_K}) {
+  for (const WeightFormat format : {WeightFormat::kQ8, WeightFormat::kQ8_0, WeightFormat::kQ4, WeightFormat::kQ2_K}) {
     for (int spare = 0; spare < kWeightStreams; ++spare) {
       const MatrixLayout layout{format, (3 * kWeightStreams + spare) * kPanelWidth, 300};
       const Packed weights(random_, layout);
@@ -154,6 +154,16 @@ TEST_P(Products, DotProductsMatchFp64) {
   }
 }
 
+TEST_P(Products, Q8_0MatchesFp64OnUnroundedInputs) {
+  for (int trial = 0; trial < 40; ++trial) {
+    const MatrixLayout layout{WeightFormat::kQ8_0, random_int(random_, 1, 100), random_int(random_, 1, 140)};
+    const Packed weights(random_floats(random_, std::size_t(layout.columns) * layout.depth), layout);
+    const Floats input = random_floats(random_, std::size_t(random_int(random_, 1, 14)) * layout.depth);
+    ASSERT_TRUE(close_to(multiply(input, weights, random_schedule(layout)),
+                         product_in_fp64(input, weights.unpacked(), layout.depth), 1e-4));
+  }
+}
+
 // Inputs of one size and sign make the largest sums that any rounding allows.
 TEST_P(Products, ExtremeLevelsDoNotSaturate) {
   for (int index = kFloatFormats; index < kWeightFormats; ++index) {
@@ -185,7 +195,8 @@ TEST(InputRounding, LosesLittleAndLessOnceAnOutlierIsRotated) {
     return squares / std::inner_product(input.begin(), input.end(), input.begin(), 0.0);
   };
   using enum WeightFormat;
-  for (const WeightFormat format : {kQ8, kQ4, kQ8_0, kQ4_0}) EXPECT_LT(error(format), 1.2e-4) << info(format).name;
+  for (const WeightFormat format : {kQ8, kQ4, kIQ4_NL, kQ4_0}) EXPECT_LT(error(format), 1.2e-4) << info(format).name;
+  EXPECT_LT(error(kQ8_0), 1e-8);
   for (int k = 0; k < 960; k += 64) input[k] *= 20;
   EXPECT_LT(error(kQ4), 0.7 * error(kQ4_0));
 }

@@ -23,7 +23,8 @@ TEST(Policy, KeepsFragileClassesWiderUnlessTold) {
   EXPECT_EQ(chosen_by_class({"q4", ""}), "q4 q4 q4 q4 q4 q4 q8 q6_0 q6 q6 bf16 bf16 ");
   EXPECT_EQ(chosen_by_class({"q2", ""}), "q2 q2 q2 q2 q2 q2 q8 q6_0 q6 q6 bf16 bf16 ");
   EXPECT_EQ(chosen_by_class({"q4_0", ""}), "q4_0 q4_0 q4_0 q4_0 q4_0 q4_0 q8_0 q6_0 q6_0 q6_0 bf16 bf16 ");
-  EXPECT_EQ(chosen_by_class({"q8", ""}), "q8 q8 q8 q8 q8 q8 q8 q8_0 q8 q8 bf16 bf16 ");
+  EXPECT_EQ(chosen_by_class({"q8", ""}), "q8 q8 q8 q8 q8 q8 q8 q8_0 q8 q8_0 bf16 bf16 ");
+  EXPECT_EQ(chosen({"q8,head=q8", ""}, TensorClass::kHead), "q8");
   EXPECT_EQ(chosen_by_class({"q4,head=q4,ple_projections=exact,*=q6", ""}),
             "q6 q6 q6 q6 q6 q6 q6 q6_0 q6 q6 bf16 bf16 ");
   EXPECT_EQ(chosen_by_class({"q4, head=q4, ple_projections = exact", ""}),

@@ -29,6 +29,15 @@ float extent_of(const float* block, bool wide) {
   return std::max(extent, std::max(sums[0] + sums[1], sums[2] + sums[3]) * (127.0F / kMostLaneSum));
 }
 
+// The scale that a block's extent gives, and the level of a value under it.
+struct InputScale {
+  explicit InputScale(float extent) : step(extent / 127), inverse(extent > 0x1p-100F ? 127 / extent : 0.0F) {}
+  float level(float value) const { return std::nearbyint(value * inverse); }
+
+  float step;
+  float inverse;
+};
+
 // An input is held as the float that the rounding leaves of it, so one loop serves every weight format.
 template <bool Rotated, bool Wide>
 void round_to_levels(const float* row, int depth, std::byte* bytes) {
@@ -41,10 +50,27 @@ void round_to_levels(const float* row, int depth, std::byte* bytes) {
     const int last = std::min(first + kScaleDepth, padded);
     float extent = 0;
     for (int k = first; k < last; k += kBlockDepth) extent = std::max(extent, extent_of(out + k, Wide));
-    const float inverse = extent > 0x1p-100F ? 127 / extent : 0.0F;
-    for (int k = first; k < last; ++k) out[k] = std::nearbyint(out[k] * inverse) * (extent / 127);
+    const InputScale scale(extent);
+    for (int k = first; k < last; ++k) out[k] = scale.level(out[k]) * scale.step;
   }
   if (Rotated) rotate_back(out, depth);
+}
+
+void round_twice(const float* row, int depth, std::byte* bytes) {
+  auto* out = reinterpret_cast<float*>(bytes);
+  for (int first = 0; first < depth; first += kBlockDepth, out += kBlockDepth) {
+    float rest[kBlockDepth]{};
+    std::copy_n(row + first, std::min(kBlockDepth, depth - first), rest);
+    std::fill_n(out, kBlockDepth, 0.0F);
+    for (int pass = 0; pass < 2; ++pass) {
+      const InputScale scale(extent_of(rest, true));
+      for (int k = 0; k < kBlockDepth; ++k) {
+        const float level = scale.level(rest[k]);
+        out[k] += level * scale.step;
+        rest[k] = std::fma(level, -scale.step, rest[k]);
+      }
+    }
+  }
 }
 
 template <class Weight>
@@ -110,6 +136,7 @@ void add_products(Kernels& table) {
   table.inputs[static_cast<int>(InputType::kF32)] = {kInputBlockBytes, copy_floats};
   table.inputs[static_cast<int>(InputType::kNarrow)] = {kInputBlockBytes, round_to_levels<false, false>};
   table.inputs[static_cast<int>(InputType::kWide)] = {kInputBlockBytes, round_to_levels<false, true>};
+  table.inputs[static_cast<int>(InputType::kWideTwice)] = {kInputBlockBytes, round_twice};
   table.inputs[static_cast<int>(InputType::kRotatedNarrow)] = {kInputBlockBytes, round_to_levels<true, false>};
   table.inputs[static_cast<int>(InputType::kRotatedWide)] = {kInputBlockBytes, round_to_levels<true, true>};
   table.multiply[static_cast<int>(WeightFormat::kF32)] = unpack_and_multiply<float>;

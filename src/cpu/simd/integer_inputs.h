@@ -24,7 +24,13 @@ struct PlainInput {
   float padding;
 };
 
-/// Likewise under its span's scale. Wide levels are summed over a whole span, whose start is in its first block.
+/// Each pass after the first holds what the one before lost of the block.
+template <int Passes>
+struct PlainPasses {
+  PlainInput passes[Passes];
+};
+
+/// A block under its span's scale. Wide levels are summed over a whole span, whose start is in its first block.
 struct RotatedInput {
   std::int32_t words[kBlockGroups];
   std::int32_t starts[1];
@@ -38,6 +44,7 @@ class IntegerInputs {
   static void add_to(Kernels& table) {
     table.inputs[static_cast<int>(InputType::kNarrow)] = {sizeof(PlainInput), encode_plain<false>};
     table.inputs[static_cast<int>(InputType::kWide)] = {sizeof(PlainInput), encode_plain<true>};
+    table.inputs[static_cast<int>(InputType::kWideTwice)] = {sizeof(PlainPasses<2>), encode_plain<true, 2>};
     table.inputs[static_cast<int>(InputType::kRotatedNarrow)] = {sizeof(RotatedInput), encode_rotated<false>};
     table.inputs[static_cast<int>(InputType::kRotatedWide)] = {sizeof(RotatedInput), encode_rotated<true>};
   }
@@ -168,23 +175,32 @@ class IntegerInputs {
     return static_cast<std::int32_t>((-kBias * sums.low & 0xFFFF) | static_cast<unsigned>(-kBias * sums.high) << 16);
   }
 
+  // Leaves in `x` what the rounding lost.
   template <bool Wide>
+  STROP_INLINE static void round_plain(Block& x, PlainInput& out) {
+    const auto extent = __builtin_bit_cast(float, V::largest(widen_extent<Wide>(x, Words{})));
+    Words levels[kVectors];
+    round_block(x, extent, levels, out.words);
+    out.scale = extent / 127;
+    const LaneSums first = lane_sums<kVectors / 2>(levels);
+    const LaneSums second = lane_sums<kVectors / 2>(levels + kVectors / 2);
+    const LaneSums parts[] = {{first.low + second.low, first.high + second.high}, first, second};
+    STROP_UNROLL for (int part = 0; part < 3; ++part) {
+      out.starts[part] = start_of<Wide>(parts[part]);
+      out.sums[part] = out.scale * static_cast<float>(parts[part].low + parts[part].high);
+    }
+    STROP_UNROLL for (int v = 0; v < kVectors; ++v) {
+      x[v] = V::fma(__builtin_convertvector(levels[v], Floats), V::all(-out.scale), x[v]);
+    }
+  }
+
+  template <bool Wide, int Passes = 1>
   static void encode_plain(const float* row, int depth, std::byte* out) {
-    auto* block = reinterpret_cast<PlainInput*>(out);
+    auto* block = reinterpret_cast<PlainPasses<Passes>*>(out);
     for (int k = 0; k < depth; k += kBlockDepth, ++block) {
       Block x;
       load_block(row + k, depth - k, x);
-      const auto extent = __builtin_bit_cast(float, V::largest(widen_extent<Wide>(x, Words{})));
-      Words levels[kVectors];
-      round_block(x, extent, levels, block->words);
-      block->scale = extent / 127;
-      const LaneSums first = lane_sums<kVectors / 2>(levels);
-      const LaneSums second = lane_sums<kVectors / 2>(levels + kVectors / 2);
-      const LaneSums parts[] = {{first.low + second.low, first.high + second.high}, first, second};
-      STROP_UNROLL for (int part = 0; part < 3; ++part) {
-        block->starts[part] = start_of<Wide>(parts[part]);
-        block->sums[part] = block->scale * static_cast<float>(parts[part].low + parts[part].high);
-      }
+      for (PlainInput& pass : block->passes) round_plain<Wide>(x, pass);
     }
   }
 

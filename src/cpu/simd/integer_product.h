@@ -187,10 +187,11 @@ class IntegerProducts {
     const bool offsets = format.offsets != Offsets::kNone;
     if (format.input == InputType::kRotatedWide) return among<RotatedSums<V, true>, 8>(format);
     if (format.input == InputType::kRotatedNarrow) return among<RotatedSums<V, false>, 2, 3, 4, 5, 6>(format);
+    if (format.input == InputType::kWideTwice) return among<PlainSums<V, true, false, false, 2>, 8>(format);
     if (format.input == InputType::kWide) {
       // Only where sums are in pairs do wide levels need kernels of their own.
       return offsets ? among<PlainSums<V, true, false, true>, 6, 8>(format)
-                     : among<PlainSums<V, V::kSumsPairs, false, false>, 4, 8>(format);
+                     : among<PlainSums<V, V::kSumsPairs, false, false>, 4>(format);
     }
     if (format.scale_depth < kBlockDepth) {
       return offsets ? among<PlainSums<V, false, true, true>, 2>(format)

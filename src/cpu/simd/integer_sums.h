@@ -72,11 +72,11 @@ struct BlockSums {
 };
 
 /// Each block, or each half, has float scales on both sides.
-template <class V, bool Wide, bool Halves, bool HasOffsets>
+template <class V, bool Wide, bool Halves, bool HasOffsets, int Passes = 1>
 struct PlainSums {
   using Words = typename V::Words;
   using Floats = typename V::Floats;
-  using Input = PlainInput;
+  using Input = PlainPasses<Passes>;
   using Block = BlockSums<V, Wide>;
   // Narrow codes from 0 are multiplied as they are.
   static constexpr int kBias = HasOffsets && !Wide ? 0 : kLevelBias<V, Wide>;
@@ -94,28 +94,36 @@ struct PlainSums {
 
   STROP_INLINE static Words begin(const Input& /*input*/) { return Words{}; }
 
-  template <int Part = 0, class Weights, int Rows, int Vectors>
+  template <class Weights, int Rows, int Vectors>
   STROP_INLINE static void add_block(const Weights& weights, const Input* (&inputs)[Rows], int b,
                                      Words (&totals)[Rows][Vectors]) {
+    for (int pass = 0; pass < Passes; ++pass) add_pass(weights, b, inputs, pass, totals);
+  }
+
+  template <int Part = 0, class Weights, int Rows, int Vectors>
+  STROP_INLINE static void add_pass(const Weights& weights, int b, const Input* (&inputs)[Rows], int pass,
+                                    Words (&totals)[Rows][Vectors]) {
+    const PlainInput* blocks[Rows];
+    STROP_UNROLL for (int r = 0; r < Rows; ++r) blocks[r] = &inputs[r][b].passes[pass];
     constexpr int kSteps = kBlockGroups / kParts;
     constexpr int kSlot = Halves ? 1 + Part : 0;
     Words sums[Rows][Vectors];
     STROP_UNROLL for (int r = 0; r < Rows; ++r) {
-      STROP_UNROLL for (Words& sum : sums[r]) sum = Block::start(kBias == 0 ? 0 : inputs[r][b].starts[kSlot]);
+      STROP_UNROLL for (Words& sum : sums[r]) sum = Block::start(kBias == 0 ? 0 : blocks[r]->starts[kSlot]);
     }
-    Block::template add<Part * kSteps, kSteps>(weights, inputs, b, sums);
+    Block::template add<Part * kSteps, kSteps>(weights, blocks, 0, sums);
     STROP_UNROLL for (int r = 0; r < Rows; ++r) {
       STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
         const Scales& own = weights.scales(v);
-        const Floats scale = own.scales[b * kParts + Part][v % kPanelVectors] * inputs[r][b].scale;
+        const Floats scale = own.scales[b * kParts + Part][v % kPanelVectors] * blocks[r]->scale;
         totals[r][v] = Block::fma(Block::to_floats(sums[r][v]), scale, totals[r][v]);
         if constexpr (HasOffsets) {
           const Floats offset = own.offsets[b * kParts + Part][v % kPanelVectors];
-          totals[r][v] = Block::fma(offset, V::all(inputs[r][b].sums[kSlot]), totals[r][v]);
+          totals[r][v] = Block::fma(offset, V::all(blocks[r]->sums[kSlot]), totals[r][v]);
         }
       }
     }
-    if constexpr (Part + 1 < kParts) add_block<Part + 1>(weights, inputs, b, totals);
+    if constexpr (Part + 1 < kParts) add_pass<Part + 1>(weights, b, inputs, pass, totals);
   }
 
   STROP_INLINE static Floats finish(Words total, const Scales& /*scales*/, int /*v*/, const Input& /*input*/,

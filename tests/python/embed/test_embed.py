@@ -89,11 +89,12 @@ def test_ctrl_c_is_answered_and_loses_nothing():
 
 @pytest.mark.parametrize("name", ["bert", "xlm-roberta", "bert-reranker", "modernbert-modular-reranker", "qwen3-last"])
 def test_a_quantised_folder_keeps_its_modules(name, strop_cli, tmp_path):
-    done = strop_cli("quantize", ENCODERS / name, "-w", "q8", "--no-calibrate", "-o", tmp_path / "q8")
+    done = strop_cli("quantize", ENCODERS / name, "-w", "q8_0", "--no-calibrate", "-o", tmp_path / "q8")
     assert done.returncode == 0, done.stderr
     found, exact = results(strop.load(tmp_path / "q8"), TEXTS), results(load(name), TEXTS)
     assert not np.array_equal(found, exact)
-    assert np.array_equal(found, results(strop.load(ENCODERS / name, weights="q8"), TEXTS))
+    assert_close(found, exact, 0.1)
+    assert np.array_equal(found, results(strop.load(ENCODERS / name, weights="q8_0"), TEXTS))
 
 
 def test_inspect_and_capture(ask, tmp_path):

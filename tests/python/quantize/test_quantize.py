@@ -209,7 +209,7 @@ def test_whole_and_cut_spans_mean_what_the_docs_say(quantize, tmp_path):
             recorded.tensors[name] = np.random.default_rng(0).normal(0, 0.1, shape).astype(np.float32)
     recorded.config["intermediate_size"] = width
     folder = quantize(recorded.write(tmp_path / "wide"), "--no-calibrate", "-w", "q8,layers.0.*=q4")["folder"]
-    assert replace_with_decoded(recorded.tensors, folder) == {"r8", "r4"}
+    assert replace_with_decoded(recorded.tensors, folder) == {"r8", "r4", "q8"}
     assert_close(logits_of(folder), logits_of(recorded.write(tmp_path / "decoded")), 0.06)
 
 

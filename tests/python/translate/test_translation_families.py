@@ -31,7 +31,7 @@ def test_every_weight_format_runs_and_fewer_bits_cost_more(folder):
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
-def test_q8_0_loses_only_its_inputs_on_weights_that_it_can_hold(tmp_path, folder):
+def test_q8_0_agrees_with_exact_on_weights_that_it_can_hold(tmp_path, folder):
     weights = shutil.copytree(folder, tmp_path / "model") / "model.safetensors"
     tensors = {name: restate(values, "F32") for name, values in read_safetensors(weights).items()}
     for matrix in (values for values in tensors.values() if values.ndim == 2):
@@ -40,9 +40,8 @@ def test_q8_0_loses_only_its_inputs_on_weights_that_it_can_hold(tmp_path, folder
             step = (np.abs(block).max(axis=1, keepdims=True) / 127).astype(np.float16)
             block[:] = np.round(block / step) * step
     write_safetensors(weights, tensors)
-    exact, q8, q5 = (logits_and_expected(weights.parent, weights=w, kv="f32")[0] for w in ("exact", "q8_0", "*=q5_0"))
-    # These random models magnify any rounding, so that of the inputs is judged beside that of five-bit weights.
-    assert np.linalg.norm(q8 - exact) < 0.5 * np.linalg.norm(q5 - exact)
+    exact, q8 = (logits_and_expected(weights.parent, weights=name, kv="f32")[0] for name in ("exact", "q8_0"))
+    assert_close(q8, exact, 5e-3)
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
