@@ -45,6 +45,7 @@ PackedMatrix ResidentModel::adopt(std::byte* data, const MatrixLayout& layout, u
                       .columns = layout.columns,
                       .depth = layout.depth,
                       .integers = integer_format(format)};
+  if (layout.bytes() == 0) return matrix;
   if (layout.format != WeightFormat::kF16) {
     unsigned bits = 0;
     stream.fill(largest, 0, sizeof bits);
