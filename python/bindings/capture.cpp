@@ -50,7 +50,7 @@ void bind_capture(nb::module_& module) {
   module.def("capture",
              [](const nb::bytes& path_or_name, const nb::bytes& input, const nb::bytes& output, CaptureOptions options,
                 const nb::bytes& weights, const std::string& kv, int threads, const std::string& device, bool graphs,
-                const std::string& revision, const nb::bytes& adapter) {
+                bool long_context, const std::string& revision, const nb::bytes& adapter) {
                const std::string name = string_of(path_or_name);
                options.input = string_of(input);
                options.output = string_of(output);
@@ -59,6 +59,7 @@ void bind_capture(nb::module_& module) {
                                       .device = device,
                                       .threads = threads,
                                       .graphs = graphs,
+                                      .long_context = long_context,
                                       .revision = revision,
                                       .adapter = string_of(adapter)};
                const GilReleased released;

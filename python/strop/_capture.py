@@ -26,12 +26,13 @@ def capture(
     threads: int | None = None,
     device: str = "auto",
     graphs: bool = True,
+    long_context: bool = False,
     revision: str | None = None,
     adapter: _arguments.Path | None = None,
 ) -> Store:
     """`strop capture`: stores the taps' values for a file's documents. The same call again resumes.
 
-    `model`, `revision` and `adapter` are as for `load`.
+    `model`, `long_context`, `revision` and `adapter` are as for `load`.
     `shard` is (I, N), and `source` and `target` are --from and --to.
     """
     if not isinstance(shard, tuple | list) or len(shard) != 2:
@@ -58,6 +59,7 @@ def capture(
         0 if threads is None else _arguments.integer("threads", threads),
         _arguments.text("device", device),
         bool(graphs),
+        bool(long_context),
         "" if revision is None else _arguments.text("revision", revision),
         b"" if adapter is None else _arguments.path(adapter),
     )

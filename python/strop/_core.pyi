@@ -267,6 +267,7 @@ def capture(
     threads: int,
     device: str,
     graphs: bool,
+    long_context: bool,
     revision: str,
     adapter: bytes,
     /,

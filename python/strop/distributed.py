@@ -81,6 +81,8 @@ def capture(
     task = ray.remote(num_cpus=threads, num_gpus=gpus, max_retries=retries)(_capture_shard)
     given = (_absolute_if_file(model), _absolute(input), tap_names(taps))
     options |= {"threads": threads, "weights": _absolute_if_file(weights)}
+    if options.get("adapter"):
+        options["adapter"] = _absolute_if_file(options["adapter"])
     output = _absolute(output)
     scratch = output.with_name(output.name + ".parts")
     parts = [scratch / f"{index}-of-{shards}" for index in range(shards)]

@@ -60,6 +60,7 @@ void add_sweep(Command& parent) {
       .flag("--defaults", request.defaults, "Measure the default policies besides those")
       .option("--tokens", request.tokens, 2, kMostTokens, "Tokens to score, from the start of the text")
       .option("--context", request.context, 2, kMostTokens, "Tokens in a window, at most the model's context")
+      .flag("--long-context", request.options.long_context, "With LongRoPE: use the frequencies for long texts")
       .option("--tuning", request.options.tuning, "A replayed tuning.json, or none (default: the installed one)");
   add_text_form_options(command, request.text_form);
   add_choice_options(command, request.options.revision, request.options.adapter);

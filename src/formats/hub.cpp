@@ -83,6 +83,10 @@ class Download {
     if (!cache_.is_known_to_exist(kAdapterConfigFile)) return needed_ == ModelFiles::kAdapter;
     fetch(needed_ == ModelFiles::kTokenizer ? Names{kAdapterConfigFile}
                                             : Names{kAdapterConfigFile, kAdapterWeightFile});
+    if (needed_ != ModelFiles::kTokenizer && cache_.is_known_to_exist(kModulesFile)) {
+      fetch({kModulesFile});
+      fetch(sentence_files(cache_.snapshot()));
+    }
     return needed_ == ModelFiles::kAdapter || !cache_.has("config.json") ||
            (!cache_.is_known_to_exist(kSingleWeightFile) && !cache_.is_known_to_exist(kWeightIndexFile));
   }

@@ -19,7 +19,7 @@ namespace {
 // An adapter that brings a tokenizer may have been trained to end its turns with another token than its base.
 std::vector<TokenId> all_stop_ids(const Checkpoint& checkpoint, const std::optional<Tokenizer>& tokenizer) {
   std::vector<TokenId> ids = checkpoint.stop_ids();
-  if (!tokenizer || checkpoint.location().tokenizer() == checkpoint.folder()) return ids;
+  if (!tokenizer || checkpoint.location().tokenizer() != checkpoint.location().adapter) return ids;
   const std::optional<TokenId> end = find_added_token(*tokenizer, tokenizer->pipeline().settings.role("eos_token", ""));
   if (end && std::ranges::count(ids, *end) == 0) ids.push_back(*end);
   return ids;

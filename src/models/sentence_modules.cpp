@@ -32,6 +32,12 @@ constexpr PoolingName kPoolingNames[] = {
     {Pooling::kLast, "lasttoken", "pooling_mode_lasttoken"},
 };
 
+// sentence-transformers saves an adapter with the modules that it was trained with, which need not be its base's.
+const fs::path& modules_folder(const Checkpoint& checkpoint) {
+  const auto& [model, adapter] = checkpoint.location();
+  return !adapter.empty() && has_entry(adapter / kModulesFile) ? adapter : model;
+}
+
 Json transformer_module_config(const fs::path& folder) {
   for (const char* name : kTransformerModuleFiles) {
     if (has_entry(folder / name)) return Json::read(folder / name);
@@ -73,7 +79,8 @@ void require_setting(const Json& value, std::string_view only) {
 class SentenceModules {
  public:
   SentenceModules(const Checkpoint& checkpoint, ModelGraph& model)
-      : folder_(checkpoint.folder()),
+      : folder_(modules_folder(checkpoint)),
+        tokenizer_folder_(checkpoint.location().tokenizer()),
         config_(checkpoint.config()),
         is_classifier_(model.encoder_only && is_sequence_classifier(checkpoint)),
         model_(model),
@@ -101,7 +108,7 @@ class SentenceModules {
   }
 
   void read_tokenizer_settings() {
-    const Json settings = read_optional_json(folder_ / "tokenizer_config.json");
+    const Json settings = read_optional_json(tokenizer_folder_ / "tokenizer_config.json");
     embedder_.max_tokens = model_.dimensions.context_length;
     limit_tokens(settings["model_max_length"]);
     embedder_.truncates_start = settings["truncation_side"].string_or("right") == "left";
@@ -272,6 +279,7 @@ class SentenceModules {
   }
 
   const fs::path& folder_;
+  const fs::path& tokenizer_folder_;
   const Json& config_;
   bool is_classifier_;
   ModelGraph& model_;
@@ -287,9 +295,8 @@ ValueId output_of_last_norm(const Graph& graph) {
 }  // namespace
 
 bool is_sequence_classifier(const Checkpoint& checkpoint) {
-  if (has_entry(checkpoint.folder() / kModulesFile))
-    return transformer_module_config(checkpoint.folder())["transformer_task"].string_or("") ==
-           "sequence-classification";
+  if (const fs::path& folder = modules_folder(checkpoint); has_entry(folder / kModulesFile))
+    return transformer_module_config(folder)["transformer_task"].string_or("") == "sequence-classification";
   const Json classes = checkpoint.config()["architectures"];
   return !classes.is_null() && std::ranges::any_of(classes.elements(), [](const Json& name) {
     return name.string().ends_with("ForSequenceClassification");
@@ -306,7 +313,7 @@ int count_labels(const Json& config) {
 
 void read_sentence_modules(const Checkpoint& checkpoint, ModelGraph& model) {
   if (model.encoder_only) return SentenceModules(checkpoint, model).read();
-  if (model.encoder || !has_entry(checkpoint.folder() / kModulesFile)) {
+  if (model.encoder || !has_entry(modules_folder(checkpoint) / kModulesFile)) {
     model.embedder.refusal = fmt::format(
         "{}: this {} model is made to generate text, and gives no embeddings or scores. Use an encoder such as "
         "sentence-transformers/all-MiniLM-L6-v2, or a decoder-only model that has sentence-transformers' modules.json",

@@ -42,7 +42,7 @@ void copy_entries(const std::filesystem::path& from, const std::filesystem::path
   std::error_code error;
   for (std::filesystem::directory_iterator entry(from / below, error), end; entry != end; entry.increment(error)) {
     const std::string name = entry->path().filename();
-    if (name.starts_with('.') || (below.empty() && !is_companion(name))) continue;
+    if (name.starts_with('.') || (below.empty() && !is_companion(name)) || has_entry(to / below / name)) continue;
     std::error_code ignored;
     if (!entry->is_directory(ignored)) {
       copy_companion(from, to, below + name, copied);
@@ -66,6 +66,7 @@ Companions copy_companions(const Checkpoint& checkpoint, const std::filesystem::
   };
   if (!adapter.empty()) {
     for (const char* name : {kAdapterConfigFile, kAdapterWeightFile}) copy_companion(adapter, to, name, copied);
+    if (has_entry(adapter / "generation_config.json")) copy_companion(adapter, to, "generation_config.json", copied);
   }
   const std::filesystem::path& tokenizer = checkpoint.location().tokenizer();
   if (!is_gguf_file(tokenizer)) {
@@ -76,8 +77,9 @@ Companions copy_companions(const Checkpoint& checkpoint, const std::filesystem::
   }
   if (const Json& settings = checkpoint.generation_config(); !settings.is_null())
     write("generation_config.json", indented_json(as_report(settings)));
-  for (const std::string& name : sentence_files(model)) {
-    if (has_entry(model / name) && !has_entry(to / name)) copy_companion(model, to, name, copied);
+  const std::filesystem::path& modules = !adapter.empty() && has_entry(adapter / kModulesFile) ? adapter : model;
+  for (const std::string& name : sentence_files(modules)) {
+    if (has_entry(modules / name) && !has_entry(to / name)) copy_companion(modules, to, name, copied);
   }
   std::ranges::sort(copied.checked);
   return copied;

@@ -8,7 +8,8 @@
 namespace strop {
 
 OpenedModel open_original(const std::string& path_or_name, const LoadOptions& options) {
-  OpenedModel opened = open_model(path_or_name, {.revision = options.revision, .adapter = options.adapter});
+  OpenedModel opened = open_model(
+      path_or_name, {.long_context = options.long_context, .revision = options.revision, .adapter = options.adapter});
   const Checkpoint& checkpoint = opened.checkpoint;
   const std::string folder = checkpoint.folder().string();
   require_logits(opened.graph);

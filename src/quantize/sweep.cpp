@@ -42,12 +42,19 @@ void require_same_sizes(const Dimensions& original, const Dimensions& d, int con
        checkpoint.folder().string());
 }
 
+// An adapter that is asked for goes on every copy that brings none, or its effect would count as that copy's error.
+ModelLocation locate_copy(const std::string& name, const std::string& adapter, const ModelLocation& original) {
+  ModelLocation copy = locate_model(name, {});
+  if (adapter == "none" || (!adapter.empty() && copy.adapter.empty())) copy.adapter = original.adapter;
+  return copy;
+}
+
 // The exact model comes first.
 std::vector<SweepCandidate> list_candidates(const SweepRequest& request, const ModelLocation& own,
                                             const ModelGraph& original, int context) {
   std::vector<SweepCandidate> candidates;
   const auto add = [&](const std::string& source, bool is_folder, const std::string& kv) {
-    const ModelLocation location = is_folder ? locate_model(source, {}) : own;
+    const ModelLocation location = is_folder ? locate_copy(source, request.options.adapter, own) : own;
     const std::string name =
         source + (is_folder && !is_gguf_file(location.model) ? " (folder)" : "") + (kv.empty() ? "" : " + KV " + kv);
     if (std::ranges::any_of(candidates, [&](const SweepCandidate& known) { return known.row.name == name; })) return;

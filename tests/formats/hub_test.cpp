@@ -228,6 +228,12 @@ TEST_F(Hub, AnAdapterComesWithoutTheWeightsBesideIt) {
   EXPECT_TRUE(fs::exists(resolve() / "model.safetensors"));
 }
 
+TEST_F(Hub, AnAdapterBringsItsSentenceModules) {
+  put("remote", {"adapter_config.json", "adapter_model.safetensors", "sentence_bert_config.json"});
+  home.write("remote/modules.json", R"([{"path": ""}])");
+  EXPECT_TRUE(fs::exists(resolve_model("org/model", ModelFiles::kAdapter) / "sentence_bert_config.json"));
+}
+
 TEST_F(Hub, AddressesNameARepositoryARevisionAndAFile) {
   const auto parts = [](const char* text) {
     const HubName name = HubName::parse(text).value_or(HubName{});

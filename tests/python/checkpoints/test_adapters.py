@@ -9,6 +9,7 @@ import pytest
 from comparison import assert_close
 from foreign import ADAPTERS, GGUF, assert_near, references, rewrite_gguf
 from recorded import MODELS, read_safetensors, write_safetensors
+from recorded_encoders import ENCODERS, SHORT
 
 import strop
 
@@ -44,7 +45,7 @@ def test_an_adapter_finds_its_base_by_name_or_beside_it(tmp_path, ask):
         strop.load(beside, adapter=alone)
 
 
-def test_an_adapters_tokenizer_and_its_end_of_turn_are_used(tmp_path):
+def test_an_adapters_tokenizer_and_its_end_of_turn_are_used(tmp_path, ask):
     adapter = copy_of("all-linear", tmp_path / "adapter")
     shutil.copy(MODELS / "llama" / "tokenizer.json", adapter)
     model = strop.load(MODELS / "llama", adapter=adapter)
@@ -54,6 +55,43 @@ def test_an_adapters_tokenizer_and_its_end_of_turn_are_used(tmp_path):
     model = strop.load(MODELS / "llama", adapter=adapter)
     assert model.tokenizer.apply_chat_template([{"role": "user", "content": "a"}]) == "own"
     assert model.generate(IDS, max_tokens=5).ids == [first]
+    ask("quantize", MODELS / "llama", "--adapter", adapter, "-w", "q8", "--no-calibrate", "-o", tmp_path / "q8")
+    assert strop.load(tmp_path / "q8").generate(IDS, max_tokens=5).ids == [first]
+
+
+def test_an_adapters_generation_config_survives_quantising(tmp_path, ask):
+    base, adapter = shutil.copytree(MODELS / "llama", tmp_path / "base"), copy_of("all-linear", tmp_path / "adapter")
+    for folder, end in ((base, 5), (adapter, 7)):
+        (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": end}))
+    ask("quantize", base, "--adapter", adapter, "-w", "q8", "--no-calibrate", "-o", tmp_path / "q8")
+    assert json.loads((tmp_path / "q8" / "generation_config.json").read_text()) == {"eos_token_id": 7}
+
+
+def test_an_adapter_embeds_by_its_own_modules(tmp_path, ask):
+    base, adapter, merged = (shutil.copytree(ENCODERS / "bert", tmp_path / name) for name in ("base", "lora", "merged"))
+    for file in (base / "modules.json", adapter / "config.json", adapter / "model.safetensors"):
+        file.unlink()
+    (adapter / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": str(base), "lora_alpha": 2}))
+    down, up = (np.random.default_rng(0).normal(0, 0.2, shape).astype(np.float32) for shape in [(2, 20), (20, 2)])
+    module = "encoder.layer.0.attention.self.value"
+    pair = {f"base_model.model.{module}.lora_A.weight": down, f"base_model.model.{module}.lora_B.weight": up}
+    write_safetensors(adapter / "adapter_model.safetensors", pair)
+    tensors = read_safetensors(base / "model.safetensors")
+    summed = {f"{module}.weight": tensors[f"{module}.weight"] + up @ down}
+    write_safetensors(merged / "model.safetensors", tensors | summed)
+    expected = strop.load(merged).embed(SHORT, truncate=True)
+    assert_close(strop.load(adapter).embed(SHORT, truncate=True), expected)
+    ask("quantize", adapter, "-w", "q8", "-o", tmp_path / "q8")
+    assert_near(strop.load(tmp_path / "q8").embed(SHORT, truncate=True), expected)
+
+
+def test_a_sweep_does_not_count_the_adapter_as_a_copys_error(tmp_path, ask):
+    (tmp_path / "text.txt").write_text("The razor is drawn along the strop. " * 4)
+    ask("quantize", MODELS / "llama", "-w", "q8", "--no-calibrate", "-o", tmp_path / "q8")
+    rows = ("--adapter", ADAPTERS / "all-linear", "-w", "q8", "--quantized", tmp_path / "q8")
+    ask("sweep", MODELS / "llama", *rows, "--text", tmp_path / "text.txt", "-o", tmp_path / "sweep", "--rounds", 1)
+    _, one, other = json.loads((tmp_path / "sweep" / "results.json").read_text())["policies"]
+    assert one["mean_kl"] == pytest.approx(other["mean_kl"])
 
 
 @pytest.mark.parametrize("name", ["all-linear", "options", "own-head"])

@@ -6,6 +6,7 @@ import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from captured import contents, sentences, write_lines
@@ -91,6 +92,20 @@ def test_a_killed_worker_is_replaced_and_the_store_is_that_of_one_run(cluster, t
 def test_bad_input_is_one_error(cluster, tmp_path):
     with pytest.raises(strop.Error, match="^the model has no tap"):
         strop.distributed.capture(MODEL, tmp_path / "corpus.txt", "layers.7", tmp_path / "store", shards=4)
+
+
+def test_workers_get_an_adapters_whole_path(cluster, tmp_path, monkeypatch):
+    import ray
+
+    def start(*arguments, adapter, **options):
+        raise LookupError(adapter)
+
+    (tmp_path / "lora").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(ray, "remote", lambda **options: lambda function: SimpleNamespace(remote=start))
+    with pytest.raises(LookupError) as raised:
+        strop.distributed.capture(MODEL, "corpus.txt", "layers.1", "store", shards=2, adapter="lora")
+    assert raised.value.args == (tmp_path / "lora",)
 
 
 def test_a_task_on_cuda_asks_for_a_gpu(cluster, tmp_path, monkeypatch):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -121,6 +122,19 @@ def test_the_long_context_takes_the_other_frequencies_at_every_position(tmp_path
         short.generate(recorded.ids * 20)
     report = json.loads(strop_cli("inspect", tmp_path, "--long-context", "--json").stdout)
     assert report["dimensions"]["context_length"] == 2400
+
+
+def test_a_capture_and_a_sweep_take_the_long_context(tmp_path, ask):
+    model = shutil.copytree(MODELS / "phi3-long", tmp_path / "model")
+    shutil.copy(MODELS / "llama" / "tokenizer.json", model)
+    text, tap = tmp_path / "ids.jsonl", "blocks.0.hook_resid_post"
+    text.write_text(json.dumps({"input_ids": Recorded.read("phi3-long").ids * 15}))
+    strop.capture(model, text, tap, tmp_path / "store", context=400, long_context=True)
+    with pytest.raises(strop.Error, match="300"):
+        strop.capture(model, text, tap, tmp_path / "short", context=400)
+    options = ("--text", text, "-w", "q8", "--context", 400, "--rounds", 1)
+    short, long = (ask("sweep", model, *options, "-o", tmp_path / "sweep", *more) for more in ([], ["--long-context"]))
+    assert short["context"] <= 300 < long["context"]
 
 
 @pytest.mark.parametrize(
