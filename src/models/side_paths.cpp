@@ -14,7 +14,8 @@ namespace {
 void require_pairs_used(const Checkpoint& checkpoint, const ModelGraph& model) {
   const Adapter* adapter = checkpoint.adapter();
   if (adapter == nullptr) return;
-  std::set<std::string> unread;
+  // peft adapts BERT's pooler along with every other `dense`, even where the checkpoint has none.
+  std::set<std::string> unread{"pooler.dense.weight"};
   for (const auto& [name, tensor] : checkpoint.tensors()) unread.insert(bare_tensor_name(name));
   for (const std::string& name : model.tensors_read) unread.erase(bare_tensor_name(name));
   for (const auto& [name, pair] : adapter->pairs()) {

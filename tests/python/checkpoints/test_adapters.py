@@ -75,7 +75,8 @@ def test_an_adapter_embeds_by_its_own_modules(tmp_path, ask):
     down, up = (np.random.default_rng(0).normal(0, 0.2, shape).astype(np.float32) for shape in [(2, 20), (20, 2)])
     module = "encoder.layer.0.attention.self.value"
     pair = {f"base_model.model.{module}.lora_A.weight": down, f"base_model.model.{module}.lora_B.weight": up}
-    write_safetensors(adapter / "adapter_model.safetensors", pair)
+    unused = {name.replace(module, "pooler.dense"): values for name, values in pair.items()}
+    write_safetensors(adapter / "adapter_model.safetensors", pair | unused)
     tensors = read_safetensors(base / "model.safetensors")
     summed = {f"{module}.weight": tensors[f"{module}.weight"] + up @ down}
     write_safetensors(merged / "model.safetensors", tensors | summed)
