@@ -16,8 +16,8 @@ bool is_one_of(const Node& node) {
 }
 
 bool has_kernel(const Node& node) {
-  return is_one_of<Embed, Norm, Pointwise, Scale, Slice, Linear, Route, MixSlots, Convolve, Scan, RotaryAngles, Rotate,
-                   CacheWrite, Attention, Choose>(node);
+  return is_one_of<Embed, Norm, Pointwise, Scale, Slice, Reorder, Linear, Route, MixSlots, Convolve, Scan, RotaryAngles,
+                   Rotate, CacheWrite, Attention, Choose>(node);
 }
 
 }  // namespace

@@ -119,6 +119,10 @@ void NodeLauncher::launch(const Slice& op, const Launch& at) {
                          view(op.output)});
 }
 
+void NodeLauncher::launch(const Reorder& op, const Launch& at) {
+  launch_gather(stream_, {at.rows, width(op.output), model_.vector(op.order), view(op.input), view(op.output)});
+}
+
 void NodeLauncher::launch(const Linear& op, const Launch& at) { products_.launch(op, at.rows, scratch_.as<float>()); }
 
 void NodeLauncher::launch(const Route& op, const Launch& at) {

@@ -49,6 +49,7 @@ class NodeLauncher {
   void launch(const Pointwise& op, const Launch& at);
   void launch(const Scale& op, const Launch& at);
   void launch(const Slice& op, const Launch& at);
+  void launch(const Reorder& op, const Launch& at);
   void launch(const Linear& op, const Launch& at);
   void launch(const Route& op, const Launch& at);
   void launch(const MixSlots& op, const Launch& at);

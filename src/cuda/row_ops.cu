@@ -41,6 +41,13 @@ __global__ void slice_kernel(SliceArguments a) {
   row_of(a.output, row)[column] = row_of(a.input, row)[column / a.to_head * a.from_head + column % a.to_head];
 }
 
+__global__ void gather_kernel(GatherArguments a) {
+  const int row = await_row(a.rows, blockIdx.x);
+  const int column = own_element();
+  if (row < 0 || column >= a.width) return;
+  row_of(a.output, row)[column] = row_of(a.input, row)[static_cast<int>(a.order[column])];
+}
+
 __global__ void angles_kernel(AnglesArguments a) {
   const int row = await_row(a.rows, blockIdx.x);
   const int i = own_element();
@@ -73,6 +80,10 @@ void launch_angles(Stream& stream, const AnglesArguments& a) {
 
 void launch_slice(Stream& stream, const SliceArguments& a) {
   launch_early(stream, "slice", slice_kernel, thread_for_each(a.rows, a.width), a);
+}
+
+void launch_gather(Stream& stream, const GatherArguments& a) {
+  launch_early(stream, "gather", gather_kernel, thread_for_each(a.rows, a.width), a);
 }
 
 void launch_rotate(Stream& stream, const RotateArguments& a) {

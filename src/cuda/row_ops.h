@@ -75,10 +75,19 @@ struct SliceArguments {
   View output;
 };
 
+struct GatherArguments {
+  RowSpan rows;
+  int width;
+  const float* order;  ///< the input's column for each of the output's
+  View input;
+  View output;
+};
+
 STROP_LAUNCHER void launch_norm(Stream& stream, const NormArguments& arguments);
 STROP_LAUNCHER void launch_combine(Stream& stream, const CombineArguments& arguments);
 STROP_LAUNCHER void launch_angles(Stream& stream, const AnglesArguments& arguments);
 STROP_LAUNCHER void launch_slice(Stream& stream, const SliceArguments& arguments);
+STROP_LAUNCHER void launch_gather(Stream& stream, const GatherArguments& arguments);
 STROP_LAUNCHER void launch_rotate(Stream& stream, const RotateArguments& arguments);
 
 }  // namespace strop::cuda

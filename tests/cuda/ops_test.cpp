@@ -128,6 +128,7 @@ TEST_F(CudaOps, RowOpsMatch) {
       b_.add("sum", y, input(600)),
       b_.scale_columns("gain", y, vector(600)),
       b_.slice("slice", y, 7, 301),
+      b_.reorder("reordered", input(5), b_.vector({3, 0, 4, 2, 1})),
       b_.slice_heads("slices", y, 6, 30, 41),
       b_.rotate("partly rotated", y, b_.rotary_angles("few angles", random_floats(random_, 4), 1), 22),
       b_.rotate("rotated", y, b_.rotary_angles("angles", random_floats(random_, 15), 1.25F))};
