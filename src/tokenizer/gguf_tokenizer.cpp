@@ -67,6 +67,8 @@ const GgufSplitting& gguf_splitting(const Json& metadata) {
   const std::string architecture = metadata["general.architecture"].string_or("");
   if (name == "default" && architecture == "gpt2") name = "gpt-2";
   if (name == "default" && architecture == "gptneox") name = "olmo";
+  // The converter cannot tell Granite 3's tokenizer from Refact's, which also splits digits off.
+  if (name == "refact" && architecture.starts_with("granite")) name = "gpt-2";
   if (name == "default") {
     given.reject(
         "does not name the pre-tokenizer, so text would be split wrongly. The file is from an old converter; use a "

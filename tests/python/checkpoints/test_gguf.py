@@ -94,6 +94,13 @@ def test_the_tokenizer_is_the_original(name, model, pre, more, tmp_path):
         assert converted.decode(ids) == original.decode(ids), text
 
 
+def test_granite_keeps_a_digit_with_the_space_before_it(tmp_path):
+    keys = {f"tokenizer.ggml.{key}": value for key, value in {"model": "gpt2", "pre": "refact"}.items()}
+    keys |= {"tokenizer.ggml.tokens": ["Ġ", "1", "ĠĠ"], "tokenizer.ggml.merges": ["Ġ Ġ"]}
+    for name, ids in {"granite": [0, 0, 1], "llama": [2, 1]}.items():
+        assert strop.Tokenizer(rewrite_gguf(GGUF / f"{name}.gguf", tmp_path / name, keys)).encode("  1") == ids
+
+
 def test_template_stop_tokens_and_sampling_come_from_the_metadata(tmp_path, ask):
     path = chat_gguf(tmp_path / "blob", {"general.sampling.temp": 0.0})
     model = strop.load(path)
