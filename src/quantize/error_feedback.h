@@ -1,9 +1,12 @@
 #pragma once
 
-#include "quantize/span_search.h"
+#include "quantize/input_factor.h"
 #include "weights/matrix.h"
 
 namespace strop::shrink {
+
+/// A trial only has to tell how much rounding hurts, so it searches less.
+enum class Effort { kTrial, kFull };
 
 /// As pack_matrix for an integer format, but each weight's rounding error is made up for by the weights that are
 /// rounded after it (GPTQ), and scales are chosen by what their error costs on those inputs. It takes one expert.

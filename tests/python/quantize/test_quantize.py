@@ -79,7 +79,7 @@ def test_a_tied_head_that_is_stored_too_stays_apart_only_if_it_differs(quantize,
     assert np.array_equal(logits_of(report["folder"]), logits_of(source, weights="q4"))
 
 
-@pytest.mark.parametrize("name", ["gpt2", "llama-tied", "qwen2-window", "gemma4-ple", "mixtral", "qwen3_5"])
+@pytest.mark.parametrize("name", ["gpt2", "llama-tied", "qwen2-window", "gemma4-ple", "mixtral", "lfm2"])
 def test_calibration_beats_rounding_and_a_budget_is_kept(quantize, name):
     exact = strop.load(MODELS / name, threads=1)
     texts = [exact.generate([7 + seed], max_tokens=30, temperature=1, seed=seed).ids for seed in range(12)]
@@ -111,7 +111,7 @@ def test_every_family_calibrates_within_a_budget_on_few_tokens(quantize, model):
 
 def test_the_folder_is_the_same_on_any_number_of_threads(strop_cli, tmp_path):
     for threads in (1, 3):
-        options = ["--bits", 7, "--calibration-tokens", 300, "-t", threads, "-o", tmp_path / str(threads)]
+        options = ["--bits", 12, "--calibration-tokens", 300, "-t", threads, "-o", tmp_path / str(threads)]
         assert strop_cli("quantize", MODELS / "qwen3_5-moe", *options).returncode == 0
     assert weight_file({"folder": tmp_path / "1"}) == weight_file({"folder": tmp_path / "3"})
 
