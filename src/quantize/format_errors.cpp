@@ -1,5 +1,6 @@
 #include "quantize/format_errors.h"
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 
@@ -46,16 +47,30 @@ double squared_distance(const std::vector<float>& a, const std::vector<float>& b
   return sum;
 }
 
-// The outputs for rows that are spread over the sample.
-std::vector<float> sampled_outputs(const MatrixLayout& layout, const Buffer& packed, const InputSample& sample) {
-  constexpr std::size_t kMostRows = 96;
-  const int rows = static_cast<int>(std::min(sample.rows, kMostRows));
+// Rows that are spread over the sample, at equal length. A text's first row can be a thousand times longer than the
+// rest, and its error, which feedback cancels in any format, would hide theirs.
+std::vector<float> sampled_rows(const InputSample& sample) {
+  const std::size_t count = std::min<std::size_t>(sample.rows, 96);
+  std::vector<float> rows(count * sample.width);
+  for (std::size_t index = 0; index < count; ++index) {
+    const std::span row(sample.values + index * sample.rows / count * sample.width, sample.width);
+    double energy = 0;
+    for (const double value : row) energy += value * value;
+    const double factor = energy > 0 ? 1 / std::sqrt(energy) : 0;
+    std::ranges::transform(row, &rows[index * sample.width],
+                           [&](float value) { return static_cast<float>(factor * value); });
+  }
+  return rows;
+}
+
+std::vector<float> sampled_outputs(const MatrixLayout& layout, const Buffer& packed, const std::vector<float>& values) {
+  const int rows = static_cast<int>(values.size() / layout.depth);
   const cpu::Kernels& kernels = cpu::kernels();
   const cpu::InputKernels& encoder = kernels.inputs[static_cast<int>(info(layout.format).input)];
   const std::size_t stride = round_up(ceil_div(layout.depth, kBlockDepth) * encoder.block_bytes, kCacheLine);
   const Buffer inputs(rows * stride);
   for (int row = 0; row < rows; ++row)
-    encoder.encode(sample.values + row * sample.rows / rows * sample.width, layout.depth, inputs.data() + row * stride);
+    encoder.encode(&values[static_cast<std::size_t>(row) * layout.depth], layout.depth, inputs.data() + row * stride);
   std::vector<float> outputs(static_cast<std::size_t>(rows) * kPanelWidth);
   const cpu::Schedule schedule = cpu::default_schedule(layout, rows, 1);
   const Buffer scratch(cpu::scratch_bytes(schedule) + kCacheLine);
@@ -116,8 +131,9 @@ FormatErrors weight_errors(const MatrixSource& source, const MatrixLayout& reade
 FormatErrors output_errors(const MatrixSource& source, const MatrixLayout& reader, const InputSample& sample,
                            const InputFactor& factor, ThreadPool& pool) {
   const SampledPanel panel(source, reader);
+  const std::vector<float> rows = sampled_rows(sample);
   return compare_formats(reader.format, pool, [&](WeightFormat format, bool is_candidate) {
-    return sampled_outputs(panel.layout(format), panel.packed(format, is_candidate ? &factor : nullptr), sample);
+    return sampled_outputs(panel.layout(format), panel.packed(format, is_candidate ? &factor : nullptr), rows);
   });
 }
 

@@ -115,6 +115,16 @@ TEST_F(Feedback, WorksAcrossSpansInAnyOrderAndWithinSegments) {
   }
 }
 
+TEST_F(Feedback, AHugeFirstRowDoesNotHideWhatNarrowFormatsCostTheOthers) {
+  inputs_[9] = 1e5F;
+  const MatrixSource source{"", reinterpret_cast<const std::byte*>(weights_.data()), WeightFormat::kF32, kDepth, 1};
+  const FormatErrors errors =
+      output_errors(source, {kReaderFormat, kColumns, kDepth}, {inputs_.data(), kRows, kDepth}, factor(pool_), pool_);
+  const auto of = [&](WeightFormat format) { return errors[static_cast<int>(format)]; };
+  EXPECT_GT(of(WeightFormat::kQ2), 6 * of(WeightFormat::kQ4));
+  EXPECT_NEAR(of(kTrialFormat), 1, 0.5);
+}
+
 TEST_F(Feedback, DependsNeitherOnThreadsNorOnHowTheSourceLies) {
   ThreadPool three(3);
   EXPECT_TRUE(same_bits(calibrated(WeightFormat::kQ3, factor(three), three, true).unpacked(),
