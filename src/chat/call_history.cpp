@@ -76,6 +76,10 @@ Value message_of_calls(Members members, Items calls, const ToolFormat& format) {
   return Value::dict(std::move(members));
 }
 
+[[noreturn]] void refuse_stray_result(std::size_t message) {
+  fail("messages[{}] is a tool's result, but its tool_call_id matches no unanswered call right before it", message);
+}
+
 // An assistant's calls, and the results that follow them.
 class CallTurn {
  public:
@@ -101,8 +105,7 @@ class CallTurn {
     const auto entry = std::ranges::find_if(entries_, [&](const Entry& each) {
       return !each.result && (id.empty() || each.given_id.empty() || each.given_id == id);
     });
-    if (entry == entries_.end())
-      fail("messages[{}] is a tool's result, but its tool_call_id matches no unanswered call before it", index);
+    if (entry == entries_.end()) refuse_stray_result(index);
     Members members = message.members();
     put_member(members, "role", Value::own_string(std::string(format_.result_role)));
     put_member(members, "tool_call_id", field_of(entry->call, "id"));
@@ -164,6 +167,9 @@ void prepare_call_history(Members& variables, const ToolFormat* format) {
   std::size_t calls = 0;
   for (std::size_t index = 0; index < given.size(); ++index) {
     if (!has_calls(given[index])) {
+      // A template that prints results with their calls would leave this one out.
+      if (string_field(given[index], "role") == "tool" && !string_field(given[index], "tool_call_id").empty())
+        refuse_stray_result(index);
       prepared.push_back(without_calls(given[index]));
       continue;
     }

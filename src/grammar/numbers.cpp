@@ -116,6 +116,37 @@ Language multiples_of(int divisor, Effort& effort) {
       read_one, [](const DigitsRead& read) { return read.value == 0; }, effort);
 }
 
+// A model that wants 1e-5 would otherwise be stopped at 1. The digits before an exponent obey the bounds themselves, so
+// an exponent is safe where it moves them away from every bound.
+Language with_safe_exponents(const Language& plain, const std::vector<NumberBound>& bounds, bool is_short,
+                             Effort& effort) {
+  const auto faces_zero = [](const NumberBound& bound) {
+    return bound.value == 0 || (bound.value < 0) == bound.is_lower;
+  };
+  const auto faces_out = [](const NumberBound& bound) {
+    return bound.value == 0 || (bound.value > 0) == bound.is_lower;
+  };
+  const bool may_shrink = std::ranges::all_of(bounds, faces_zero);
+  const bool may_grow = is_short && std::ranges::all_of(bounds, faces_out);
+  if (!may_shrink && !may_grow) return plain;
+  const Language exponents = matching_whole(fmt::format(R"({}\d\d?)", !may_grow    ? "-"
+                                                                      : may_shrink ? "[+-]?"
+                                                                                   : "[+]?"),
+                                            effort);
+  std::vector<Language::State> states = plain.states();
+  effort.spend(10 * states.size());
+  const int first = static_cast<int>(states.size());
+  for (Language::State& state : states) {
+    if (!state.accepts) continue;
+    for (const char32_t letter : {U'E', U'e'}) state.add(letter, letter, first);
+  }
+  for (Language::State state : exponents.states()) {
+    for (Language::Edge& edge : state.edges) edge.target += first;
+    states.push_back(std::move(state));
+  }
+  return Language(std::move(states));
+}
+
 }  // namespace
 
 Language number_language(const NumberRules& rules, Effort& effort) {
@@ -132,7 +163,8 @@ Language number_language(const NumberRules& rules, Effort& effort) {
   for (const NumberBound& bound : rules.bounds)
     language = language.intersection(within(bound, rules.is_integer, effort), effort);
   for (const int divisor : rules.divisors) language = language.intersection(multiples_of(divisor, effort), effort);
-  return language;
+  if (rules.is_integer || rules.bounds.empty()) return language;
+  return with_safe_exponents(language, rules.bounds, digits == kWholeDigits, effort);
 }
 
 }  // namespace strop

@@ -161,7 +161,14 @@ std::vector<std::string> SchemaCases::names(const SchemaCase& chosen) {
 }
 
 bool SchemaCases::is_open(const SchemaCase& chosen) {
-  return !has(chosen, {"properties"}) || has(chosen, {"patternProperties"}) ||
+  // Generators give a free-form object an empty "properties". At the top, it stands for a tool without parameters.
+  const bool empty_closes =
+      std::ranges::count(chosen.schemas, document_.root()) > 0 || has(chosen, {"additionalProperties"});
+  const auto closes = [&](Node schema) {
+    const Node declared = document_.member(schema, "properties");
+    return declared != nullptr && (empty_closes || !declared->keys.empty());
+  };
+  return std::ranges::none_of(chosen.schemas, closes) || has(chosen, {"patternProperties"}) ||
          std::ranges::any_of(chosen.schemas, [&](Node schema) {
            const Node others = document_.member(schema, "additionalProperties");
            return others != nullptr && !others->is_false();

@@ -194,6 +194,7 @@ def test_what_is_refused(tmp_path):
         (HI, None, "required", "there are no tools"),
         (HI, TOOLS, 3, "tool_choice must be"),
         ([*history("")[:2], {"role": "tool", "tool_call_id": "c"}], TOOLS, None, "matches no unanswered call"),
+        ([*HI, {"role": "tool", "tool_call_id": "c", "content": "rain"}], TOOLS, None, "matches no unanswered call"),
         ([assistant("", tool_calls=[{"name": "get", "arguments": "{"}])], TOOLS, None, "not valid JSON"),
     ]:
         with pytest.raises(strop.Error, match=message):

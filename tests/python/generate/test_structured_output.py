@@ -145,6 +145,26 @@ def test_numbers_next_to_a_bound(tmp_path, bound):
                 assert not holds(float(text), float(bound)) or "e" in step, (keyword, text)
 
 
+def test_a_bounded_number_keeps_an_exponent_that_cannot_cross_a_bound(tmp_path):
+    for bounds, inside, outside in [
+        ({"exclusiveMinimum": 0}, ["1e-05", "2.5E+10", "3e8"], ["0e5", "-1e-5"]),
+        ({"minimum": 0, "maximum": 1}, ["1e-5", "0.5e-12"], ["1e1", "1e+1"]),
+        ({"minimum": 1}, ["6e23"], ["1e-1"]),
+        ({"maximum": -1}, ["-2e3"], ["-2e-3"]),
+        ({"minimum": 1, "maximum": 5}, ["2"], ["2e1", "2e-1"]),
+    ]:
+        for text in inside + outside:
+            assert accepts(tmp_path, text, schema={"type": "number"} | bounds) == (text in inside), (bounds, text)
+
+
+def test_an_inner_object_with_empty_properties_is_free(tmp_path):
+    empty = {"type": "object", "properties": {}}
+    assert accepts(tmp_path, '{"x": {"a": 1}}', schema={"properties": {"x": empty}})
+    closed = empty | {"additionalProperties": False}
+    assert not accepts(tmp_path, '{"x": {"a": 1}}', schema={"properties": {"x": closed}})
+    assert not accepts(tmp_path, '{"a": 1}', schema=empty)
+
+
 REGEXES = {pattern: text for pattern, text in PATTERNS.items() if pattern.startswith("^")} | {
     "": "",
     r"(yes|no)\.?": "yes.",
