@@ -3,14 +3,12 @@
 #include <algorithm>
 
 #include "generate/stop_filter.h"
+#include "grammar/answer_shape.h"
 
 namespace strop::serve {
 
 Choices::Choices(Call& call, const ServedModel& served, Completion completion)
-    : call_(call),
-      served_(served),
-      completion_(std::move(completion)),
-      streams_(size(), [this](std::size_t index) { return start(index); }) {
+    : call_(call), served_(served), completion_(std::move(completion)) {
   completion_.options.cache_scope = key_of(call.request);
   check_completion(served, completion_);
   call.admit();
@@ -36,6 +34,16 @@ ChatStream Choices::start(std::size_t index) const {
                              : ChatStream(served_.model.stream(prompt, options));
 }
 
+// Each stream builds a grammar of its own, which may take 100 MB, so only a few of those start together.
+ChatStream Choices::take_stream(std::size_t index) {
+  constexpr std::size_t kMostGrammars = 8;
+  const bool has_grammar = has_shape(completion_.options) || !completion_.tools.tools.empty();
+  const std::size_t together = has_grammar ? kMostGrammars : size();
+  if (index % together == 0)
+    streams_.emplace(std::min(together, size() - index), [this, index](std::size_t i) { return start(index + i); });
+  return streams_->take();
+}
+
 Outcome Choices::generate(std::size_t index, const Receiver& receive) {
   const Poll& poll = call_.request.poll;
   const std::optional<int> likeliest = completion_.options.logprobs;
@@ -43,7 +51,7 @@ Outcome Choices::generate(std::size_t index, const Receiver& receive) {
   // A prompt counts once, and is scored once.
   const bool is_first_of_prompt = index % completion_.choices_per_prompt == 0;
   Tally& tally = call_.tally;
-  ChatStream stream = streams_.take();
+  ChatStream stream = take_stream(index);
   const Generation& generated = stream.generated();
   if (is_first_of_prompt) tally.prompt_tokens += std::ssize(prompt);
   std::size_t offset = 0;

@@ -42,13 +42,14 @@ class Choices {
 
  private:
   ChatStream start(std::size_t index) const;
+  ChatStream take_stream(std::size_t index);
   Outcome generate(std::size_t index, const Receiver& receive);
   Outcome translate_source(std::string_view source, const Receiver& receive);
 
   Call& call_;
   const ServedModel& served_;
   Completion completion_;
-  InOrder<ChatStream> streams_;
+  std::optional<InOrder<ChatStream>> streams_;
   PromptScores echoed_;  ///< for the choices of one prompt
   std::size_t next_ = 0;
 };

@@ -226,6 +226,15 @@ def test_any_json_object_and_a_regex(server):
     assert re.fullmatch(r"\d{3}-[a-c]", text(regex=r"\d{3}-[a-c]"))
 
 
+def test_many_choices_under_a_grammar_keep_their_seeds(server):
+    def texts(**options):
+        body = {"model": "random", "prompt": "a", "regex": "[a-z]{6}", "temperature": 2} | options
+        return [choice["text"] for choice in server.post("/v1/completions", body, X_Api_Key="none").json["choices"]]
+
+    together = texts(n=19, seed=0)
+    assert together == [texts(seed=seed)[0] for seed in range(19)] and len(set(together)) > 8
+
+
 def told(create, **options):
     with pytest.raises(REFUSED) as refusal:
         create(model="teller", **options)
