@@ -57,7 +57,7 @@ std::optional<GgufPart> GgufPart::of(std::string_view name) {
   constexpr std::string_view kForm = "-#####-of-#####.gguf";
   if (name.size() < kForm.size()) return std::nullopt;
   const std::string tail(name.substr(name.size() - kForm.size()));
-  const auto fits = [](char wanted, unsigned char found) {
+  const auto fits = [](unsigned char wanted, unsigned char found) {
     return wanted == '#' ? std::isdigit(found) != 0 : wanted == found;
   };
   if (!std::ranges::equal(kForm, tail, fits)) return std::nullopt;

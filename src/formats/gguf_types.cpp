@@ -12,8 +12,8 @@ namespace {
 
 using Byte = std::uint8_t;
 using Kind = Coding::Kind;
-using Scales = Coding::Scales;
-using Offsets = Coding::Offsets;
+using ScaleField = Coding::Scales;
+using OffsetField = Coding::Offsets;
 
 /// Where one block goes in a CodedRow.
 struct BlockParts {
@@ -177,20 +177,25 @@ constexpr GgufType kGgufTypes[] = {
     {1, "F16", 1, 2},
     {30, "BF16", 1, 2},
     {2, "Q4_0", 32, 18, take_q4_0, {.kind = Kind::kEven, .bits = 4, .zero = 8}},
-    {3, "Q4_1", 32, 20, take_q4_1, {.kind = Kind::kEven, .bits = 4, .offsets = Offsets::kAdded}},
+    {3, "Q4_1", 32, 20, take_q4_1, {.kind = Kind::kEven, .bits = 4, .offsets = OffsetField::kAdded}},
     {6, "Q5_0", 32, 22, take_q5_0, {.kind = Kind::kEven, .bits = 5, .zero = 16}},
-    {7, "Q5_1", 32, 24, take_q5_1, {.kind = Kind::kEven, .bits = 5, .offsets = Offsets::kAdded}},
+    {7, "Q5_1", 32, 24, take_q5_1, {.kind = Kind::kEven, .bits = 5, .offsets = OffsetField::kAdded}},
     {8, "Q8_0", 32, 34, take_q8_0, {.kind = Kind::kEven, .bits = 8, .zero = 128}},
-    {10, "Q2_K", 256, 84, take_q2_k, {.kind = Kind::kEven, .bits = 2, .group = 16, .scales = Scales::kSteps, .offsets = Offsets::kSteps}},
-    {11, "Q3_K", 256, 110, take_q3_k, {.kind = Kind::kEven, .bits = 3, .zero = 4, .group = 16, .scales = Scales::kSteps}},
-    {12, "Q4_K", 256, 144, take_q4_k, {.kind = Kind::kEven, .bits = 4, .scales = Scales::kSteps, .offsets = Offsets::kSteps}},
-    {13, "Q5_K", 256, 176, take_q5_k, {.kind = Kind::kEven, .bits = 5, .scales = Scales::kSteps, .offsets = Offsets::kSteps}},
-    {14, "Q6_K", 256, 210, take_q6_k, {.kind = Kind::kEven, .bits = 6, .zero = 32, .group = 16, .scales = Scales::kSteps}},
+    {10, "Q2_K", 256, 84, take_q2_k,
+     {.kind = Kind::kEven, .bits = 2, .group = 16, .scales = ScaleField::kSteps, .offsets = OffsetField::kSteps}},
+    {11, "Q3_K", 256, 110, take_q3_k,
+     {.kind = Kind::kEven, .bits = 3, .zero = 4, .group = 16, .scales = ScaleField::kSteps}},
+    {12, "Q4_K", 256, 144, take_q4_k,
+     {.kind = Kind::kEven, .bits = 4, .scales = ScaleField::kSteps, .offsets = OffsetField::kSteps}},
+    {13, "Q5_K", 256, 176, take_q5_k,
+     {.kind = Kind::kEven, .bits = 5, .scales = ScaleField::kSteps, .offsets = OffsetField::kSteps}},
+    {14, "Q6_K", 256, 210, take_q6_k,
+     {.kind = Kind::kEven, .bits = 6, .zero = 32, .group = 16, .scales = ScaleField::kSteps}},
     {20, "IQ4_NL", 32, 18, take_q4_0, {.kind = Kind::kIq4, .bits = 4}},
-    {23, "IQ4_XS", 256, 136, take_iq4_xs, {.kind = Kind::kIq4, .bits = 4, .scales = Scales::kSteps}},
+    {23, "IQ4_XS", 256, 136, take_iq4_xs, {.kind = Kind::kIq4, .bits = 4, .scales = ScaleField::kSteps}},
     {34, "TQ1_0", 256, 54, take_tq1_0, {.kind = Kind::kEven, .bits = 2, .zero = 1}},
     {35, "TQ2_0", 256, 66, take_tq2_0, {.kind = Kind::kEven, .bits = 2, .zero = 1}},
-    {39, "MXFP4", 32, 17, take_mxfp4, {.kind = Kind::kFp4, .bits = 4, .scales = Scales::kPowerOfTwo}},
+    {39, "MXFP4", 32, 17, take_mxfp4, {.kind = Kind::kFp4, .bits = 4, .scales = ScaleField::kPowerOfTwo}},
     {9, "Q8_1"}, {15, "Q8_K"}, {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {21, "IQ3_S"},
     {22, "IQ2_S"}, {24, "I8"}, {25, "I16"}, {26, "I32"}, {27, "I64"}, {28, "F64"}, {29, "IQ1_M"}, {31, "Q4_0_4_4"},
     {32, "Q4_0_4_8"}, {33, "Q4_0_8_8"}, {40, "NVFP4"}, {41, "Q1_0"}, {42, "Q2_0"}, {43, "F8_E4M3"},
@@ -246,14 +251,15 @@ class GgufRows final : public RowDecoder {
     for (int group = 0, first = 0; first < width(); ++group, first += form.group) {
       const std::uint16_t field = row.scales[group];
       const int unit = first / Coding::kUnitWeights;
-      const float scale = form.scales == Scales::kF16 ? to_float(F16{field})
-                          : form.scales == Scales::kPowerOfTwo
+      const float scale = form.scales == ScaleField::kF16 ? to_float(F16{field})
+                          : form.scales == ScaleField::kPowerOfTwo
                               ? fp4_scale(field)
                               : to_float(row.units[unit]) * static_cast<std::int16_t>(field);
       // Adding a negative zero changes nothing, not even the sign of a zero.
-      const float offset = form.offsets == Offsets::kNone    ? -0.0F
-                           : form.offsets == Offsets::kAdded ? to_float(F16{row.offsets[group]})
-                                                             : -(to_float(row.offset_units[unit]) * row.offsets[group]);
+      const float offset = form.offsets == OffsetField::kNone ? -0.0F
+                           : form.offsets == OffsetField::kAdded
+                               ? to_float(F16{row.offsets[group]})
+                               : -(to_float(row.offset_units[unit]) * row.offsets[group]);
       const Byte* __restrict codes = &row.codes[first];
       if (levels != nullptr) {
         for (int k = 0; k < form.group; ++k) out[first + k] = scale * levels[codes[k]];

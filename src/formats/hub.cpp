@@ -211,7 +211,7 @@ class Download {
 fs::path local_model(const fs::path& path, const std::string& gguf_tag, ModelFiles needed) {
   std::error_code error;
   if (!fs::is_directory(path, error)) {
-    const fs::path first = gguf_parts(path.string()).front();
+    fs::path first = gguf_parts(path.string()).front();
     if (!has_entry(first)) fail("{}: this first part of the model is missing. Download it", first.string());
     return first;
   }

@@ -19,19 +19,20 @@ std::string chosen_by_class(const Policy& policy) {
 }
 
 TEST(Policy, KeepsFragileClassesWiderUnlessTold) {
-  EXPECT_EQ(chosen_by_class({"exact", ""}), "bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 ");
-  EXPECT_EQ(chosen_by_class({"q4", ""}), "q4 q4 q4 q4 q4 q4 q8 q6_0 q6 q6 bf16 bf16 ");
-  EXPECT_EQ(chosen_by_class({"q2", ""}), "q2 q2 q2 q2 q2 q2 q8 q6_0 q6 q6 bf16 bf16 ");
-  EXPECT_EQ(chosen_by_class({"q4_0", ""}), "q4_0 q4_0 q4_0 q4_0 q4_0 q4_0 q8_0 q6_0 q6_0 q6_0 bf16 bf16 ");
-  EXPECT_EQ(chosen_by_class({"q8", ""}), "q8 q8 q8 q8 q8 q8 q8 q8_0 q8 q8_0 bf16 bf16 ");
+  EXPECT_EQ(chosen_by_class({"exact", ""}), "bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 ");
+  EXPECT_EQ(chosen_by_class({"q4", ""}), "q4 q4 q4 q4 q4 q4 q8 q6_0 q6 q6 bf16 bf16 bf16 ");
+  EXPECT_EQ(chosen_by_class({"q2", ""}), "q2 q2 q2 q2 q2 q2 q8 q6_0 q6 q6 bf16 bf16 bf16 ");
+  EXPECT_EQ(chosen_by_class({"q4_0", ""}), "q4_0 q4_0 q4_0 q4_0 q4_0 q4_0 q8_0 q6_0 q6_0 q6_0 bf16 bf16 bf16 ");
+  EXPECT_EQ(chosen_by_class({"q8", ""}), "q8 q8 q8 q8 q8 q8 q8 q8_0 q8 q8_0 bf16 bf16 bf16 ");
   EXPECT_EQ(chosen({"q8,head=q8", ""}, TensorClass::kHead), "q8");
   EXPECT_EQ(chosen_by_class({"q4,head=q4,ple_projections=exact,*=q6", ""}),
-            "q6 q6 q6 q6 q6 q6 q6 q6_0 q6 q6 bf16 bf16 ");
+            "q6 q6 q6 q6 q6 q6 q6 q6_0 q6 q6 bf16 bf16 bf16 ");
   EXPECT_EQ(chosen_by_class({"q4, head=q4, ple_projections = exact", ""}),
-            "q4 q4 q4 q4 q4 q4 bf16 q6_0 q6 q4 bf16 bf16 ");
-  EXPECT_EQ(chosen_by_class({"sliding_mlp=q4,mlp=q8", ""}), "bf16 bf16 q4 q8 q8 bf16 bf16 bf16 bf16 bf16 bf16 bf16 ");
+            "q4 q4 q4 q4 q4 q4 bf16 q6_0 q6 q4 bf16 bf16 bf16 ");
+  EXPECT_EQ(chosen_by_class({"sliding_mlp=q4,mlp=q8", ""}),
+            "bf16 bf16 q4 q8 q8 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 ");
   EXPECT_EQ(chosen_by_class({"attention=q8,global_attention=q4", ""}),
-            "q8 q4 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 ");
+            "q8 q4 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 bf16 ");
 }
 
 TEST(Policy, TheLastMatchingOverrideWins) {
@@ -60,7 +61,7 @@ TEST(Policy, ReadsTheFileThatItWrites) {
   const Policy inline_form("q4,sliding_attention=q6,ple_table=exact,layers.0.*=q8,*.down_proj=q6,kv=f32", "");
   EXPECT_EQ(Json::parse(inline_form.to_json(), "").dump(), Json::read(sample).dump());
   EXPECT_EQ(Policy(sample, "").to_json(), inline_form.to_json());
-  EXPECT_EQ(chosen_by_class({sample, ""}), "q6 q4 q4 q4 q4 q4 q8 bf16 q6 q6 bf16 bf16 ");
+  EXPECT_EQ(chosen_by_class({sample, ""}), "q6 q4 q4 q4 q4 q4 q8 bf16 q6 q6 bf16 bf16 bf16 ");
   const Policy quoted(R"(a."b\=q8)", "");
   EXPECT_EQ(Policy(quoted.to_json(), "").to_json(), quoted.to_json());
 }
