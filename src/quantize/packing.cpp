@@ -15,7 +15,9 @@ struct SharedInput {
   ValueId input;
   ValueId routes;
 
-  auto operator<=>(const SharedInput&) const = default;
+  bool operator<(const SharedInput& other) const {
+    return std::pair(input, routes) < std::pair(other.input, other.routes);
+  }
 };
 
 class StagePacker {

@@ -82,7 +82,7 @@ def test_a_tied_head_that_is_stored_too_stays_apart_only_if_it_differs(quantize,
 @pytest.mark.parametrize("name", ["gpt2", "llama-tied", "qwen2-window", "gemma4-ple", "mixtral", "lfm2"])
 def test_calibration_beats_rounding_and_a_budget_is_kept(quantize, name):
     exact = strop.load(MODELS / name, threads=1)
-    texts = [exact.generate([7 + seed], max_tokens=30, temperature=1, seed=seed).ids for seed in range(12)]
+    texts = [exact.generate([7 + seed], max_tokens=30, temperature=1, seed=seed).ids for seed in range(40)]
 
     def divergence(report):
         model = strop.load(report["folder"], threads=1)
