@@ -34,6 +34,8 @@ bool Matcher::continues(State state) const { return state != kDead && sets_[stat
 
 void Matcher::shed() {
   constexpr std::size_t kMostRows = 8192;
+  constexpr std::size_t kStepsOfAMask = 50'000;
+  steps_left_ += kStepsOfAMask;
   if (row_count_ < kMostRows) return;
   for (std::unique_ptr<Row>& row : rows_) row.reset();
   merges_.clear();
@@ -79,6 +81,8 @@ Matcher::State Matcher::closure(Items waiting) {
     const Item item = waiting.back();
     waiting.pop_back();
     if (!seen.insert(item).second) continue;
+    if (steps_left_ == 0) fail("the schema allows too many readings of one text to be followed. Use fewer unions");
+    --steps_left_;
     if (item.node == Grammar::kReturn)
       waiting.insert(waiting.end(), sets_[item.callers]->begin(), sets_[item.callers]->end());
     bool is_kept = item.node == Grammar::kEnd;

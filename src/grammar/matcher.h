@@ -26,7 +26,8 @@ class Matcher {
   /// Whether any byte may follow.
   bool continues(State state) const;
 
-  /// Frees the tables of moves if they have grown large. They are made again as needed.
+  /// Frees the tables of moves if they have grown large. They are made again as needed. Called once for each mask, it
+  /// also adds to the work that the matcher may do before it throws Error.
   void shed();
 
  private:
@@ -56,6 +57,7 @@ class Matcher {
   std::vector<const Items*> sets_;  ///< by number; each is sorted
   std::vector<std::unique_ptr<Row>> rows_;
   std::size_t row_count_ = 0;
+  std::size_t steps_left_ = 10'000'000;
   State start_ = kDead;
 };
 

@@ -39,6 +39,8 @@ TranslateOptions ModelListing::translate_options() const {
 
 ServedModel::ServedModel(Model loaded, const ModelListing& listed) : model(std::move(loaded)), listing(listed) {
   if (listing.kind != ModelKind::kText) return;
+  // A model without a tokenizer could answer no request, so it is refused at the start.
+  static_cast<void>(model.tokenizer());
   constexpr double kOpenAiTemperature = 1;
   sampling = checkpoint_sampling(model.state().generation_config, kOpenAiTemperature);
   try {

@@ -42,7 +42,7 @@ def test_version(strop_cli):
 @pytest.mark.parametrize(
     ("arguments", "named"),
     [
-        ([], "run, translate, tokenize"),
+        ([], "run, translate, embed"),
         (["rnu"], "rnu"),
         (["bench"], "machine, decode"),
         (["run"], "MODEL"),

@@ -114,7 +114,7 @@ def test_quantize_with_trials_on_disk(strop_cli, samples, fault, tmp_path):
     for number in range(1, 12):
         done = strop_cli(*words, cwd=tmp_path, env=fault("error", number))
         assert (done.returncode, list(tmp_path.iterdir())) == (1, [])
-    assert "trials: cannot write it" in done.stderr
+    assert "scratch: cannot write it" in done.stderr
 
 
 @pytest.mark.parametrize("kind", ["error", "kill"])

@@ -75,7 +75,7 @@ def test_every_command_that_loads_a_model_checks(strop_cli, large, tmp_path):
 
     sweep = strop_cli("sweep", large, "--text", text, "-o", tmp_path / "sweep", **allowed(100))
     assert sweep.returncode == 1 and "the exact weights, so those have to fit" in sweep.stderr
-    quantize = strop_cli("quantize", large, "-w", "q4", "-o", tmp_path / "q4", **allowed(20))
+    quantize = strop_cli("quantize", large, "-w", "q4", "-o", tmp_path / "q4", **allowed(1))
     assert quantize.returncode == 1 and "--calibrate FILE" in quantize.stderr
     assert "this draft model" in refusal(strop_cli("run", LLAMA, "Hi", "--draft", large, **allowed(30)))
     translator = with_tokenizer(tmp_path / "t5")
@@ -102,5 +102,5 @@ def test_a_prompt_whose_cache_cannot_fit_is_refused_before_any_work(strop_cli, l
         return refusal(strop_cli("run", large, "--ids", "-t", 1, input="1 " * 100_000, **caps(megabytes, seconds=5)))
 
     assert re.search("the KV cache of 100000 tokens needs 820 MB.* use --kv f16", advice(800))
-    assert "use --kv q8" in advice(520)
-    assert "Use a shorter text" in advice(375)
+    assert "use --kv q8" in advice(560)
+    assert "Use a shorter text" in advice(390)

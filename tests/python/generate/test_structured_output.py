@@ -236,6 +236,13 @@ def test_unions_inside_unions_do_not_multiply(tmp_path):
     assert accepts(tmp_path, '{"left":' * 60 + "1" + ',"op":"*"}' * 60, schema=schema)
 
 
+def test_a_union_with_too_many_readings_is_given_up(model):
+    letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMN"
+    schema = {"anyOf": [{"type": "string", "pattern": first + second} for first in letters for second in letters]}
+    with pytest.raises(strop.Error, match="too many readings"):
+        model.generate(":", 200, min_tokens=200, temperature=1.5, seed=0, schema=schema)
+
+
 def nested(depth):
     return {"items": nested(depth - 1)} if depth else {}
 
