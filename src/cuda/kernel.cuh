@@ -170,7 +170,6 @@ void launch(Stream& stream, const char* name, void (*kernel)(Arguments), const L
   static_assert(std::is_trivially_copyable_v<Arguments> && sizeof(Arguments) <= 4096);
   KernelCall call{name, reinterpret_cast<const void*>(kernel), &arguments, sizeof(Arguments), nullptr};
 #ifndef __CUDACC__
-  stand_in::clear_padding(arguments);
   call.call_on_host = stand_in::call<Arguments>;
 #endif
   stream.launch(call, shape);

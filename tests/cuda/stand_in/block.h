@@ -24,9 +24,6 @@ struct Site {
 
 constexpr std::size_t kMaxSharedBytes = 99 << 10;  // the least among the supported GPUs
 
-/// Only then can arguments be searched for host pointers, since stale padding could look like one.
-constexpr bool kClearsPadding = __has_builtin(__builtin_clear_padding) != 0;
-
 /// Throws Error, naming the kernel, block and thread, for what a GPU would punish or leave undefined.
 void run_grid(const KernelCall& call, const LaunchShape& shape);
 

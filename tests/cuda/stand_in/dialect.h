@@ -51,13 +51,6 @@ void call(const void* kernel, const void* arguments) {
   reinterpret_cast<void (*)(Arguments)>(const_cast<void*>(kernel))(*static_cast<const Arguments*>(arguments));
 }
 
-template <class Arguments>
-void clear_padding([[maybe_unused]] Arguments& arguments) {
-#if __has_builtin(__builtin_clear_padding)
-  __builtin_clear_padding(&arguments);
-#endif
-}
-
 inline int lane() { return position.lane; }
 
 /// What lane `source` passed.

@@ -120,16 +120,22 @@ void enqueue(void* stream, Work work) {
   ++queue.queued;
 }
 
-// The host could follow such a pointer, and a GPU could not. Only the top of the address space is searched, where no
-// pair of sizes is mistaken for one.
-void refuse_host_pointers(const KernelCall& call) {
-  for (std::size_t offset = 0; offset + 8 <= call.argument_bytes; offset += 8) {
+// A copy of a kernel's argument in which host pointers lead nowhere, as on a GPU. They cannot just be refused, since
+// stale padding may look like one, and g++ 12's __builtin_clear_padding also clears fields. Only the top of the address
+// space is searched, where no pair of sizes is mistaken for one.
+std::vector<std::byte> argument_on_device(const KernelCall& call) {
+  constexpr std::uintptr_t kOutOfReach = 0xFFFF'8000'0000'0000;
+  const auto* bytes = static_cast<const std::byte*>(call.argument);
+  std::vector argument(bytes, bytes + call.argument_bytes);
+  for (std::size_t offset = 0; offset + 8 <= argument.size(); offset += 8) {
     std::uintptr_t word = 0;
-    std::memcpy(&word, static_cast<const std::byte*>(call.argument) + offset, 8);
+    std::memcpy(&word, &argument[offset], 8);
     if (word < 0x5500'0000'0000 || word >> 48 != 0 || allocation_at(word) != nullptr) continue;
     if (::msync(reinterpret_cast<void*>(word - word % ::sysconf(_SC_PAGESIZE)), 1, MS_ASYNC) != 0) continue;
-    fail("the kernel {} was given host or freed memory, {} bytes into its argument", call.name, offset);
+    word |= kOutOfReach;
+    std::memcpy(&argument[offset], &word, 8);
   }
+  return argument;
 }
 
 void copy_now(const Copy& copy, bool leaves_device) {
@@ -266,9 +272,7 @@ void fill(void* stream, void* device, unsigned char byte, std::size_t bytes) {
 
 void launch(void* stream, const KernelCall& call, const LaunchShape& shape) {
   const std::lock_guard lock(gpu().mutex);
-  if (stand_in::kClearsPadding) refuse_host_pointers(call);
-  const auto* bytes = static_cast<const std::byte*>(call.argument);
-  enqueue(stream, [call, shape, frozen = std::vector(bytes, bytes + call.argument_bytes)] {
+  enqueue(stream, [call, shape, frozen = argument_on_device(call)] {
     KernelCall with_frozen = call;
     with_frozen.argument = frozen.data();
     stand_in::run_grid(with_frozen, shape);

@@ -108,9 +108,9 @@ TEST_F(StandIn, WorkWaitsUntilItMustRun) {
 TEST_F(StandIn, CatchesHostAndFreedPointers) {
   const Kernel write = [](float* data) { data[0] = 1; };
   float on_stack = 0;
-  if (stand_in::kClearsPadding) {
-    EXPECT_TRUE(fails_with([&] { launch(stream_, "planted", write, {}, &on_stack); }, {"host or freed memory"}));
-  }
+  launch(stream_, "planted", write, {}, &on_stack);
+  EXPECT_TRUE(fails_with([&] { stream_.synchronize(); }, {"out-of-bounds"}));
+  EXPECT_EQ(on_stack, 0);
   EXPECT_TRUE(fails_with([&] { stream_.upload(&on_stack, memory_.data(), 4); }, {"direction"}));
   const Graph graph = stream_.capture([&] { launch(stream_, "planted", write, {}, memory_.as<float>()); });
   memory_ = DeviceMemory(256, "a test");
