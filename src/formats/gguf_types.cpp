@@ -2,6 +2,7 @@
 #include "formats/gguf_types.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/arithmetic.h"
 #include "base/error.h"
@@ -27,10 +28,16 @@ struct BlockParts {
 F16 half_at(const Byte* bytes) { return {static_cast<std::uint16_t>(bytes[0] | bytes[1] << 8)}; }
 
 // Each byte holds fields of `Bits` bits. The codes are the first field of every byte, then the second, and so on.
+// Whole words are shifted, since x86 has no shift of bytes.
 template <int Bits, int Bytes>
 void spread_fields(const Byte* __restrict bytes, Byte* __restrict codes) {
+  constexpr std::uint32_t kMask = 0x01010101U * ((1U << Bits) - 1);
+  std::uint32_t words[Bytes / 4];
+  std::memcpy(words, bytes, Bytes);
   for (int field = 0; field < 8 / Bits; ++field) {
-    for (int i = 0; i < Bytes; ++i) codes[field * Bytes + i] = (bytes[i] >> (field * Bits)) & ((1 << Bits) - 1);
+    std::uint32_t fields[Bytes / 4];
+    for (int i = 0; i < Bytes / 4; ++i) fields[i] = words[i] >> (field * Bits) & kMask;
+    std::memcpy(codes + field * Bytes, fields, Bytes);
   }
 }
 
@@ -42,7 +49,13 @@ void add_high_fields(const Byte* bytes, int shift, Byte* codes) {
 }
 
 void add_fifth_bits(const Byte* bytes, Byte* codes) {
-  for (int i = 0; i < 32; ++i) codes[i] |= (bytes[i / 8] >> (i % 8) & 1) << 4;
+  for (int i = 0; i < 8; ++i) {
+    std::uint32_t word = 0;
+    std::memcpy(&word, codes + 4 * i, sizeof word);
+    // The product puts each bit of a nibble into a byte of its own.
+    word |= ((bytes[i / 2] >> (i % 2 * 4) & 15U) * 0x00204081U & 0x01010101U) << 4;
+    std::memcpy(codes + 4 * i, &word, sizeof word);
+  }
 }
 
 void take_q4_0(const Byte* block, const BlockParts& out) {
