@@ -12,7 +12,7 @@ namespace strop {
 namespace {
 
 // Without these, a constant vector would become one outlier.
-constexpr std::array<float, kKvSignPeriod> kRotationSigns = [] {
+constexpr std::array<float, kKvSignPeriod> kKvRotationSigns = [] {
   std::array<float, kKvSignPeriod> signs{};
   std::uint32_t state = 1;
   for (float& sign : signs) {
@@ -27,7 +27,7 @@ void change_signs(float* values, int size) {
   const float factor = 1 / std::sqrt(static_cast<float>(size));
   const int run = std::min(size, kKvSignPeriod);
   for (int first = 0; first < size; first += run) {
-    for (int i = 0; i < run; ++i) values[first + i] *= factor * kRotationSigns[i];
+    for (int i = 0; i < run; ++i) values[first + i] *= factor * kKvRotationSigns[i];
   }
 }
 
@@ -108,7 +108,7 @@ BF16 encode_levels(const float (&magnitudes)[Count], KvFit fit, const float* val
 
 int kv_words(KvFormat format, int size) { return ceil_div(round_up(size, 8) * kv_bits(format), 32); }
 
-std::span<const float, kKvSignPeriod> kv_rotation_signs() { return kRotationSigns; }
+std::span<const float, kKvSignPeriod> kv_rotation_signs() { return kKvRotationSigns; }
 
 // A size that is no power of two takes two transforms, which overlap.
 void hadamard_rotate(float* values, int size) {
