@@ -69,24 +69,38 @@ bool follow_plain_characters(Matcher& matcher, Matcher::State state, std::vector
   return true;
 }
 
-bool takes_no_plain_character(Matcher& matcher, Matcher::State state) {
-  for (int byte = 0; byte < 256; ++byte) {
-    if (is_plain_byte(byte) && matcher.next(state, static_cast<std::uint8_t>(byte)) != Matcher::kDead) return false;
+std::bitset<256> plain_bytes_after(Matcher& matcher, Matcher::State state) {
+  std::bitset<256> bytes;
+  for (int byte = 0; byte < 256; ++byte)
+    bytes[byte] = is_plain_byte(byte) && matcher.next(state, static_cast<std::uint8_t>(byte)) != Matcher::kDead;
+  return bytes;
+}
+
+// Likewise for the characters of an ASCII alphabet. False also if any other plain character is allowed.
+bool follow_alphabet(Matcher& matcher, Matcher::State state, const std::bitset<256>& alphabet,
+                     std::vector<Matcher::State>& reached) {
+  if (plain_bytes_after(matcher, state) != alphabet) return false;
+  for (int byte = 0; byte < 128; ++byte) {
+    const Matcher::State next = matcher.next(state, static_cast<std::uint8_t>(byte));
+    if (alphabet[byte] && std::ranges::find(reached, next) == reached.end()) reached.push_back(next);
   }
   return true;
 }
 
-// The length up to which every plain token is allowed, and past which none is. Nothing if there is no such length, or
-// if finding it would cost more than walking the tokens.
-std::optional<int> allowed_plain_length(Matcher& matcher, Matcher::State state) {
+// The length up to which every plain token is allowed, and past which none is. With an alphabet, that holds for the
+// tokens that it spells, and no other is allowed. Nothing if there is no such length, or if finding it would cost more
+// than walking the tokens.
+std::optional<int> allowed_plain_length(Matcher& matcher, Matcher::State state, const std::bitset<256>* alphabet) {
   constexpr std::size_t kMostStates = 16;
   std::vector<Matcher::State> before = {state};
   for (int length = 0; length < kLongestPlainToken; ++length) {
-    if (std::ranges::all_of(before, [&](Matcher::State each) { return takes_no_plain_character(matcher, each); }))
+    if (std::ranges::all_of(before, [&](Matcher::State each) { return plain_bytes_after(matcher, each).none(); }))
       return length;
     std::vector<Matcher::State> after;
     for (const Matcher::State each : before) {
-      if (!follow_plain_characters(matcher, each, after) || after.size() > kMostStates) return std::nullopt;
+      const bool follows = alphabet != nullptr ? follow_alphabet(matcher, each, *alphabet, after)
+                                               : follow_plain_characters(matcher, each, after);
+      if (!follows || after.size() > kMostStates) return std::nullopt;
     }
     if (after == before) break;
     before = std::move(after);
@@ -117,6 +131,10 @@ std::vector<TokenId> sorted_tokens(const StringList& tokens, std::span<const Tok
 
 void TokenSet::insert(const TokenSet& others) {
   for (std::size_t i = 0; i < words_.size(); ++i) words_[i] |= others.words_[i];
+}
+
+void TokenSet::intersect(const TokenSet& others) {
+  for (std::size_t i = 0; i < words_.size(); ++i) words_[i] &= others.words_[i];
 }
 
 bool TokenSet::is_empty() const {
@@ -191,9 +209,30 @@ TokenTable::TokenTable(StringList tokens)
   others_ = Trie(tokens_, others);
 }
 
+void TokenTable::keep_spelled_with(const std::bitset<256>& alphabet, TokenSet& tokens) const {
+  constexpr std::size_t kMostAlphabets = 64;
+  const std::lock_guard lock(spelled_mutex_);
+  auto known = spelled_with_.find(alphabet);
+  if (known == spelled_with_.end()) {
+    TokenSet spelled(size());
+    for (std::size_t first = 0; first < plain_.size(); ++first) {
+      if (!alphabet[first]) continue;
+      for (const TokenId id : plain_[first].ids) {
+        if (std::ranges::all_of(tokens_[id], [&](std::uint8_t byte) { return alphabet[byte]; })) spelled.insert(id);
+      }
+    }
+    if (spelled_with_.size() == kMostAlphabets) spelled_with_.clear();
+    known = spelled_with_.emplace(alphabet, std::move(spelled)).first;
+  }
+  tokens.intersect(known->second);
+}
+
 TokenSet TokenTable::allowed(Matcher& matcher, Matcher::State state) const {
-  const std::optional<int> length = allowed_plain_length(matcher, state);
+  const std::bitset<256> alphabet = plain_bytes_after(matcher, state);
+  const bool is_ascii = (alphabet >> 128).none();
+  const std::optional<int> length = allowed_plain_length(matcher, state, is_ascii ? &alphabet : nullptr);
   TokenSet found = plain_up_to_[length.value_or(0)];
+  if (is_ascii && length.value_or(0) != 0) keep_spelled_with(alphabet, found);
   for (std::size_t byte = 0; !length && byte < plain_.size(); ++byte) {
     if (matcher.next(state, static_cast<std::uint8_t>(byte)) == Matcher::kDead) continue;
     const Branch& branch = plain_[byte];

@@ -1,9 +1,11 @@
 #pragma once
 
 #include <array>
+#include <bitset>
 #include <cstdint>
 #include <mutex>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "grammar/matcher.h"
@@ -18,6 +20,7 @@ class TokenSet {
 
   void insert(TokenId id) { words_[id / 64] |= std::uint64_t{1} << (id % 64); }
   void insert(const TokenSet& others);
+  void intersect(const TokenSet& others);
   void erase(TokenId id) { words_[id / 64] &= ~(std::uint64_t{1} << (id % 64)); }
   bool contains(TokenId id) const { return (words_[id / 64] >> (id % 64) & 1) != 0; }
   bool is_empty() const;
@@ -64,11 +67,16 @@ class TokenTable {
     mutable Trie trie;
   };
 
+  /// Takes out of `tokens` all but the plain ones that consist of these bytes.
+  void keep_spelled_with(const std::bitset<256>& alphabet, TokenSet& tokens) const;
+
   StringList tokens_;
   /// Nearly all tokens are a few characters that JSON need not escape. Inside a string they are allowed all at once.
   std::vector<TokenSet> plain_up_to_;  ///< by their length in characters
   std::array<Branch, 256> plain_;
   Trie others_;
+  mutable std::mutex spelled_mutex_;
+  mutable std::unordered_map<std::bitset<256>, TokenSet> spelled_with_;
 };
 
 /// Each token's bytes as a marked text, for ids up to `vocab_size`. The special tokens and `plain_marks` are marks.
