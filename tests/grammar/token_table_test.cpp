@@ -30,6 +30,8 @@ TEST(TokenTable, AllowsExactlyTheTokensThatTheMatcherTakesOneByOne) {
       {.schema = R"({"type": "array", "minItems": 9, "items": {"type": "string", "minLength": 9}})"},
       {.schema = R"({"type": "array", "minItems": 9, "items": {"type": "string", "minLength": 19, "maxLength": 20}})"},
       {.schema = R"({"type": "array", "minItems": 9, "items": {"type": "string", "pattern": "^[^b]*1$"}})"},
+      {.schema = R"({"type": "array", "minItems": 9, "items": {"type": "string", "pattern": "^[a-c ]{1,20}$"}})"},
+      {.regex = R"([a-c1]{18}[a ]+1[ab]{0,3}c[a ]{40})"},
       {.regex = R"(([\s\S]{3}|[\s\S]{5}a)\x22[\s\S]{17}\x22)"}};
   for (const GenerateOptions& options : cases) {
     Matcher matcher(answer_grammar(options));

@@ -67,7 +67,8 @@ TEST(Session, MatchesTransformersOnEveryRecordedModel) {
 TEST(Session, QuantisationErrorShrinksWithEachStepInWidth) {
   for (const char* name : {"gpt2", "llama-bias", "qwen3"}) {
     const Recorded model(name);
-    for (const auto& [weights, bound] : {std::pair{"q8", 0.04}, {"q6", 0.16}, {"q4", 0.55}}) {
+    // q8 rounds its inputs to eight bits as well as its weights, and q8_0 does not.
+    for (const auto& [weights, bound] : {std::pair{"q8_0", 0.04}, {"q8", 0.05}, {"q6", 0.16}, {"q4", 0.55}}) {
       Loaded loaded(model.checkpoint.folder(), {.weights = weights, .threads = 1});
       const double error = relative_rms_error(model.recorded_rows(loaded.all_logits(model.ids)), model.logits);
       EXPECT_LT(error, bound) << name << " " << weights;
