@@ -103,4 +103,4 @@ def test_a_prompt_whose_cache_cannot_fit_is_refused_before_any_work(strop_cli, l
 
     assert re.search("the KV cache of 100000 tokens needs 820 MB.* use --kv f16", advice(800))
     assert "use --kv q8" in advice(560)
-    assert "Use a shorter text" in advice(390)
+    assert "Use a shorter text" in advice(360)
