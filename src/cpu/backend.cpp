@@ -76,7 +76,9 @@ class CpuBackend final : public Backend {
     for (const auto& entry : sources) total += room(entry.first);
     if (total == 0) return;
     std::byte* target = weights_.emplace_back(total).data();
-    for (auto next = sources.begin(); next != sources.end(); next = sources.erase(next)) {
+    Sources::node_type previous;
+    while (!sources.empty()) {
+      const auto next = sources.begin();
       if (poll) poll();
       const MatrixLayout& layout = device_.graph.matrices[next->first];
       pack_matrix(next->second, layout, target, device_.pool);
@@ -84,6 +86,9 @@ class CpuBackend final : public Backend {
       for (int index = 0; index < layout.experts; ++index)
         matrix.experts.push_back(packed_panels(layout, target + index * layout.expert_bytes()));
       target += room(next->first);
+      // Two projections' experts may take turns in a file, and a fault maps the pages around it too.
+      if (previous) release_source(previous.mapped(), device_.graph.matrices[previous.key()]);
+      previous = sources.extract(next);
     }
   }
 

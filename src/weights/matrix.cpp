@@ -159,7 +159,8 @@ void pack_matrix(const MatrixSource& source, const MatrixLayout& layout, std::by
   if (!source.experts.empty()) {
     for (int index = 0; index < layout.experts; ++index)
       pack_matrix(source.experts[index], layout.one_expert(), out + index * layout.expert_bytes(), pool);
-    return;
+    // A fault also maps the pages around it, so reading one expert brings back the end of the last.
+    return release_source(source, layout);
   }
   if (source.decoder || (layout.format == WeightFormat::kF32 && source.format != layout.format))
     return pack_decoded(source, layout, out, pool);
