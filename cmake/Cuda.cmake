@@ -75,9 +75,4 @@ if(STROP_CUDA)
   target_include_directories(strop_cuda SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
   # The static runtime looks for the driver only when it is first called.
   target_link_libraries(strop PRIVATE CUDA::cudart_static)
-else()
-  target_compile_definitions(strop PRIVATE STROP_WITHOUT_NVCC)
-  target_compile_definitions(strop_cuda PRIVATE STROP_WITHOUT_NVCC)
-  # Apple's linker refuses even a weak symbol that nothing defines.
-  target_link_options(strop INTERFACE $<$<PLATFORM_ID:Darwin>:LINKER:-undefined,dynamic_lookup>)
 endif()

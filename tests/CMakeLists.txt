@@ -10,7 +10,7 @@ target_link_libraries(test_support PUBLIC strop strop_internal GTest::gtest_main
 strop_unite_folders(test_support)
 
 file(GLOB test_sources CONFIGURE_DEPENDS */*.cpp)
-list(FILTER test_sources EXCLUDE REGEX "/tests/(cuda|support)/[^/]*$")
+list(FILTER test_sources EXCLUDE REGEX "/tests/(cuda|gpu|support)/[^/]*$")
 if(STROP_SANITIZE STREQUAL "thread")
   list(FILTER test_sources INCLUDE REGEX "(threads|server|scheduler)_test.cpp$")
 endif()
@@ -20,6 +20,7 @@ strop_unite_folders(strop_tests)
 strop_precompile_headers(strop_tests <gtest/gtest.h>)
 gtest_discover_tests(strop_tests DISCOVERY_MODE PRE_TEST)
 
+add_subdirectory(gpu)
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   add_subdirectory(cuda)
 endif()

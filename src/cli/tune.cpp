@@ -115,7 +115,10 @@ void replay(const ReplayArguments& arguments, bool json) {
   if (arguments.vendor && arguments.vendor != "none") {
     const DeviceRow& device = device_row(cpu::Tuning::read(request.tuning).target.device);
     if (const char* vendor = device.tuning.vendor_name) {
-      throw UsageError(fmt::format("a {}'s vendor is {}, so --vendor may only be none", device.noun, vendor));
+      throw UsageError(
+          *vendor != '\0'
+              ? fmt::format("a {}'s vendor is {}, so --vendor may only be none", device.noun, vendor)
+              : fmt::format("the device {} has no vendor's library, so --vendor may only be none", device.name));
     }
   }
   if (arguments.vendor != "none") {

@@ -212,7 +212,7 @@ void launch_attention(Stream& stream, const AttentionArguments& a) {
                             {threads_for(2 * a.cache.head_size, kAttentionThreads)}};
   LaunchShape splits = queries;
   if (a.partials != nullptr) splits.grid.z = AttentionArguments::kSplits;
-  if (a.cache.is_plain() && a.cache.head_size <= AttentionArguments::kWidestTiledHead) {
+  if (a.cache.is_plain() && a.cache.head_size <= kWidestTiledHead) {
     launch_tiled_attention(stream, a);
   } else {
     launch_early(stream, "attention", attention_kernel, splits, a);

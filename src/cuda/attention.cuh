@@ -5,6 +5,10 @@
 // What the two attention kernels share.
 namespace strop::cuda {
 
+constexpr int kWidestTiledHead = 128;
+/// The part of launch_attention that takes plain caches, on tensor cores.
+void launch_tiled_attention(Stream& stream, const AttentionArguments& a);
+
 struct SeenKeys {
   int start;
   int end;

@@ -1,5 +1,3 @@
-#include "cuda/choose.h"
-
 #include <cfloat>
 
 #include "cuda/rows.cuh"

@@ -1,63 +1,54 @@
 #pragma once
 
-#include "cuda/runtime.h"
+#include "gpu/runtime.h"
 
-/// What runtime.cpp asks of CUDA, call for call. nvidia/ implements it, absent/ serves a build without nvcc, and the
-/// tests link a stand-in. Functions throw Error, except those that free something.
-namespace strop::cuda::driver {
+namespace strop::cuda {
 
-/// The Error's message is the reason why there is no usable GPU.
-DeviceInfo open_device();
+using namespace gpu;
+// The public API has one too.
+using gpu::Stream;
 
-/// Null if the memory has run out.
-void* allocate(Place place, std::size_t bytes);
-void release(Place place, void* data);
-std::size_t free_device_bytes();
-
-Handle make_stream();
-void synchronize_stream(void* stream);
-
-enum class Direction { kToDevice, kToHost, kWithinDevice, kAny };
-struct Copy {
-  Direction direction;
-  void* to;
-  const void* from;
-  std::size_t bytes;
-  std::size_t rows = 1;
-  std::size_t to_stride = bytes;
-  std::size_t from_stride = bytes;
+struct Dims {
+  unsigned x = 1, y = 1, z = 1;
 };
-void copy(void* stream, const Copy& copy);
-void fill(void* stream, void* device, unsigned char byte, std::size_t bytes);
-void launch(void* stream, const KernelCall& call, const LaunchShape& shape);
 
-Handle make_event();
-void record_event(void* stream, void* event);
-void wait_for_event(void* stream, void* event);
-void synchronize_event(void* event);
-/// Both have happened.
-double seconds_between(void* start, void* end);
-
-void begin_capture(void* stream);
-/// Ends the capture even if it throws.
-Handle end_capture(void* stream);
-void replay(void* stream, void* graph);
-
-/// The arguments of BLAS's sgemm, with alpha 1: c[m, n] = op(a)[m, k] x b[k, n] + beta c, all column-major.
-struct Sgemm {
-  bool transpose_a;
-  std::size_t m, n, k;
-  const float* a;
-  std::size_t lda;
-  const float* b;
-  std::size_t ldb;
-  float beta;
-  float* c;
-  std::size_t ldc;
+struct LaunchShape {
+  Dims grid;                     ///< if it is empty, nothing runs; y and z go up to 65,535
+  Dims block;                    ///< at most 1,024 threads
+  std::size_t shared_bytes = 0;  ///< for dynamic_shared(); up to CudaDriver::shared_bytes
+  bool starts_early = false;     ///< see launch_early
 };
-/// Loads the library. The Error's message is the reason why it cannot be.
-std::string blas_version();
-Handle make_blas(void* workspace, std::size_t workspace_bytes);
-void sgemm(void* stream, void* blas, const Sgemm& call);
 
-}  // namespace strop::cuda::driver
+/// A kernel and its one argument. `launch` in kernel.cuh fills it in.
+struct KernelCall {
+  const char* name;
+  const void* kernel;
+  const void* argument;
+  std::size_t argument_bytes;
+  void (*call_on_host)(const void* kernel, const void* argument);  ///< null under nvcc
+};
+
+/// The first visible GPU.
+class CudaDriver : public Driver {
+ public:
+  /// The most that one block may use.
+  virtual std::size_t shared_bytes() const = 0;
+  virtual void launch(void* stream, const KernelCall& call, const LaunchShape& shape) = 0;
+};
+
+/// As Api::open. nvidia/ implements it, absent/ serves a build without nvcc, and the tests link a stand-in.
+std::unique_ptr<Driver> open_driver();
+
+/// Only a build with the kernels defines it.
+const Kernels& kernel_table();
+/// Of the GEMM's sources and of nvcc. The build generates this function.
+const char* kernel_hash();
+
+inline std::size_t shared_bytes_of(const Driver& driver) {
+  return static_cast<const CudaDriver&>(driver).shared_bytes();
+}
+
+/// Throws Error if the shape is beyond the GPU's limits.
+void queue_kernel(Stream& stream, const KernelCall& call, const LaunchShape& shape);
+
+}  // namespace strop::cuda

@@ -1,5 +1,3 @@
-#include "cuda/experts.h"
-
 #include <cfloat>
 
 #include "cuda/rows.cuh"

@@ -11,7 +11,7 @@ constexpr int kMostFewWarps = Staging::kMostWarps;
 constexpr int kOperandRows = 4;
 
 struct FewRowsPlan {
-  FewRowsArguments arguments;
+  ProductArguments arguments;
   int panels;
   int tile_rows;
   int chunk;  ///< of the depth. Unless it is all, every warp has as many blocks in it
@@ -83,7 +83,7 @@ __device__ __forceinline__ void add_share(const Reader& reader, const WarpShare&
 template <int Operands, bool OnlyF16>
 __global__ void __launch_bounds__(kMostFewWarps* kWarp, Operands == 1 && OnlyF16 ? 2 : 1)
     few_rows_kernel(STROP_IN_PLACE FewRowsPlan plan) {
-  const FewRowsArguments& a = plan.arguments;
+  const ProductArguments& a = plan.arguments;
   let_next_kernel_start();
   const bool routed = a.experts.numbers != nullptr;
   const int first_row = static_cast<int>(blockIdx.x) * plan.tile_rows;
@@ -180,13 +180,13 @@ __global__ void __launch_bounds__(kMostFewWarps* kWarp, Operands == 1 && OnlyF16
 int padded_depth(int depth) { return static_cast<int>(blocks_for(depth, kBlockDepth)) * kBlockDepth; }
 
 int warp_sum_floats(int warps, int tile_rows) {
-  return warps * (tile_rows <= kOperandRows ? kOperandRows : FewRowsArguments::kMostTileRows) * kPanelWidth;
+  return warps * (tile_rows <= kOperandRows ? kOperandRows : ProductArguments::kMostTileRows) * kPanelWidth;
 }
 
 // How many floats shared memory holds of each of so many rows, and of a norm's gain and bias.
-int room_for_each(int tile_rows) {
+int room_for_each(const Driver& driver, int tile_rows) {
   const auto taken = warp_sum_floats(kMostFewWarps, tile_rows) + Staging::floats_for({}, 0, 0);
-  return static_cast<int>(device_info().shared_bytes / sizeof(float) - taken) / (tile_rows + 2);
+  return static_cast<int>(shared_bytes_of(driver) / sizeof(float) - taken) / (tile_rows + 2);
 }
 
 // Few panels get more warps each, as far as the depth gives them work. The rows have no say, because the count decides
@@ -201,16 +201,19 @@ int warps_for(int blocks, int panels, int wanted) {
 
 }  // namespace
 
-bool can_fuse_norm(int depth) { return padded_depth(depth) <= room_for_each(kOperandRows); }
+bool can_fuse_norm(const Driver& driver, int depth) {
+  return padded_depth(depth) <= room_for_each(driver, kOperandRows);
+}
 
-int most_tile_rows(int depth) {
-  int rows = FewRowsArguments::kMostTileRows;
-  while (rows > kOperandRows && padded_depth(depth) > room_for_each(rows)) rows /= 2;
+int most_tile_rows(const Driver& driver, int depth) {
+  int rows = ProductArguments::kMostTileRows;
+  while (rows > kOperandRows && padded_depth(depth) > room_for_each(driver, rows)) rows /= 2;
   return rows;
 }
 
-void launch_few_rows(Stream& stream, const FewRowsArguments& a) {
-  const DeviceInfo& device = device_info();
+void launch_few_rows(Stream& stream, const ProductArguments& a) {
+  const Driver& driver = stream.driver();
+  const DeviceInfo& device = driver.info();
   const bool routed = a.experts.numbers != nullptr;
   const int depth = padded_depth(a.input.depth);
   FewRowsPlan plan{.arguments = a};
@@ -220,7 +223,7 @@ void launch_few_rows(Stream& stream, const FewRowsArguments& a) {
   const int matrices = a.projections.items[0].factor.data != nullptr ? 2 : 1;
   const int warps = warps_for(matrices * depth / kBlockDepth, plan.panels, resident_warps);
 
-  plan.tile_rows = routed ? a.experts.tile_slots : std::min(a.rows.most, most_tile_rows(a.input.depth));
+  plan.tile_rows = routed ? a.experts.tile_slots : std::min(a.rows.most, most_tile_rows(driver, a.input.depth));
   const auto tiles = [&] {
     return routed ? a.experts.count : static_cast<int>(blocks_for(a.rows.most, plan.tile_rows));
   };
@@ -228,18 +231,18 @@ void launch_few_rows(Stream& stream, const FewRowsArguments& a) {
     plan.tile_rows = std::max(plan.tile_rows / 2, kOperandRows);
   constexpr int kChunkUnit = kMostFewWarps * kBlockDepth;
   // A larger tile holds the whole depth, so no row's chunks depend on the others.
-  const int room = room_for_each(kOperandRows);
+  const int room = room_for_each(driver, kOperandRows);
   plan.chunk = depth <= room ? depth : room / kChunkUnit * kChunkUnit;
   const std::size_t bytes = sizeof(float) * (Staging::floats_for(a.input.norm, plan.tile_rows, plan.chunk) +
                                              warp_sum_floats(warps, plan.tile_rows));
 
   const int resident =
-      std::min(resident_warps / warps, static_cast<int>(device.shared_bytes / bytes) * device.multiprocessors);
+      std::min(resident_warps / warps, static_cast<int>(shared_bytes_of(driver) / bytes) * device.multiprocessors);
   const unsigned rounds =
       blocks_for(plan.panels, routed ? blocks_for(4 * resident, tiles()) : blocks_for(resident, tiles()));
   const Dims grid{static_cast<unsigned>(tiles()), blocks_for(plan.panels, rounds)};
   // This kernel's and the next one's then fit into the cache together.
-  plan.prefetch_bytes = static_cast<int>(device.l2_bytes / 4 / grid.y / (routed ? grid.x : 1));
+  plan.prefetch_bytes = static_cast<int>(device.cache_bytes / 4 / grid.y / (routed ? grid.x : 1));
   // The other readers take twice the registers.
   const bool only_f16 = std::all_of(a.projections.items, a.projections.items + a.projections.count, is_f16);
   const auto narrow = only_f16 ? few_rows_kernel<1, true> : few_rows_kernel<1, false>;

@@ -1,4 +1,4 @@
-#include "cuda/gemm.h"
+#include "cuda/gemm_tilings.h"
 #include "cuda/tile.cuh"
 
 namespace strop::cuda {

@@ -4,13 +4,13 @@
 // over tests/cuda/stand_in/dialect.h, which lists the built-ins that a kernel may use.
 //
 // A kernel is a `__global__ void name(Arguments)` in an unnamed namespace. Host code reaches it through a function that
-// is declared with STROP_LAUNCHER and calls `launch`. There is no `<<<>>>` and no `__shared__`.
+// launchers.h declares, and that calls `launch`. There is no `<<<>>>` and no `__shared__`.
 
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
 
-#include "cuda/runtime.h"
+#include "cuda/launchers.h"
 
 #ifdef __CUDACC__
 #define STROP_UNROLL _Pragma("unroll")
@@ -172,7 +172,7 @@ void launch(Stream& stream, const char* name, void (*kernel)(Arguments), const L
 #ifndef __CUDACC__
   call.call_on_host = stand_in::call<Arguments>;
 #endif
-  stream.launch(call, shape);
+  queue_kernel(stream, call, shape);
 }
 
 /// In a graph on Hopper, such a kernel may start while those before it still run. Until wait_for_earlier_kernels, which

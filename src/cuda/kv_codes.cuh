@@ -1,6 +1,5 @@
 #pragma once
 
-#include "cuda/attention.h"
 #include "cuda/rows.cuh"
 
 // weights/kv_codes.h for a block of threads. Every thread calls each function that changes a head.
@@ -152,8 +151,8 @@ __device__ __forceinline__ void read_unit(const KvTables& tables, const std::byt
     STROP_UNROLL
     for (int i = 0; i < kKvUnit; ++i) out[i] = static_cast<std::int8_t>(codes >> 8 * i);
   } else {
-    using Word = std::conditional_t<Bits == 4, unsigned, std::conditional_t<Bits == 2, std::uint16_t, std::uint8_t>>;
-    const unsigned codes = load<Word>(unit);
+    using Codes = std::conditional_t<Bits == 4, unsigned, std::conditional_t<Bits == 2, std::uint16_t, std::uint8_t>>;
+    const unsigned codes = load<Codes>(unit);
     STROP_UNROLL
     for (int i = 0; i < kKvUnit; ++i) out[i] = tables.levels[Bits / 2][codes >> i * Bits & ((1U << Bits) - 1)];
   }

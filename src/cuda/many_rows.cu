@@ -33,8 +33,8 @@ __global__ void split_kernel(STROP_IN_PLACE SplitPlan plan) {
   }
 }
 
-constexpr int kManyTileRows = ManyRowsArguments::kTileRows;
-constexpr int kManyTileColumns = ManyRowsArguments::kTileColumns;
+constexpr int kManyTileRows = TiledProduct::kTileRows;
+constexpr int kManyTileColumns = TiledProduct::kTileColumns;
 constexpr int kWarpColumns = 2 * kPanelWidth;
 constexpr int kManyThreads = kManyTileColumns / kWarpColumns * kWarp;
 // A stage holds the inputs that meet two blocks of weights.
@@ -98,7 +98,7 @@ __device__ __forceinline__ void finish_rows(const WarpPanels& panels, const floa
 }
 
 struct ManyRowsPlan {
-  ManyRowsArguments arguments;
+  TiledProduct arguments;
   int splits;        ///< of the depth
   int split_stages;  ///< an even number
 };
@@ -131,7 +131,7 @@ __device__ __forceinline__ void store_sums(const SharedTile::Sums (&sums)[2], fl
 // block of second parts; those need not meet the second parts of the inputs.
 template <bool Expanded>
 __global__ void __launch_bounds__(kManyThreads, 1) many_rows_kernel(STROP_IN_PLACE ManyRowsPlan plan) {
-  const ManyRowsArguments& a = plan.arguments;
+  const TiledProduct& a = plan.arguments;
   constexpr int kStageTiles = Expanded ? 1 : 2;
   constexpr int kBlockBytes = HalfReader::kBlockBytes;
   constexpr int kPrefetchedBlocks = 8;
@@ -244,7 +244,7 @@ __global__ void __launch_bounds__(kManyThreads, 1) many_rows_kernel(STROP_IN_PLA
 constexpr int kRowsToAddUp = 8;
 
 __global__ void __launch_bounds__(kManyThreads) add_splits_kernel(STROP_IN_PLACE ManyRowsPlan plan) {
-  const ManyRowsArguments& a = plan.arguments;
+  const TiledProduct& a = plan.arguments;
   const int first_row = await_row(a.rows, blockIdx.x * kRowsToAddUp);
   if (first_row < 0) return;
   const int rows = min(kRowsToAddUp, count_rows(a.rows) - first_row);
@@ -269,7 +269,7 @@ __global__ void __launch_bounds__(kManyThreads) add_splits_kernel(STROP_IN_PLACE
 }  // namespace
 
 void launch_split(Stream& stream, const SplitArguments& a) {
-  const int most = static_cast<int>(device_info().shared_bytes / sizeof(float) / 6 / kWarpInputs) * kWarpInputs;
+  const int most = static_cast<int>(shared_bytes_of(stream.driver()) / sizeof(float) / 6 / kWarpInputs) * kWarpInputs;
   const int chunk = a.input.norm.gain != nullptr ? a.output.depth : std::min(a.output.depth, most);
   launch_early(stream, "split", split_kernel,
                {{static_cast<unsigned>(a.rows.most), blocks_for(a.output.depth, chunk)},
@@ -278,13 +278,13 @@ void launch_split(Stream& stream, const SplitArguments& a) {
                {a, chunk});
 }
 
-void launch_many_rows(Stream& stream, const ManyRowsArguments& a) {
+void launch_tiled_product(Stream& stream, const TiledProduct& a) {
   Dims grid{blocks_for(a.rows.most, kManyTileRows), 0};
   for (int i = 0; i < a.projections.count; ++i) grid.y += tiles_of(a.projections.items[i]);
   // Where the tiles are too few for the GPU, several blocks share the depth of each.
   constexpr int kLeastPairs = 2;
   const int pairs = a.input.depth / kBlockDepth / (a.expanded ? 2 : 4);
-  const int wanted = std::max(device_info().multiprocessors / static_cast<int>(grid.x * grid.y), 1);
+  const int wanted = std::max(stream.driver().info().multiprocessors / static_cast<int>(grid.x * grid.y), 1);
   const int split_pairs = std::max(static_cast<int>(blocks_for(pairs, wanted)), kLeastPairs);
   grid.z = blocks_for(pairs, split_pairs);
   const ManyRowsPlan plan{a, static_cast<int>(grid.z), 2 * split_pairs};

@@ -1,5 +1,3 @@
-#include "cuda/recurrent.h"
-
 #include "cuda/rows.cuh"
 
 namespace strop::cuda {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "cuda/kernel.cuh"
-#include "cuda/row_ops.h"
 
 // What the kernels of a model's ops share. Their blocks are whole warps along x.
 namespace strop::cuda {
@@ -50,6 +49,12 @@ __device__ __forceinline__ Ranked rank_of(float score, int id) {
 }
 
 __device__ __forceinline__ int id_of(Ranked ranked) { return static_cast<int>(~static_cast<unsigned>(ranked)); }
+
+/// The power of two that brings a magnitude, given by its bits, just below 2^15.
+constexpr unsigned f16_scale_bits(unsigned magnitude) {
+  const unsigned exponent = 268 - (magnitude >> 23 & 0xFF);
+  return (exponent < 253 ? exponent : 253) << 23;
+}
 
 struct Sum {
   template <class T>

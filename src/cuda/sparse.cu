@@ -1,4 +1,3 @@
-#include "cuda/sparse.h"
 #include "cuda/tile.cuh"
 
 namespace strop::cuda {

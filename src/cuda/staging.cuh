@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/products.h"
+#include "cuda/large_products.h"
 #include "cuda/rotation.cuh"
 #include "cuda/rows.cuh"
 #include "cuda/tensor_cores.cuh"
@@ -53,7 +53,7 @@ class Staging {
   }
 
  private:
-  static constexpr int kMostRows = FewRowsArguments::kMostTileRows;
+  static constexpr int kMostRows = ProductArguments::kMostTileRows;
   // A rotation raises no magnitude by more than the root of a span's length.
   static constexpr float kMostGrowth = 16;
 

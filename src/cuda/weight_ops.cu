@@ -1,13 +1,27 @@
-#include "cuda/weight_ops.h"
-
+#include <bit>
 #include <cfloat>
 
+#include "cuda/large_products.h"
 #include "cuda/weight_readers.cuh"
 
 namespace strop::cuda {
 namespace {
 
 constexpr int kBlockWarps = 8;
+
+/// Raises `largest` to the bits of the largest finite magnitude. Floats need not have been reordered.
+struct MeasureArguments {
+  PackedMatrix matrix;
+  unsigned* largest;
+};
+
+/// Puts blocks of a float format into the order in which a warp reads them.
+struct ReorderArguments {
+  std::byte* data;
+  std::size_t blocks;
+  WeightFormat format;
+  float scale;
+};
 
 // A warp for each panel.
 __global__ void measure_kernel(STROP_IN_PLACE MeasureArguments a) {
@@ -57,7 +71,9 @@ __global__ void reorder_kernel(ReorderArguments a) {
 __global__ void embed_kernel(STROP_IN_PLACE EmbedArguments a) {
   const int row = await_row(a.rows, blockIdx.x);
   if (row < 0) return;
-  const int column = a.by_position ? a.rows.states[row].position + a.offset : a.rows.states[row].token;
+  const RowState& state = a.rows.states[row];
+  const int column = (a.by_position ? state.position + a.offset : state.token) - a.first_column;
+  if (column < 0 || column >= a.table.columns) return;
   const int start = static_cast<int>(blockIdx.y) * kWarpInputs;
   const int first = start + first_input_of_lane();
   LaneInputs x;
@@ -98,12 +114,22 @@ __global__ void expand_kernel(STROP_IN_PLACE ExpandArguments a) {
 
 }  // namespace
 
-void launch_measure(Stream& stream, const MeasureArguments& a) {
-  launch(stream, "measure", measure_kernel, {{static_cast<unsigned>(a.experts * panels_of(a.matrix))}, {kWarp}}, a);
-}
-
-void launch_reorder(Stream& stream, const ReorderArguments& a) {
-  launch(stream, "reorder", reorder_kernel, {{blocks_for(a.blocks, kBlockWarps)}, {kBlockWarps * kWarp}}, a);
+void adopt_matrix(Stream& stream, PackedMatrix& matrix, int experts) {
+  const auto panels = static_cast<unsigned>(experts * panels_of(matrix));
+  if (matrix.format != WeightFormat::kF16) {
+    const DeviceMemory largest(stream.driver(), sizeof(unsigned), "the weights");
+    stream.fill(largest.data(), 0, largest.size());
+    launch(stream, "measure", measure_kernel, {{panels}, {kWarp}}, {matrix, largest.as<unsigned>()});
+    unsigned bits = 0;
+    stream.download(&bits, largest.data(), sizeof bits);
+    stream.synchronize();
+    matrix.scale = std::bit_cast<float>(f16_scale_bits(bits));
+  }
+  if (matrix.integers.bits != 0) return;
+  const std::size_t blocks = std::size_t{panels} * blocks_for(matrix.depth, kBlockDepth);
+  launch(stream, "reorder", reorder_kernel, {{blocks_for(blocks, kBlockWarps)}, {kBlockWarps * kWarp}},
+         {const_cast<std::byte*>(matrix.data), blocks, matrix.format, matrix.scale});
+  if (matrix.format == WeightFormat::kBF16) matrix.format = WeightFormat::kF16;
 }
 
 void launch_embed(Stream& stream, const EmbedArguments& a) {

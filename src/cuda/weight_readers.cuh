@@ -2,7 +2,6 @@
 
 #include "cuda/rotation.cuh"
 #include "cuda/tensor_cores.cuh"
-#include "cuda/weight_ops.h"
 
 // A warp reads a block of weights as two a operands, one for each half of its depth. With g = lane / 4 and
 // t = lane % 4, a lane has the columns 2g and 2g + 1, and in each half the inputs from 4t to 4t + 3.

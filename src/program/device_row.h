@@ -28,6 +28,9 @@ struct Matmul;
 struct Schedule;
 struct TuningTarget;
 }  // namespace cpu
+namespace gpu {
+class Driver;
+}
 namespace sparse {
 struct Operands;
 }
@@ -62,7 +65,7 @@ struct DeviceTuning {
   std::vector<cpu::Schedule> (*all_schedules)();
   std::unique_ptr<tune::Workload> (*make_workload)(const cpu::Matmul& matmul, const cpu::Kernels& kernels, int threads);
 
-  /// The one library that a replay compares with; null if the user may name any CBLAS.
+  /// The one library that a replay compares with: empty if there is none, and null if the user may name any CBLAS.
   const char* vendor_name;
   tune::Vendor (*load_vendor)();  ///< throws Error if that library cannot be used
   const char* clock_note;         ///< how a replay's times are taken; null for the host's clock
@@ -85,6 +88,9 @@ struct DeviceRow {
   /// LoadOptions::quick_start applies, so the step after the first token may pack the weights.
   bool packs_late;
 
+  /// Null for a device that is not built on src/gpu. Throws Error if the GPU cannot be used.
+  gpu::Driver& (*gpu_driver)();
+
   bool (*supports)(const Node& node);
   /// The graph must outlive the back end.
   std::unique_ptr<Backend> (*make_backend)(const Graph& graph, std::span<const MatrixSource> sources,
@@ -104,7 +110,7 @@ std::span<const DeviceRow* const> device_rows();
 const DeviceRow& device_row(Device device);
 /// Throws Error as parse_device does.
 const DeviceRow& device_row(std::string_view name);
-/// Such as "cpu or cuda".
+/// Such as "cpu, cuda or vulkan".
 std::string device_names();
 
 /// Throws Error if the device cannot be used, or lacks one of the graph's ops.

@@ -1,4 +1,4 @@
-# The stand-in defines the driver's functions and the kernels' launchers. Whatever links its objects therefore takes
+# The stand-in defines the driver and the table of kernels. Whatever links its objects therefore takes
 # neither from the library.
 file(GLOB stand_in_sources CONFIGURE_DEPENDS stand_in/*.cpp)
 file(GLOB test_kernel_sources CONFIGURE_DEPENDS *.cu)
@@ -22,7 +22,7 @@ target_link_libraries(cuda_suite PUBLIC test_support)
 strop_unite_folders(cuda_suite)
 
 add_executable(strop_cuda_tests ${test_kernel_sources} ${stand_in_test_sources})
-target_link_libraries(strop_cuda_tests PRIVATE cuda_suite test_support stand_in)
+target_link_libraries(strop_cuda_tests PRIVATE cuda_suite gpu_suite test_support stand_in)
 gtest_discover_tests(strop_cuda_tests DISCOVERY_MODE PRE_TEST)
 
 add_executable(strop_stand_in $<TARGET_OBJECTS:strop_cli>)
@@ -30,9 +30,10 @@ target_link_libraries(strop_stand_in PRIVATE stand_in ${strop_editline})
 set_target_properties(strop_cuda_tests strop_stand_in PROPERTIES RUNTIME_OUTPUT_DIRECTORY ..)
 
 if(STROP_CUDA)
-  # The same tests for a real GPU; scripts/gpu-check runs them.
-  add_executable(strop_gpu_tests)
-  strop_add_cuda_kernels(strop_gpu_tests ${test_kernel_sources})
-  target_link_libraries(strop_gpu_tests PRIVATE cuda_suite test_support)
-  set_target_properties(strop_gpu_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ..)
+  # The generated object has to belong to a target of this folder.
+  add_library(cuda_test_kernels STATIC)
+  set_target_properties(cuda_test_kernels PROPERTIES LINKER_LANGUAGE CXX)
+  target_link_libraries(cuda_test_kernels PRIVATE strop)
+  strop_add_cuda_kernels(cuda_test_kernels ${test_kernel_sources})
+  target_link_libraries(strop_gpu_tests PRIVATE cuda_suite cuda_test_kernels)
 endif()

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "cuda/runtime.h"
+#include "cuda/driver.h"
 
 namespace strop::cuda::test {
 

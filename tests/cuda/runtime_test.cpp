@@ -1,38 +1,25 @@
-#include "cuda/runtime.h"
-
 #include <algorithm>
 #include <numeric>
 
 #include "base/float16.h"
-#include "cuda/device_values.h"
+#include "cuda/blas.h"
 #include "cuda/runtime_kernels.h"
+#include "gpu/device_values.h"
 #include "support/numeric.h"
 #include "support/testing.h"
 
 namespace strop::cuda::test {
 namespace {
 
+using gpu::test::to_device;
+using gpu::test::to_host;
 using Ints = std::vector<int>;
 
 class CudaRuntime : public testing::Test {
  protected:
-  Stream stream_;
+  Driver& driver_ = device_row(Device::kCuda).gpu_driver();
+  Stream stream_{driver_};
 };
-
-TEST_F(CudaRuntime, OutOfMemorySaysHowMuchWasNeededAndLeavesTheDeviceUsable) {
-  EXPECT_TRUE(fails_with([] { DeviceMemory(std::size_t{1} << 42, "the cache"); },
-                         {"out of GPU memory", "4194304.0 MiB needed for the cache", "free"}));
-  EXPECT_EQ(to_host<int>(stream_, to_device(stream_, Ints{1, 2})), (Ints{1, 2}));
-}
-
-TEST_F(CudaRuntime, CopiesAndFillsRunInOrder) {
-  const DeviceMemory source = to_device(stream_, Ints{1, 2, 3, 4, 5, 6});
-  const DeviceMemory target(6 * sizeof(int), "a test");
-  stream_.fill(target.data(), 0, target.size());
-  stream_.copy_rows(target.data(), 8, source.data(), 12, 4, 2);
-  stream_.copy(target.as<int>() + 4, source.as<int>() + 4, 8);
-  EXPECT_EQ(to_host<int>(stream_, target), (Ints{1, 0, 4, 0, 5, 6}));
-}
 
 TEST_F(CudaRuntime, SharedMemoryMayExceed48KiB) {
   constexpr int kCount = 20'000;
@@ -54,7 +41,7 @@ TEST_F(CudaRuntime, LaunchLimitsNameTheKernel) {
 }
 
 TEST_F(CudaRuntime, LanesExchangeValues) {
-  const DeviceMemory memory(64 * sizeof(Exchanges), "a test");
+  const DeviceMemory memory(driver_, 64 * sizeof(Exchanges), "a test");
   exchange(stream_, memory.as<Exchanges>());
   const auto seen = to_host<Exchanges>(stream_, memory);
   for (int i = 0; i < 64; ++i) {
@@ -69,7 +56,7 @@ TEST_F(CudaRuntime, LanesExchangeValues) {
 
 TEST_F(CudaRuntime, RoundsTo16BitsAsTheHostDoes) {
   const std::vector<float> values{0.1F, -3.14159F, 1 + 0x1p-11F, 1 + 0x3p-8F, 3e-6F, 65520, -0.0F};
-  const DeviceMemory input = to_device(stream_, values), output(values.size() * sizeof(Rounded), "a test");
+  const DeviceMemory input = to_device(stream_, values), output(driver_, values.size() * sizeof(Rounded), "a test");
   round_each(stream_, input.as<float>(), output.as<Rounded>(), values.size());
   const auto rounded = to_host<Rounded>(stream_, output);
   for (std::size_t i = 0; i < values.size(); ++i) {
@@ -80,44 +67,12 @@ TEST_F(CudaRuntime, RoundsTo16BitsAsTheHostDoes) {
   }
 }
 
-TEST_F(CudaRuntime, AGraphFreezesArgumentsAndReadsMemoryAnew) {
-  const DeviceMemory device(sizeof(int), "a test");
-  const PinnedMemory host(sizeof(int), "a test");
-  int amount = 10;
-  *host.as<int>() = 1;
-  const Graph graph = stream_.capture([&] {
-    stream_.upload(device.data(), host.data(), sizeof(int));
-    add_to_each(stream_, device.as<int>(), 1, amount);
-    stream_.download(host.data(), device.data(), sizeof(int));
-  });
-  stream_.synchronize();
-  EXPECT_EQ(*host.as<int>(), 1);
-  amount = 500;
-  *host.as<int>() = 2;
-  stream_.replay(graph);
-  stream_.replay(graph);
-  stream_.synchronize();
-  EXPECT_EQ(*host.as<int>(), 22);
-}
-
-TEST_F(CudaRuntime, AFailedCaptureLeavesTheStreamUsable) {
+TEST_F(CudaRuntime, ACaptureRefusesWaitingAndAllocating) {
   const DeviceMemory memory = to_device(stream_, Ints{1});
   EXPECT_TRUE(fails_with([&] { stream_.capture([&] { stream_.synchronize(); }); }, {"captur"}));
-  EXPECT_TRUE(fails_with([&] { stream_.capture([] { DeviceMemory(1 << 26, "a test"); }); }, {"captur"}));
+  EXPECT_TRUE(fails_with([&] { stream_.capture([&] { DeviceMemory(driver_, 1 << 26, "a test"); }); }, {"captur"}));
   add_to_each(stream_, memory.as<int>(), 1, 2);
   EXPECT_EQ(to_host<int>(stream_, memory), Ints{3});
-}
-
-TEST_F(CudaRuntime, EventsOrderStreamsAndTimeThem) {
-  Stream second;
-  Event start, added;
-  const DeviceMemory memory = to_device(stream_, Ints(1000, 1));
-  stream_.record(start);
-  add_to_each(stream_, memory.as<int>(), 1000, 2);
-  stream_.record(added);
-  second.wait(added);
-  EXPECT_EQ(to_host<int>(second, memory), Ints(1000, 3));
-  EXPECT_GT(added.seconds_since(start), 0);
 }
 
 // The tolerance is too tight for TF32.
@@ -126,28 +81,28 @@ TEST_F(CudaRuntime, BlasMultipliesRowMajorMatricesInAGraph) {
   std::mt19937 random(1);
   const auto a = random_floats(random, kRows * kStride), b = random_floats(random, kStride * kStride);
   const DeviceMemory device_a = to_device(stream_, a), device_b = to_device(stream_, b);
-  Blas blas;
-  for (const bool transposed : {false, true}) {
-    std::vector<float> expected = random_floats(random, kRows * kStride);
-    const DeviceMemory out = to_device(stream_, expected);
-    const Product product{kRows,     kColumns,
-                          kDepth,    device_a.as<float>() + 1,
-                          kStride,   device_b.as<float>(),
-                          kStride,   out.as<float>(),
-                          kStride,   transposed,
-                          transposed};
-    stream_.replay(stream_.capture([&] { blas.multiply(stream_, product); }));
-    for (std::size_t i = 0; i < kRows; ++i) {
-      for (std::size_t j = 0; j < kColumns; ++j) {
-        double sum = product.accumulate ? expected[i * kStride + j] : 0;
-        for (std::size_t k = 0; k < kDepth; ++k) {
-          sum += double{a[1 + i * kStride + k]} * b[transposed ? j * kStride + k : k * kStride + j];
-        }
-        expected[i * kStride + j] = static_cast<float>(sum);
-      }
+  Blas blas(driver_);
+  std::vector<float> expected = random_floats(random, kRows * kStride);
+  const DeviceMemory out = to_device(stream_, expected);
+  const Gemm product{.a = device_a.as<float>() + 1,
+                     .a_stride = kStride,
+                     .b = device_b.as<float>(),
+                     .b_stride = kStride,
+                     .c = out.as<float>(),
+                     .c_stride = kStride,
+                     .rows = kRows,
+                     .columns = kColumns,
+                     .depth = kDepth};
+  const Recording recording = stream_.capture([&] { blas.multiply(stream_, product); });
+  stream_.replay(recording);
+  for (std::size_t i = 0; i < kRows; ++i) {
+    for (std::size_t j = 0; j < kColumns; ++j) {
+      double sum = 0;
+      for (std::size_t k = 0; k < kDepth; ++k) sum += double{a[1 + i * kStride + k]} * b[k * kStride + j];
+      expected[i * kStride + j] = static_cast<float>(sum);
     }
-    EXPECT_TRUE(close_to(to_host<float>(stream_, out), expected, 2e-6));
   }
+  EXPECT_TRUE(close_to(to_host<float>(stream_, out), expected, 2e-6));
 }
 
 }  // namespace

@@ -8,10 +8,10 @@
 #include <vector>
 
 #include "base/error.h"
-#include "cuda/driver.h"
+#include "cuda/blas.h"
 #include "cuda/nvidia/first_gpu.h"
 
-namespace strop::cuda::driver {
+namespace strop::cuda {
 namespace {
 
 // The toolkit's, and those of NVIDIA's Python packages, if Strop was installed beside them as site-packages/strop.
@@ -59,7 +59,6 @@ struct Cublas {
   STROP_LOAD(Destroy);
   STROP_LOAD(MatmulDescCreate);
   STROP_LOAD(MatmulDescDestroy);
-  STROP_LOAD(MatmulDescSetAttribute);
   STROP_LOAD(MatrixLayoutCreate);
   STROP_LOAD(MatrixLayoutDestroy);
   STROP_LOAD(MatmulPreferenceCreate);
@@ -113,25 +112,24 @@ class BlasContext {
 
   void multiply(cudaStream_t stream, const Sgemm& call) {
     const BlasPlan& plan = plan_for(call);
-    const float alpha = 1;
+    const float alpha = 1, beta = 0;
     check_blas(cublas().Matmul(handle_.get(), plan.operation.get(), &alpha, call.a, plan.a.get(), call.b, plan.b.get(),
-                               &call.beta, call.c, plan.c.get(), call.c, plan.c.get(), &plan.algorithm, workspace_,
+                               &beta, call.c, plan.c.get(), call.c, plan.c.get(), &plan.algorithm, workspace_,
                                workspace_bytes_, stream),
                "multiply");
   }
 
  private:
   const BlasPlan& plan_for(const Sgemm& call) {
-    const std::array<std::size_t, 10> key{call.transpose_a,
-                                          call.m,
-                                          call.n,
-                                          call.k,
-                                          call.lda,
-                                          call.ldb,
-                                          call.ldc,
-                                          alignment_of(call.a, call.lda),
-                                          alignment_of(call.b, call.ldb),
-                                          alignment_of(call.c, call.ldc)};
+    const std::array<std::size_t, 9> key{call.m,
+                                         call.n,
+                                         call.k,
+                                         call.lda,
+                                         call.ldb,
+                                         call.ldc,
+                                         alignment_of(call.a, call.lda),
+                                         alignment_of(call.b, call.ldb),
+                                         alignment_of(call.c, call.ldc)};
     if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
     constexpr std::size_t kMostPlans = 4096;
     if (plans_.size() == kMostPlans) plans_.clear();
@@ -142,12 +140,8 @@ class BlasContext {
     const Cublas& lt = cublas();
     // TF32 would be CUBLAS_COMPUTE_32F_FAST_TF32.
     BlasPlan plan{create(lt.MatmulDescCreate, lt.MatmulDescDestroy, CUBLAS_COMPUTE_32F, CUDA_R_32F),
-                  call.transpose_a ? column_major(call.k, call.m, call.lda) : column_major(call.m, call.k, call.lda),
-                  column_major(call.k, call.n, call.ldb), column_major(call.m, call.n, call.ldc)};
-    const std::int32_t transpose = call.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N;
-    check_blas(
-        lt.MatmulDescSetAttribute(plan.operation.get(), CUBLASLT_MATMUL_DESC_TRANSA, &transpose, sizeof transpose),
-        "describe a product");
+                  column_major(call.m, call.k, call.lda), column_major(call.k, call.n, call.ldb),
+                  column_major(call.m, call.n, call.ldc)};
 
     const auto preference = create(lt.MatmulPreferenceCreate, lt.MatmulPreferenceDestroy);
     const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
@@ -173,7 +167,7 @@ class BlasContext {
   void* workspace_;
   std::size_t workspace_bytes_;
   Owned<cublasLtHandle_t> handle_ = create(cublas().Create, cublas().Destroy);
-  std::map<std::array<std::size_t, 10>, BlasPlan> plans_;
+  std::map<std::array<std::size_t, 9>, BlasPlan> plans_;
 };
 
 }  // namespace
@@ -193,4 +187,4 @@ void sgemm(void* stream, void* blas, const Sgemm& call) {
   static_cast<BlasContext*>(blas)->multiply(static_cast<cudaStream_t>(stream), call);
 }
 
-}  // namespace strop::cuda::driver
+}  // namespace strop::cuda

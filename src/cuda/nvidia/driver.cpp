@@ -6,12 +6,14 @@
 #include <unordered_map>
 
 #include "base/error.h"
+#include "base/report.h"
 #include "cuda/nvidia/first_gpu.h"
 
-namespace strop::cuda::driver {
+namespace strop::cuda {
 namespace {
 
 constexpr int kLeastCapability = 80;
+constexpr std::size_t kLargeMemory = std::size_t{20} << 30;
 
 void check(cudaError_t status, std::string_view action, std::string_view subject = "") {
   if (status == cudaSuccess) return;
@@ -23,22 +25,14 @@ void check(cudaError_t status, std::string_view action, std::string_view subject
 cudaStream_t as_stream(void* handle) { return static_cast<cudaStream_t>(handle); }
 cudaEvent_t as_event(void* handle) { return static_cast<cudaEvent_t>(handle); }
 
-int attribute(cudaDeviceAttr which) {
-  int value = 0;
-  check(cudaDeviceGetAttribute(&value, which, 0), "describe the GPU");
-  return value;
-}
-
 cudaMemcpyKind kind_of(Direction direction) {
   switch (direction) {
     case Direction::kToDevice:
       return cudaMemcpyHostToDevice;
     case Direction::kToHost:
       return cudaMemcpyDeviceToHost;
-    case Direction::kWithinDevice:
-      return cudaMemcpyDeviceToDevice;
     default:
-      return cudaMemcpyDefault;
+      return cudaMemcpyDeviceToDevice;
   }
 }
 
@@ -64,9 +58,153 @@ bool may_start_early(const KernelCall& call, cudaStream_t stream) {
   return attributes.ptxVersion >= 90;
 }
 
+class NvidiaDriver final : public CudaDriver {
+ public:
+  NvidiaDriver(const cudaDeviceProp& properties, int version)
+      : info_{.device = Device::kCuda,
+              .name = properties.name,
+              .isa = fmt::format("sm_{}{}", properties.major, properties.minor),
+              .driver = fmt::format("{}.{}", version / 1000, version / 10 % 100),
+              .multiprocessors = properties.multiProcessorCount,
+              .memory_bytes = properties.totalGlobalMem,
+              .largest_allocation = properties.totalGlobalMem,
+              .cache_bytes = static_cast<std::size_t>(properties.l2CacheSize),
+              // A tile has 128 rows, so fewer would leave most multiprocessors without one. A small GPU has no room
+              // for the values of so many.
+              .chunk_rows = properties.totalGlobalMem >= kLargeMemory ? 2048 : 512},
+        shared_bytes_(properties.sharedMemPerBlockOptin) {}
+
+  const DeviceInfo& info() const override { return info_; }
+  const Kernels& kernels() const override { return kernel_table(); }
+  std::size_t shared_bytes() const override { return shared_bytes_; }
+
+  void describe(Report& machine) const override {
+    machine.add("multiprocessors", "multiprocessors", info_.multiprocessors)
+        .add("gpu_l2_bytes", "its L2 cache", {info_.cache_bytes, Unit::kBytes});
+  }
+
+  void* allocate(Place place, std::size_t bytes) override {
+    const OnFirstGpu on_first_gpu;
+    void* data = nullptr;
+    const cudaError_t status = place == Place::kDevice ? cudaMalloc(&data, bytes) : cudaMallocHost(&data, bytes);
+    if (status == cudaErrorMemoryAllocation) {
+      cudaGetLastError();
+      return nullptr;
+    }
+    check(status, "allocate memory");
+    return data;
+  }
+
+  // A destructor cannot report a failure. One that matters ruins the context, and the next call reports it.
+  void release(Place place, void* data) override {
+    const OnFirstGpu on_first_gpu;
+    place == Place::kDevice ? cudaFree(data) : cudaFreeHost(data);
+  }
+
+  std::size_t free_bytes() override {
+    const OnFirstGpu on_first_gpu;
+    std::size_t free = 0, total = 0;
+    check(cudaMemGetInfo(&free, &total), "measure free memory");
+    return free;
+  }
+
+  Handle make_stream() override {
+    const OnFirstGpu on_first_gpu;
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
+    return {stream, [](void* handle) {
+              cudaStreamSynchronize(as_stream(handle));
+              cudaStreamDestroy(as_stream(handle));
+            }};
+  }
+
+  void synchronize_stream(void* stream) override { check(cudaStreamSynchronize(as_stream(stream)), "finish its work"); }
+
+  void copy(void* stream, const Copy& copy) override {
+    const OnFirstGpu on_first_gpu;
+    const cudaMemcpyKind kind = kind_of(copy.direction);
+    check(copy.rows == 1 ? cudaMemcpyAsync(copy.to, copy.from, copy.bytes, kind, as_stream(stream))
+                         : cudaMemcpy2DAsync(copy.to, copy.to_stride, copy.from, copy.from_stride, copy.bytes,
+                                             copy.rows, kind, as_stream(stream)),
+          "copy memory");
+  }
+
+  void fill(void* stream, void* device, unsigned char byte, std::size_t bytes) override {
+    const OnFirstGpu on_first_gpu;
+    check(cudaMemsetAsync(device, byte, bytes, as_stream(stream)), "fill memory");
+  }
+
+  void launch(void* stream, const KernelCall& call, const LaunchShape& shape) override {
+    const OnFirstGpu on_first_gpu;
+    const auto& [grid, block, shared, starts_early] = shape;
+    if (shared > 0) allow_shared_bytes(call, shared);
+    cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    const cudaLaunchConfig_t config{.gridDim = dim3(grid.x, grid.y, grid.z),
+                                    .blockDim = dim3(block.x, block.y, block.z),
+                                    .dynamicSmemBytes = shared,
+                                    .stream = as_stream(stream),
+                                    .attrs = &early,
+                                    .numAttrs = starts_early && may_start_early(call, as_stream(stream)) ? 1U : 0U};
+    void* arguments[] = {const_cast<void*>(call.argument)};
+    check(cudaLaunchKernelExC(&config, call.kernel, arguments), "launch the kernel ", call.name);
+  }
+
+  Handle make_event() override {
+    const OnFirstGpu on_first_gpu;
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreate(&event), "create an event");
+    return {event, [](void* handle) { cudaEventDestroy(as_event(handle)); }};
+  }
+
+  void record_event(void* stream, void* event) override {
+    const OnFirstGpu on_first_gpu;
+    check(cudaEventRecord(as_event(event), as_stream(stream)), "record an event");
+  }
+
+  void wait_for_event(void* stream, void* event) override {
+    const OnFirstGpu on_first_gpu;
+    check(cudaStreamWaitEvent(as_stream(stream), as_event(event), 0), "wait for an event");
+  }
+
+  void synchronize_event(void* event) override { check(cudaEventSynchronize(as_event(event)), "finish its work"); }
+
+  double seconds_between(void* start, void* end) override {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, as_event(start), as_event(end)), "time two events");
+    return milliseconds * 1e-3;
+  }
+
+  // In this mode other threads may go on allocating.
+  void begin_capture(void* stream) override {
+    const OnFirstGpu on_first_gpu;
+    check(cudaStreamBeginCapture(as_stream(stream), cudaStreamCaptureModeThreadLocal), "begin a capture");
+  }
+
+  Handle end_capture(void* stream) override {
+    const OnFirstGpu on_first_gpu;
+    cudaGraph_t graph = nullptr;
+    check(cudaStreamEndCapture(as_stream(stream), &graph), "end a capture");
+    cudaGraphExec_t executable = nullptr;
+    const cudaError_t status = cudaGraphInstantiateWithFlags(&executable, graph, 0);
+    cudaGraphDestroy(graph);
+    check(status, "prepare a graph");
+    return {executable, [](void* handle) { cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(handle)); }};
+  }
+
+  void replay(void* stream, void* recording) override {
+    const OnFirstGpu on_first_gpu;
+    check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(recording), as_stream(stream)), "launch a graph");
+  }
+
+ private:
+  DeviceInfo info_;
+  std::size_t shared_bytes_;
+};
+
 }  // namespace
 
-DeviceInfo open_device() {
+std::unique_ptr<Driver> open_driver() {
   int version = 0, count = 0;
   check(cudaDriverGetVersion(&version), "read the driver's version");
   if (version == 0) fail("no NVIDIA driver is installed");
@@ -86,129 +224,7 @@ DeviceInfo open_device() {
          properties.minor);
   }
   check(cudaInitDevice(0, 0, 0), "open the GPU");
-  const int lanes = capability == 80 ? 64 : 128;
-  return {.name = properties.name,
-          .capability = capability,
-          .multiprocessors = properties.multiProcessorCount,
-          .memory_bytes = properties.totalGlobalMem,
-          .l2_bytes = static_cast<std::size_t>(properties.l2CacheSize),
-          .shared_bytes = properties.sharedMemPerBlockOptin,
-          .peak_flops = 2e3 * attribute(cudaDevAttrClockRate) * lanes * properties.multiProcessorCount,
-          .driver_version = version};
+  return std::make_unique<NvidiaDriver>(properties, version);
 }
 
-void* allocate(Place place, std::size_t bytes) {
-  const OnFirstGpu on_first_gpu;
-  void* data = nullptr;
-  const cudaError_t status = place == Place::kDevice ? cudaMalloc(&data, bytes) : cudaMallocHost(&data, bytes);
-  if (status == cudaErrorMemoryAllocation) {
-    cudaGetLastError();
-    return nullptr;
-  }
-  check(status, "allocate memory");
-  return data;
-}
-
-// A destructor cannot report a failure. One that matters ruins the context, and the next call reports it.
-void release(Place place, void* data) {
-  const OnFirstGpu on_first_gpu;
-  place == Place::kDevice ? cudaFree(data) : cudaFreeHost(data);
-}
-
-std::size_t free_device_bytes() {
-  const OnFirstGpu on_first_gpu;
-  std::size_t free = 0, total = 0;
-  check(cudaMemGetInfo(&free, &total), "measure free memory");
-  return free;
-}
-
-Handle make_stream() {
-  const OnFirstGpu on_first_gpu;
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-  return {stream, [](void* handle) {
-            cudaStreamSynchronize(as_stream(handle));
-            cudaStreamDestroy(as_stream(handle));
-          }};
-}
-
-void synchronize_stream(void* stream) { check(cudaStreamSynchronize(as_stream(stream)), "finish its work"); }
-
-void copy(void* stream, const Copy& copy) {
-  const OnFirstGpu on_first_gpu;
-  const cudaMemcpyKind kind = kind_of(copy.direction);
-  check(copy.rows == 1 ? cudaMemcpyAsync(copy.to, copy.from, copy.bytes, kind, as_stream(stream))
-                       : cudaMemcpy2DAsync(copy.to, copy.to_stride, copy.from, copy.from_stride, copy.bytes, copy.rows,
-                                           kind, as_stream(stream)),
-        "copy memory");
-}
-
-void fill(void* stream, void* device, unsigned char byte, std::size_t bytes) {
-  const OnFirstGpu on_first_gpu;
-  check(cudaMemsetAsync(device, byte, bytes, as_stream(stream)), "fill memory");
-}
-
-void launch(void* stream, const KernelCall& call, const LaunchShape& shape) {
-  const OnFirstGpu on_first_gpu;
-  const auto& [grid, block, shared_bytes, starts_early] = shape;
-  if (shared_bytes > 0) allow_shared_bytes(call, shared_bytes);
-  cudaLaunchAttribute early{.id = cudaLaunchAttributeProgrammaticStreamSerialization};
-  early.val.programmaticStreamSerializationAllowed = 1;
-  const cudaLaunchConfig_t config{.gridDim = dim3(grid.x, grid.y, grid.z),
-                                  .blockDim = dim3(block.x, block.y, block.z),
-                                  .dynamicSmemBytes = shared_bytes,
-                                  .stream = as_stream(stream),
-                                  .attrs = &early,
-                                  .numAttrs = starts_early && may_start_early(call, as_stream(stream)) ? 1U : 0U};
-  void* arguments[] = {const_cast<void*>(call.argument)};
-  check(cudaLaunchKernelExC(&config, call.kernel, arguments), "launch the kernel ", call.name);
-}
-
-Handle make_event() {
-  const OnFirstGpu on_first_gpu;
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreate(&event), "create an event");
-  return {event, [](void* handle) { cudaEventDestroy(as_event(handle)); }};
-}
-
-void record_event(void* stream, void* event) {
-  const OnFirstGpu on_first_gpu;
-  check(cudaEventRecord(as_event(event), as_stream(stream)), "record an event");
-}
-
-void wait_for_event(void* stream, void* event) {
-  const OnFirstGpu on_first_gpu;
-  check(cudaStreamWaitEvent(as_stream(stream), as_event(event), 0), "wait for an event");
-}
-
-void synchronize_event(void* event) { check(cudaEventSynchronize(as_event(event)), "finish its work"); }
-
-double seconds_between(void* start, void* end) {
-  float milliseconds = 0;
-  check(cudaEventElapsedTime(&milliseconds, as_event(start), as_event(end)), "time two events");
-  return milliseconds * 1e-3;
-}
-
-// In this mode other threads may go on allocating.
-void begin_capture(void* stream) {
-  const OnFirstGpu on_first_gpu;
-  check(cudaStreamBeginCapture(as_stream(stream), cudaStreamCaptureModeThreadLocal), "begin a capture");
-}
-
-Handle end_capture(void* stream) {
-  const OnFirstGpu on_first_gpu;
-  cudaGraph_t graph = nullptr;
-  check(cudaStreamEndCapture(as_stream(stream), &graph), "end a capture");
-  cudaGraphExec_t executable = nullptr;
-  const cudaError_t status = cudaGraphInstantiateWithFlags(&executable, graph, 0);
-  cudaGraphDestroy(graph);
-  check(status, "prepare a graph");
-  return {executable, [](void* handle) { cudaGraphExecDestroy(static_cast<cudaGraphExec_t>(handle)); }};
-}
-
-void replay(void* stream, void* graph) {
-  const OnFirstGpu on_first_gpu;
-  check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(graph), as_stream(stream)), "launch a graph");
-}
-
-}  // namespace strop::cuda::driver
+}  // namespace strop::cuda

@@ -2,7 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
-namespace strop::cuda::driver {
+namespace strop::cuda {
 
 /// The current GPU is a setting of each thread, which other libraries change too. This makes it the first one for as
 /// long as it lives. If that fails, so does the next call, which reports it.
@@ -21,4 +21,4 @@ class OnFirstGpu {
   int previous_ = 0;
 };
 
-}  // namespace strop::cuda::driver
+}  // namespace strop::cuda

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "cuda/runtime.h"
+#include "cuda/driver.h"
 
 /// Runs a kernel's blocks one after another on the calling thread, each of their threads as a fibre.
 namespace strop::cuda::stand_in {

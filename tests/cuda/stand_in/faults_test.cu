@@ -2,12 +2,15 @@
 
 #include <set>
 
-#include "cuda/device_values.h"
 #include "cuda/kernel.cuh"
+#include "gpu/device_values.h"
 #include "support/testing.h"
 
 namespace strop::cuda::test {
 namespace {
+
+using gpu::test::to_device;
+using gpu::test::to_host;
 
 class StandIn : public testing::Test {
  protected:
@@ -23,7 +26,8 @@ class StandIn : public testing::Test {
     return fails_with([&] { run(kernel, shape); }, {fault});
   }
 
-  Stream stream_;
+  Driver& driver_ = device_row(Device::kCuda).gpu_driver();
+  Stream stream_{driver_};
   DeviceMemory memory_ = to_device(stream_, std::vector<float>(64));
 };
 
@@ -73,7 +77,7 @@ TEST_F(StandIn, CatchesTooMuchSharedMemory) {
 
 TEST_F(StandIn, CatchesUninitialisedMemory) {
   EXPECT_TRUE(catches("uninitialised", [](float* data) { data[0] = 1 + 0 * block_shared<float>(); }));
-  memory_ = DeviceMemory(256, "a test");
+  memory_ = DeviceMemory(driver_, 256, "a test");
   EXPECT_TRUE(catches("byte 252 of a download", [](float* data) { data[threadIdx.x] = 1; }, {{1}, {63}}));
 }
 
@@ -96,10 +100,10 @@ TEST_F(StandIn, OrdersVarySoThatAMissingBarrierShows) {
 }
 
 TEST_F(StandIn, WorkWaitsUntilItMustRun) {
-  const PinnedMemory host(4, "a test");
+  const PinnedMemory host(driver_, 4, "a test");
   *host.as<int>() = 7;
   stream_.download(host.data(), memory_.data(), 4);
-  Stream().synchronize();
+  Stream(driver_).synchronize();
   EXPECT_EQ(*host.as<int>(), 7);
   stream_.synchronize();
   EXPECT_EQ(*host.as<int>(), 0);
@@ -112,8 +116,8 @@ TEST_F(StandIn, CatchesHostAndFreedPointers) {
   EXPECT_TRUE(fails_with([&] { stream_.synchronize(); }, {"out-of-bounds"}));
   EXPECT_EQ(on_stack, 0);
   EXPECT_TRUE(fails_with([&] { stream_.upload(&on_stack, memory_.data(), 4); }, {"direction"}));
-  const Graph graph = stream_.capture([&] { launch(stream_, "planted", write, {}, memory_.as<float>()); });
-  memory_ = DeviceMemory(256, "a test");
+  const Recording graph = stream_.capture([&] { launch(stream_, "planted", write, {}, memory_.as<float>()); });
+  memory_ = DeviceMemory(driver_, 256, "a test");
   stream_.replay(graph);
   EXPECT_TRUE(fails_with([&] { stream_.synchronize(); }, {"out-of-bounds"}));
 }
@@ -123,7 +127,7 @@ TEST_F(StandIn, CaptureRefusesPageableCopiesEventsAndFreeing) {
     return fails_with([&] { stream_.capture(action); }, {"capture"});
   };
   float value = 0;
-  Event event;
+  Event event(driver_);
   EXPECT_TRUE(refuses([&] { stream_.upload(memory_.data(), &value, 4); }));
   EXPECT_TRUE(refuses([&] { stream_.record(event); }));
   EXPECT_TRUE(refuses([&] { memory_ = {}; }));

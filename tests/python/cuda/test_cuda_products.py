@@ -96,7 +96,7 @@ assert (strop.matmul(a, b) == 17).all() and (strop.matmul(a, b, device="cuda") =
 def test_the_tuner_refuses_what_a_gpu_lacks(stand_in, replayed, tmp_path):
     search = ["tune", "search", *SHAPES, "--device", "cuda", "-o", tmp_path, "--config", tmp_path / "config.json"]
     (tmp_path / "config.json").write_text('[{"tile_rows": 7}]')
-    assert "no CUDA kernel" in stand_in(*search)["matmuls"][0]["candidates"][1]["failure"]
+    assert "no kernel of this GPU" in stand_in(*search)["matmuls"][0]["candidates"][1]["failure"]
     (tmp_path / "config.json").write_text('[{"prefetch": 8}]')
     assert "is not a field" in stand_in(*search, status=1)
     assert "not --model" in stand_in(*search, "--model", "any", status=2)
