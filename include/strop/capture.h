@@ -19,6 +19,8 @@ struct TapValues {
   std::string name;  ///< as it was asked for, with the layer in place of `*`
   std::size_t rows = 0;
   std::size_t width = 0;
+  /// 0, except for attention's scores and patterns: those are [heads][rows][width], with a column for each key.
+  std::size_t heads = 0;
   std::vector<float> values;  ///< row-major
 };
 
@@ -26,6 +28,16 @@ struct TapValues {
 /// `decoder_ids`; every other tap has one for each of `ids`.
 std::vector<TapValues> activations(const Model& model, std::span<const TokenId> ids, std::span<const std::string> taps,
                                    std::span<const TokenId> decoder_ids = {}, const Poll& poll = {});
+/// What activations() gives for each input, computed side by side. `decoder_ids` is empty, or as long as `ids`.
+std::vector<std::vector<TapValues>> activations_batch(const Model& model, std::span<const std::vector<TokenId>> ids,
+                                                      std::span<const std::string> taps,
+                                                      std::span<const std::vector<TokenId>> decoder_ids = {},
+                                                      const Poll& poll = {});
+
+/// The width of the residual stream; in an encoder-decoder model, the decoder's.
+int residual_width(const Model& model);
+/// The final norm and the head: from row-major [n, residual_width()] to [n, vocab_size()] logits.
+void unembed(const Model& model, std::span<const float> rows, std::span<float> out, const Poll& poll = {});
 
 struct CaptureOptions {
   std::string input;  ///< text with a document on each line, JSON or a table;  "-" for standard input

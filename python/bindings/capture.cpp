@@ -9,21 +9,34 @@
 namespace strop::python {
 namespace {
 
-using TapArray = nb::ndarray<nb::numpy, float, nb::ndim<2>>;
+using TapArray = nb::ndarray<nb::numpy, float>;
+using TapArrays = std::vector<std::pair<std::string, TapArray>>;
+using Matrix = nb::ndarray<float, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 
-std::vector<std::pair<std::string, TapArray>> activation_arrays(const Model& model, const Ids& ids,
-                                                                const std::vector<std::string>& taps,
-                                                                const Ids& decoder_ids) {
-  std::vector<TapValues> results;
+std::vector<std::vector<TokenId>> id_lists(const std::vector<Ids>& arrays) {
+  std::vector<std::vector<TokenId>> lists;
+  lists.reserve(arrays.size());
+  for (const Ids& ids : arrays) lists.emplace_back(ids.data(), ids.data() + ids.size());
+  return lists;
+}
+
+TapArray array_of(TapValues& result) {
+  auto* values = new std::vector<float>(std::move(result.values));
+  const nb::capsule owner(values, [](void* held) noexcept { delete static_cast<std::vector<float>*>(held); });
+  return result.heads != 0 ? TapArray(values->data(), {result.heads, result.rows, result.width}, owner)
+                           : TapArray(values->data(), {result.rows, result.width}, owner);
+}
+
+std::vector<TapArrays> activation_arrays(const Model& model, const std::vector<Ids>& ids,
+                                         const std::vector<std::string>& taps, const std::vector<Ids>& decoder_ids) {
+  std::vector<std::vector<TapValues>> batch;
   {
     const GilReleased released;
-    results = activations(model, span_of(ids), taps, span_of(decoder_ids), signal_poll());
+    batch = activations_batch(model, id_lists(ids), taps, id_lists(decoder_ids), signal_poll());
   }
-  std::vector<std::pair<std::string, TapArray>> arrays;
-  for (TapValues& result : results) {
-    auto* values = new std::vector<float>(std::move(result.values));
-    const nb::capsule owner(values, [](void* held) noexcept { delete static_cast<std::vector<float>*>(held); });
-    arrays.emplace_back(result.name, TapArray(values->data(), {result.rows, result.width}, owner));
+  std::vector<TapArrays> arrays(batch.size());
+  for (std::size_t input = 0; input < batch.size(); ++input) {
+    for (TapValues& result : batch[input]) arrays[input].emplace_back(result.name, array_of(result));
   }
   return arrays;
 }
@@ -33,6 +46,13 @@ std::vector<std::pair<std::string, TapArray>> activation_arrays(const Model& mod
 void bind_capture(nb::module_& module) {
   module.def("tap_names", &tap_names);
   module.def("activations", &activation_arrays);
+  module.def("residual_width", &residual_width);
+  module.def(
+      "unembed",
+      [](const Model& model, const Matrix& rows, const Matrix& out) {
+        unembed(model, {rows.data(), rows.size()}, {out.data(), out.size()}, signal_poll());
+      },
+      WithoutGil());
   nb::class_<CaptureOptions>(module, "CaptureOptions")
       .def(nb::init<>())
       .def_rw("taps", &CaptureOptions::taps)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _arguments, _chat, _core, _embed, _translate
+from . import _activations, _arguments, _chat, _core, _embed, _translate
 from ._core import Error
 from ._store import tap_names
 from ._tokenizer import Tokenizer
@@ -154,14 +154,25 @@ class Model:
 
     def activations(
         self, ids: str | _arguments.TokenIds, taps: str | Sequence[str], decoder_ids: _arguments.TokenIds = None
-    ) -> dict[str, NDArray[np.float32]]:
+    ) -> dict[str, Any]:
         """Each tap's values, as float32 [len(ids), width]. Nothing after the last tap is computed.
 
         `*` stands for every layer, and a module's path in transformers for its output. In an encoder-decoder model,
-        the decoder's taps have a row for each of `decoder_ids`.
+        the decoder's taps have a row for each of `decoder_ids`. Attention's scores and patterns are
+        [heads, queries, keys].
+
+        `ids` may be a batch. A list of texts or of id lists gives each tap a list of arrays, and an array
+        [batch, tokens] gives it one array with the batch in front.
         """
-        decoded = _arguments.token_ids([] if decoder_ids is None else decoder_ids, self.vocab_size)
-        return dict(_core.activations(self._native, self._prompt(ids), tap_names(taps), decoded))
+        is_batch = _activations.is_batch(ids)
+        prompts = [self._prompt(each) for each in (_activations.members("ids", ids) if is_batch else [ids])]
+        targets = _activations.decoder_inputs(decoder_ids, is_batch, self.vocab_size)
+        results = _core.activations(self._native, prompts, tap_names(taps), targets)
+        return _activations.by_tap(results, ids, decoder_ids) if is_batch else dict(results[0])
+
+    def unembed(self, rows: object) -> NDArray[np.float32]:
+        """The final norm and the head: rows of the residual stream, [..., width], as logits, [..., vocab_size]."""
+        return _activations.unembed(self._native, rows)
 
     @property
     def embedder(self) -> _embed.EmbedderInfo | None:

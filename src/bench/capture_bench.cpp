@@ -100,6 +100,7 @@ BenchResult bench_capture(const std::string& path_or_name, const LoadOptions& op
   const std::vector<std::string> residuals{model.encoder ? "encoder.blocks.*.hook_resid_post"
                                                          : "blocks.*.hook_resid_post"};
   const std::vector<Tap> taps = resolve_taps(model, workload.taps.empty() ? residuals : workload.taps);
+  require_fixed_widths(model, taps);
   for (const Tap& tap : taps) {
     if (tap.stack == Stack::kDecoder) fail("{} is in the decoder. Name the encoder's taps", tap.name);
     layout.taps.push_back({tap.name, static_cast<std::size_t>(model.graph.values[tap.value].width)});
@@ -114,7 +115,8 @@ BenchResult bench_capture(const std::string& path_or_name, const LoadOptions& op
 
   // Values are numbered in the order in which they are computed.
   const int max_rows = rows_of_a_run(model, taps[0].stack, workload.tokens);
-  TapRunner last_only(session, std::array{std::ranges::max(taps, {}, &Tap::value)}, max_rows);
+  const auto place_in_pass = [](const Tap& tap) { return tap.replaced != kAbsent ? tap.replaced : tap.value; };
+  TapRunner last_only(session, std::array{std::ranges::max(taps, {}, place_in_pass)}, max_rows);
   TapRunner every_tap(session, taps, max_rows);
   RowPipeline discarding(last_only);
   RowPipeline storing(every_tap);

@@ -102,6 +102,7 @@ class CaptureJob {
   void plan() {
     const ModelGraph& model = opened_.graph;
     taps_ = resolve_taps(model, options_.taps);
+    require_fixed_widths(model, taps_);
     for (const Tap& tap : taps_) {
       if (tap.stack == Stack::kDecoder) {
         fail(

@@ -13,10 +13,16 @@ namespace {
 
 // The layer is the first part of a name that is a number.
 std::size_t layer_offset(const std::string& name) { return name.find_first_of("0123456789", name.find('.')); }
-int layer_of(const Tap& tap) { return std::stoi(tap.name.substr(layer_offset(tap.name))); }
+
+// kAbsent outside the blocks.
+int layer_of(const Tap& tap) {
+  const std::size_t first = layer_offset(tap.name);
+  return first == std::string::npos ? kAbsent : std::stoi(tap.name.substr(first));
+}
 
 std::string pattern_of(const Tap& tap) {
   const std::size_t first = layer_offset(tap.name);
+  if (first == std::string::npos) return tap.name;
   return std::string(tap.name).replace(first, tap.name.find('.', first) - first, "*");
 }
 
@@ -76,12 +82,21 @@ std::vector<Tap> resolve_taps(const ModelGraph& model, std::span<const std::stri
     for (const Tap& tap : model.taps) {
       if (bare != (every_layer ? pattern_of(tap) : tap.name)) continue;
       known = true;
-      if (seen.insert(wrapper + tap.name).second)
-        chosen.push_back({wrapper + tap.name, tap.value, tap.stack, tap.alias});
+      if (seen.insert(wrapper + tap.name).second) chosen.emplace_back(tap).name.insert(0, wrapper);
     }
     if (!known) reject_tap(model, name, bare);
   }
   return chosen;
+}
+
+void require_fixed_widths(const ModelGraph& model, std::span<const Tap> taps) {
+  for (const Tap& tap : taps) {
+    if (!model.graph.values[tap.value].per_key) continue;
+    fail(
+        "{} has a column for each key, and a store's rows have one width. Get it from model.activations, or capture "
+        "the queries and keys",
+        tap.name);
+  }
 }
 
 std::vector<TapFamily> tap_families(const ModelGraph& model) {
@@ -104,8 +119,10 @@ std::vector<TapFamily> tap_families(const ModelGraph& model) {
     }
     auto family =
         std::ranges::find_if(families, [&](const TapFamily& f) { return f.pattern == pattern && f.width == width; });
-    if (family == families.end()) family = families.insert(family, {pattern, width});
-    family->layers.push_back(layer);
+    if (family == families.end())
+      family = families.insert(family,
+                               {.pattern = pattern, .width = width, .per_key = model.graph.values[tap.value].per_key});
+    if (layer != kAbsent) family->layers.push_back(layer);
     family_of[{layer, tap.value}] = family - families.begin();
   }
   return families;

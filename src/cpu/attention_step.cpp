@@ -3,9 +3,9 @@
 #include <cmath>
 #include <limits>
 
+#include "cpu/seen_keys.h"
 #include "cpu/step.h"
 #include "cpu/task_queue.h"
-#include "program/cost.h"
 
 namespace strop::cpu {
 namespace {
@@ -83,11 +83,6 @@ class AttentionStep final : public Step {
     RowRange rows;
   };
 
-  struct Keys {
-    int start;
-    int end;
-  };
-
   /// A tile's queries of some heads that share a KV head.
   struct Block {
     const Frame& frame;
@@ -153,30 +148,11 @@ class AttentionStep final : public Step {
     return block_of(frame, tiles_[index % tiles], index / tiles * group_, group_);
   }
 
-  Keys keys_of(const Segment& segment, int position) const {
-    if (layout_.kind == CacheKind::kMemory) return {0, segment.memory_length};
-    if (layout_.kind == CacheKind::kCausal)
-      return {position + 1 - visible_positions(layout_, position + 1), position + 1};
-    const int length = segment.length();
-    if (op_.reach == kAbsent) return {0, length};
-    return {std::max(0, position - op_.reach), std::min(length, position + op_.reach + 1)};
-  }
+  Keys keys_of(const Segment& segment, int position) const { return seen_keys(op_, layout_, segment, position); }
 
   Keys keys_of(const Frame& frame, const QueryTile& tile) const {
     return {keys_of(*tile.segment, frame.places[tile.rows.first].position).start,
             keys_of(*tile.segment, frame.places[tile.rows.last - 1].position).end};
-  }
-
-  // `scores` starts at the first of `keys`.
-  void add_relative_bias(int head, int position, Keys keys, float* scores) const {
-    const std::vector<float>& table = device_.graph.vectors[op_.relative_bias];
-    const int size = static_cast<int>(table.size()) / heads_;
-    for (int key = keys.start; key < keys.end; ++key)
-      *scores++ += table[head * size + std::clamp(size / 2 + key - position, 0, size - 1)];
-  }
-
-  static void multiply_by(float factor, float* values, int count) {
-    for (int i = 0; i < count; ++i) values[i] *= factor;
   }
 
   FloatRows vectors_in(float* scratch, const Block& block) const {
@@ -205,7 +181,8 @@ class AttentionStep final : public Step {
     float* first = row + (seen.start - block.origin);
     std::fill(row, first, -std::numeric_limits<float>::infinity());
     std::fill(row + (seen.end - block.origin), row + span, -std::numeric_limits<float>::infinity());
-    if (op_.relative_bias != kAbsent) add_relative_bias(block.head(query), position, seen, first);
+    if (op_.relative_bias != kAbsent)
+      add_relative_bias(device_.graph.vectors[op_.relative_bias], heads_, block.head(query), position, seen, first);
     const int count = seen.end - seen.start;
     const float scale = op_.softcap != 0 ? op_.softcap : op_.scale;
     if (op_.softcap != 0) {

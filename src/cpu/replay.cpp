@@ -22,8 +22,7 @@ class Replay final : public Executable {
       : device_(device), program_(std::move(program)), order_(device.graph, program_) {
     for (std::size_t id = 0; id < program_.placements.size(); ++id) {
       const Placement& place = program_.placements[id];
-      const std::size_t width = device.graph.values[id].width;
-      frame_.slots.push_back({nullptr, width});
+      frame_.slots.push_back({nullptr, static_cast<std::size_t>(place.width)});
       if (place.output != kAbsent) outputs_.push_back(static_cast<ValueId>(id));
       if (place.input != kAbsent) inputs_.push_back(static_cast<ValueId>(id));
     }
@@ -69,6 +68,7 @@ class Replay final : public Executable {
       poll(arguments);
       run_steps(i, i + 1);
       for (const ValueId value : outputs_of(program_.nodes[i].op)) {
+        if (device_.graph.values[value].per_key) continue;  // scores hold minus infinity
         const Slot& slot = frame_.slots[value];
         if (!device_.kernels.all_finite(slot.data, slot.width * order_.count(program_.nodes[i].rows))) return value;
       }

@@ -77,6 +77,14 @@ class RowStep final : public Step {
                    [input](float column) { return input[static_cast<int>(column)]; });
   }
 
+  void compute(const Join& op, const Frame& frame, int row) const {
+    float* next = frame.row(op.output, row);
+    for (const Join::Part& part : op.parts) {
+      next = part.value == kAbsent ? std::fill_n(next, part.count, 0.0F)
+                                   : std::copy_n(frame.row(part.value, row) + part.first, part.count, next);
+    }
+  }
+
   // A product of the row's weights with its slots, which are read as a row-major matrix.
   void compute(const MixSlots& op, const Frame& frame, int row) const {
     const std::size_t width = frame.slots[op.output].width;
@@ -132,6 +140,8 @@ std::unique_ptr<Step> make_step(Device& device, const Node& node) {
       return make_cache_write_step(device, op, node.rows);
     } else if constexpr (std::is_same_v<TypedOp, Attention>) {
       return make_attention_step(device, op, node.rows);
+    } else if constexpr (std::is_same_v<TypedOp, AttentionPart>) {
+      return make_attention_part_step(device, op, node.rows);
     } else if constexpr (std::is_same_v<TypedOp, Choose>) {
       return make_choose_step(device, op, node.rows);
     } else {

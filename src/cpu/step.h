@@ -146,6 +146,7 @@ std::unique_ptr<Step> make_scan_step(Device& device, const Scan& op);
 std::unique_ptr<Step> make_route_step(Device& device, const Route& op, Rows rows);
 std::unique_ptr<Step> make_cache_write_step(Device& device, const CacheWrite& op, Rows rows);
 std::unique_ptr<Step> make_attention_step(Device& device, const Attention& op, Rows rows);
+std::unique_ptr<Step> make_attention_part_step(Device& device, const AttentionPart& op, Rows rows);
 std::unique_ptr<Step> make_choose_step(Device& device, const Choose& op, Rows rows);
 /// For any op.
 std::unique_ptr<Step> make_step(Device& device, const Node& node);

@@ -79,7 +79,9 @@ class LinearWorkload final : public Workload {
 
   Call call(const cpu::Schedule& schedule, int count) override {
     // Both values lie in the caller's buffers.
-    Program program{.placements = {{Rows::kAll, kInput}, {Rows::kAll, kOutput}}, .max_rows = matmul_.rows};
+    Program program{.placements = {{.rows = Rows::kAll, .output = kInput, .width = matmul_.depth},
+                                   {.rows = Rows::kAll, .output = kOutput, .width = matmul_.columns}},
+                    .max_rows = matmul_.rows};
     for (MatrixId id = 0; id < count; ++id) {
       program.nodes.push_back({Linear{kInput, {}, {{.main = {id}, .output = kOutput}}}});
     }

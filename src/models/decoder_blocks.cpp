@@ -85,8 +85,8 @@ ValueId attend_projections(BlockBuilder& block, const AttentionSpec& spec, Value
   ValueId keys = norm(spec.key_norm, block.taps.k);
   const Rotation& rope = spec.rotation;
   if (rope.angles != kAbsent) {
-    queries = b.rotate(name + ".rotated_queries", queries, rope.angles, rope.unrotated);
-    keys = b.rotate(name + ".rotated_keys", keys, rope.angles, rope.unrotated);
+    queries = block.taps.rot_q = b.rotate(name + ".rotated_queries", queries, rope.angles, rope.unrotated);
+    keys = block.taps.rot_k = b.rotate(name + ".rotated_keys", keys, rope.angles, rope.unrotated);
   }
   const CacheId cache = b.cache(cache_layout(block.decoder.policy.kv(), {.heads = d.kv_heads,
                                                                          .head_size = d.head_size,
@@ -101,8 +101,8 @@ ValueId attend_projections(BlockBuilder& block, const AttentionSpec& spec, Value
   if (gate != kAbsent) z = b.multiply(name + ".gated", z, b.activate(name + ".sigmoid", gate, Activation::kSigmoid));
   block.taps.z = z;
   const TensorClass kind = attention_class(block.window != 0);
-  return block.output_of(spec.module,
-                         block.linear(spec.module + "." + spec.output, z, kind, d.width, spec.output_bias));
+  block.taps.projected = block.linear(spec.module + "." + spec.output, z, kind, d.width, spec.output_bias);
+  return block.output_of(spec.module, block.taps.projected);
 }
 
 ValueId gated_mlp(BlockBuilder& block, ValueId x, const MlpSpec& spec) {

@@ -30,8 +30,11 @@ ValueId DecoderBuilder::embed(const EmbeddingSpec& spec) {
   weights.require_no_more_layers("layers");
   const auto vocabulary = weights.vocabulary(spec.module + ".weight", spec.tied, spec.head + ".weight");
   head_ = vocabulary.head;
-  if (spec.multiplier == 1) return b.embed_tokens(spec.module, vocabulary.embedding);
-  return b.scale(spec.module, b.embed_tokens(spec.module + ".rows", vocabulary.embedding), spec.multiplier);
+  const bool is_scaled = spec.multiplier != 1;
+  ValueId x = b.embed_tokens(is_scaled ? spec.module + ".rows" : spec.module, vocabulary.embedding);
+  if (is_scaled) x = b.scale(spec.module, x, spec.multiplier);
+  add_embedding_taps(model, Stack::kOnly, x);
+  return x;
 }
 
 Rotation DecoderBuilder::rotation(const Rope& rope, int head_size, const std::string& name) {
@@ -58,13 +61,13 @@ ValueId DecoderBuilder::blocks(ValueId x, const std::function<ValueId(BlockBuild
     const Builder::Layer in_layer(b, layer);
     BlockBuilder block(*this, layer, x);
     x = block.taps.resid_post = write(block);
-    add_block_taps(model.taps, Stack::kOnly, layer, block.path, block.taps);
+    add_block_taps(model, Stack::kOnly, layer, block.path, block.taps);
   }
   return x;
 }
 
 void DecoderBuilder::head(ValueId x, const HeadSpec& spec) {
-  x = norm(spec.norm, x, b.width(x));
+  x = add_final_norm_tap(model, Stack::kOnly, norm(spec.norm, x, b.width(x)));
   // Dividing before the head is a hundredth of the work, and lets tanh fuse into it.
   const float divisor = spec.divisor * (spec.softcap != 0 ? spec.softcap : 1);
   if (divisor != 1) x = b.scale(std::string(spec.norm) + ".divided", x, 1 / divisor);

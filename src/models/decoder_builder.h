@@ -78,6 +78,8 @@ class BlockBuilder {
   /// Makes `value` a tap under the module's path, and returns it. `norm` and `linear` do so too.
   ValueId output_of(const std::string& module, ValueId value);
   ValueId norm(const std::string& module, ValueId x);
+  /// A norm that is also one of the taps, such as `&BlockTaps::ln1`.
+  ValueId norm(const std::string& module, ValueId x, ValueId BlockTaps::*tap) { return taps.*tap = norm(module, x); }
   ValueId linear(const std::string& module, ValueId x, TensorClass kind, int columns, bool bias = false);
   std::vector<ValueId> stacked_linear(const std::string& module, ValueId x, const std::vector<StackedPart>& parts,
                                       bool bias = false);

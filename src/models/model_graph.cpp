@@ -7,6 +7,7 @@
 #include "models/architectures.h"
 #include "models/generation_config.h"
 #include "models/sentence_modules.h"
+#include "models/tap_detours.h"
 
 namespace strop {
 namespace {
@@ -81,6 +82,7 @@ ModelGraph describe_model(const Checkpoint& checkpoint, const Policy& policy) {
       ModelGraph model{.architecture = type.string(), .files = checkpoint.watch()};
       architecture.describe(checkpoint, policy, model);
       add_side_paths(checkpoint, model);
+      add_tap_detours(model);
       if (!model.encoder_only) read_generation_config(checkpoint, model);
       read_sentence_modules(checkpoint, model);
       if (!reads_head(model)) model.logits = kAbsent;

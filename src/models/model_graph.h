@@ -64,7 +64,8 @@ struct ModelGraph {
   std::string weights_name;  ///< for reports: LoadOptions::weights, or "quantised" for such a folder as it is
   Dimensions dimensions;     ///< the decoder's
   Graph graph;
-  ValueId logits = kAbsent;  ///< absent in a model that only embeds
+  ValueId logits = kAbsent;      ///< absent in a model that only embeds
+  ValueId last_block = kAbsent;  ///< its output, from which the final norm and the head compute the logits
   std::vector<Tap> taps;
   /// By MatrixId. A Session drops them once its back end has what it needs.
   std::vector<MatrixSource> sources;

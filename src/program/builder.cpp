@@ -123,6 +123,13 @@ ValueId Builder::reorder(const std::string& name, ValueId input, VectorId order)
   return append(Reorder{.input = input, .order = order}, "reordered inputs", name, width(input));
 }
 
+ValueId Builder::join(const std::string& name, std::vector<Join::Part> parts) {
+  std::erase_if(parts, [](const Join::Part& part) { return part.count == 0; });
+  int columns = 0;
+  for (const Join::Part& part : parts) columns += part.count;
+  return append(Join{std::move(parts)}, "join", name, columns);
+}
+
 ValueId Builder::rotary_angles(const std::string& name, std::vector<float> frequencies, float scale) {
   const int head_size = 2 * static_cast<int>(frequencies.size());
   return append(RotaryAngles{vector(std::move(frequencies)), scale}, "rope", name, head_size);
@@ -146,6 +153,15 @@ ValueId Builder::attend(const std::string& name, ValueId queries, CacheId cache,
 ValueId Builder::attend(const std::string& name, const Attention& op) {
   const char* label = op.softcap != 0 ? "soft-capped attention" : "attention";
   return append(op, op.sinks != kAbsent ? "attention with sinks" : label, name, width(op.queries));
+}
+
+ValueId Builder::attention_part(const std::string& name, AttentionPart::Kind kind, const Attention& whole,
+                                ValueId input) {
+  const bool per_key = kind != AttentionPart::Kind::kMix;
+  const int columns = width(whole.queries) / (per_key ? graph_.caches[whole.cache].head_size : 1);
+  const ValueId output = append(AttentionPart{kind, whole, input}, "attention in parts", name, columns);
+  graph_.values[output].per_key = per_key;
+  return output;
 }
 
 ValueId Builder::choose(const std::string& name, ValueId logits) {

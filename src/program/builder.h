@@ -53,6 +53,8 @@ class Builder {
   /// `first` and `count` are within each head.
   ValueId slice_heads(const std::string& name, ValueId input, int heads, int first, int count);
   ValueId reorder(const std::string& name, ValueId input, VectorId order);
+  /// Leaves out the parts that have no columns.
+  ValueId join(const std::string& name, std::vector<Join::Part> parts);
   ValueId rotary_angles(const std::string& name, std::vector<float> frequencies, float scale);
   ValueId rotate(const std::string& name, ValueId input, ValueId angles, int unrotated = 0);
   void write_cache(CacheId cache, ValueId keys, ValueId values);
@@ -60,6 +62,7 @@ class Builder {
                  VectorId relative_bias = kAbsent);
   /// Fills in the op's output.
   ValueId attend(const std::string& name, const Attention& op);
+  ValueId attention_part(const std::string& name, AttentionPart::Kind kind, const Attention& whole, ValueId input);
   ValueId choose(const std::string& name, ValueId logits);
 
  private:

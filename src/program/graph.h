@@ -12,6 +12,8 @@ namespace strop {
 struct Value {
   std::string name;
   int width;
+  /// Attention's scores or pattern. `width` counts the heads, and each has a column for every ProgramRequest::keys.
+  bool per_key = false;
 };
 
 enum class CacheKind {
@@ -39,6 +41,15 @@ struct StateLayout {
   std::size_t bytes() const { return sizeof(float) * heads * head_floats; }
 };
 
+/// Ops that compute a value of the main path again, in steps, to show what lies inside the op that writes it. A program
+/// holds them only if it names one of their values.
+struct Detour {
+  ValueId replaced;     ///< on the main path
+  ValueId first_value;  ///< they write all from this one to `rejoined`
+  ValueId rejoined;     ///< equals `replaced`, except for rounding
+  std::vector<Node> nodes;
+};
+
 /// A forward pass as a model file wrote it, in order, with nothing fused or planned.
 struct Graph {
   std::vector<Node> nodes;
@@ -47,6 +58,12 @@ struct Graph {
   std::vector<std::vector<float>> vectors;
   std::vector<CacheLayout> caches;
   std::vector<StateLayout> states;
+  std::vector<Detour> detours;  ///< in the order of their values
 };
+
+/// In a program with room for so many keys.
+inline int width_of(const Graph& graph, ValueId value, int keys) {
+  return graph.values[value].width * (graph.values[value].per_key ? keys : 1);
+}
 
 }  // namespace strop

@@ -29,6 +29,8 @@ void plan_memory(const Graph& graph, const ProgramRequest& request, Program& pro
   for (std::size_t i = 0; i < request.inputs.size(); ++i) {
     program.placements[request.inputs[i]] = {.rows = Rows::kAll, .input = static_cast<int>(i)};
   }
+  for (ValueId id = 0; id < std::ssize(graph.values); ++id)
+    program.placements[id].width = width_of(graph, id, request.keys);
   std::vector<int> unread(graph.values.size());
   for (const Node& node : program.nodes) {
     for (const ValueId input : inputs_of(node.op)) ++unread[input];
@@ -47,7 +49,7 @@ void plan_memory(const Graph& graph, const ProgramRequest& request, Program& pro
       place.rows = node.rows;
       const std::size_t rows = node.rows == Rows::kAll ? program.max_rows : program.max_last_rows;
       if (place.output != kAbsent && node.rows == request.output_rows) continue;
-      place.size = round_up(rows * graph.values[output].width, kCacheLine / sizeof(float));
+      place.size = round_up(rows * place.width, kCacheLine / sizeof(float));
       place.offset = first_gap(occupied, place.size);
       occupied[place.offset] = place.size;
       program.arena_size = std::max(program.arena_size, place.offset + place.size);

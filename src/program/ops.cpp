@@ -20,6 +20,12 @@ Values inputs(const Rotate& op) { return {op.input, op.angles}; }
 Values inputs(const CacheWrite& op) { return {op.keys, op.values}; }
 Values inputs(const Attention& op) { return {op.queries}; }
 Values inputs(const Choose& op) { return {op.logits}; }
+Values inputs(const AttentionPart& op) { return {op.input}; }
+Values inputs(const Join& op) {
+  Values values;
+  for (const Join::Part& part : op.parts) values.push_back(part.value);
+  return values;
+}
 Values inputs(const Linear& op) {
   Values values{op.input, op.routes};
   for (const Projection& projection : op.projections) values.push_back(projection.addend);
@@ -53,6 +59,12 @@ MatrixId matrix_of(const Op& op) {
   if (const auto* linear = std::get_if<Linear>(&op)) return linear->projections.front().main.matrix;
   const auto* embed = std::get_if<Embed>(&op);
   return embed != nullptr ? embed->table : kAbsent;
+}
+
+CacheId cache_read_by(const Op& op) {
+  if (const auto* attention = std::get_if<Attention>(&op)) return attention->cache;
+  const auto* part = std::get_if<AttentionPart>(&op);
+  return part != nullptr && part->kind != AttentionPart::Kind::kPattern ? part->whole.cache : kAbsent;
 }
 
 StateId state_of(const Op& op) {

@@ -72,6 +72,17 @@ struct Reorder {
   ValueId output;
 };
 
+/// Runs of columns, side by side.
+struct Join {
+  struct Part {
+    ValueId value;  ///< kAbsent for zeros
+    int first = 0;
+    int count = 0;  ///< at least 1
+  };
+  std::vector<Part> parts;
+  ValueId output = kAbsent;
+};
+
 struct Affine {
   MatrixId matrix = kAbsent;
   VectorId bias = kAbsent;
@@ -196,6 +207,21 @@ struct Attention {
   VectorId sinks = kAbsent;
 };
 
+/// One third of an Attention op, for programs that ask for what lies between. A row of scores or of a pattern is
+/// [heads][keys], in which column k stands for position k. The columns of keys that the query does not see are never
+/// read.
+struct AttentionPart {
+  enum class Kind {
+    kScores,   ///< from the queries: biased, scaled and capped, and minus infinity for a key that is not seen
+    kPattern,  ///< their softmax, in which the sink takes part, and 0 for a key that is not seen
+    kMix,      ///< the sum of the values times a pattern
+  };
+  Kind kind;
+  Attention whole;  ///< its `queries` give only the number of heads, and its `output` is not written
+  ValueId input;
+  ValueId output = kAbsent;
+};
+
 /// Applies each row's ChoiceRule to its logits, which it overwrites, and writes the best tokens as pairs of score and
 /// id: best first, the lowest id of equals first. Scores are minus infinity once the tokens run out, and the first is
 /// NaN if a logit is not finite.
@@ -207,7 +233,7 @@ struct Choose {
 };
 
 using Op = std::variant<Embed, Norm, Pointwise, Scale, Slice, Reorder, Linear, Route, MixSlots, Convolve, Scan,
-                        RotaryAngles, Rotate, CacheWrite, Attention, Choose>;
+                        RotaryAngles, Rotate, CacheWrite, Attention, Choose, Join, AttentionPart>;
 
 /// Which of a run's rows are computed. kLast means the last rows of each segment, as many as it asks for.
 enum class Rows { kNone, kLast, kAll };
@@ -223,6 +249,8 @@ std::vector<ValueId> inputs_of(const Op& op);
 std::vector<ValueId> outputs_of(const Op& op);
 /// The matrix that an op of an unfused graph reads, or kAbsent.
 MatrixId matrix_of(const Op& op);
+/// The cache that an op attends to, or kAbsent.
+CacheId cache_read_by(const Op& op);
 /// The recurrent state that an op carries from row to row, or kAbsent.
 StateId state_of(const Op& op);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "program/detours.h"
 #include "program/fusion.h"
 #include "program/memory_plan.h"
 
@@ -21,8 +22,11 @@ std::vector<Node> needed_nodes(const Graph& graph, const ProgramRequest& request
   std::vector<bool> supplied(graph.values.size());
   for (const ValueId input : request.inputs) supplied[input] = true;
   std::vector<bool> awaits_write(graph.caches.size());
+  std::vector<ValueId> named = request.outputs;
+  named.insert(named.end(), request.inputs.begin(), request.inputs.end());
+  const std::vector<Node> offered = nodes_with_detours(graph, named);
   std::vector<Node> nodes;
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
+  for (auto node = offered.rbegin(); node != offered.rend(); ++node) {
     Rows rows = Rows::kNone;
     if (const auto* write = std::get_if<CacheWrite>(&node->op)) {
       if (awaits_write[write->cache] || fills(request.fill, graph.caches[write->cache].kind)) rows = Rows::kAll;
@@ -34,9 +38,9 @@ std::vector<Node> needed_nodes(const Graph& graph, const ProgramRequest& request
     }
     if (state_of(node->op) != kAbsent && (rows != Rows::kNone || request.fill == Fill::kCausal)) rows = Rows::kAll;
     if (rows == Rows::kNone) continue;
-    if (const auto* attention = std::get_if<Attention>(&node->op)) {
+    if (const CacheId cache = cache_read_by(node->op); cache != kAbsent) {
       // Memory comes from another program, run on other tokens.
-      awaits_write[attention->cache] = graph.caches[attention->cache].kind != CacheKind::kMemory;
+      awaits_write[cache] = graph.caches[cache].kind != CacheKind::kMemory;
     }
     for (const ValueId input : inputs_of(node->op)) needed[input] = std::max(needed[input], rows);
     nodes.push_back({node->op, node->label, rows, node->layer});

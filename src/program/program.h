@@ -16,6 +16,7 @@ struct Placement {
   /// in the arena, and those rows are copied out.
   std::size_t size = 0;
   int input = kAbsent;  ///< the caller's buffer that supplies it, if any
+  int width = 0;        ///< of a row; see Value::per_key
 };
 
 /// A graph cut down to what its outputs need, fused, with every value placed.
@@ -53,6 +54,7 @@ struct ProgramRequest {
   std::vector<ValueId> inputs;
   int max_last_rows = 1;  ///< that a run's segments ask for together, with Rows::kLast
   Substitution substitution;
+  int keys = 0;  ///< for Value::per_key: at least the length of each sequence or memory that is attended to
 
   bool operator==(const ProgramRequest&) const = default;
 };

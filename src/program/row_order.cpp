@@ -4,12 +4,12 @@
 
 namespace strop {
 
-RowOrder::RowOrder(const Graph& graph, const Program& program) : gives_last_rows_(program.gives_last_rows) {
+RowOrder::RowOrder(const Graph& /*graph*/, const Program& program) : gives_last_rows_(program.gives_last_rows) {
   for (std::size_t id = 0; id < program.placements.size(); ++id) {
     const int input = program.placements[id].input;
     if (input == kAbsent) continue;
     input_widths_.resize(std::max<std::size_t>(input_widths_.size(), input + 1));
-    input_widths_[input] = graph.values[id].width;
+    input_widths_[input] = program.placements[id].width;
   }
   inputs_.resize(input_widths_.size());
 }

@@ -198,7 +198,7 @@ Report describe_taps(const ModelGraph& model) {
   for (const TapFamily& family : tap_families(model)) {
     rows.push(Report::record()
                   .add("name", "tap", family.pattern)
-                  .add("width", "width", family.width)
+                  .add("width", "width", family.per_key ? fmt::format("{} x keys", family.width) : Report(family.width))
                   .add("layers", Report::list(family.layers))
                   .add("layer_ranges", "layers", runs_of(family.layers))
                   .add("aliases", "also", Report::list(family.aliases)));

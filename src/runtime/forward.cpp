@@ -1,10 +1,13 @@
 #include "runtime/forward.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "base/buffer.h"
 #include "base/error.h"
 #include "cpu/kernels.h"
+#include "program/detours.h"
+#include "runtime/value_gatherer.h"
 
 namespace strop {
 namespace {
@@ -37,7 +40,7 @@ void require_decoder_input(const ModelGraph& model, const ModelInput& input) {
        model.architecture);
 }
 
-// One input's way through the decoder, from its first token.
+// One input's way through a stack, from its first token.
 class Reading {
  public:
   Reading(Session& session, const ModelInput& input, const Poll& poll) : tokens_(input.tokens) {
@@ -49,6 +52,10 @@ class Reading {
     if (!input.source.empty()) encode_sources(session, {&source, 1}, poll);
   }
 
+  /// For an encoder, whose tokens have been checked.
+  explicit Reading(std::span<const TokenId> tokens) : tokens_(tokens) {}
+
+  std::size_t length() const { return tokens_.size(); }
   std::size_t position() const { return sequence_.length(); }
   bool is_done() const { return position() == tokens_.size(); }
   /// The next tokens, with outputs for all of them.
@@ -172,25 +179,64 @@ void next_logits(Session& session, Sequence& sequence, std::span<const TokenId> 
   if (!all_finite(out)) throw explain_non_finite(session, {tokens}, poll);
 }
 
-std::vector<std::vector<float>> compute_values(Session& session, Stack stack, const ModelInput& input,
-                                               std::span<const ValueId> values, const Poll& poll) {
-  const auto width = [&](std::size_t index) { return session.model().graph.values[values[index]].width; };
-  std::vector<std::vector<float>> results(values.size());
-  const auto run = [&](const Feed& feed) {
-    std::vector<float*> rows;
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      results[i].resize(input.tokens.size() * width(i));
-      rows.push_back(results[i].data() + static_cast<std::size_t>(feed.sequence->length()) * width(i));
+int count_keys(const ModelGraph& model, ValueId value, const ModelInput& input) {
+  const Graph& graph = model.graph;
+  const CacheId cache = cache_read_by(detour_of(graph, value)->nodes.front().op);
+  if (graph.caches[cache].kind != CacheKind::kMemory) return static_cast<int>(input.tokens.size());
+  const VectorId learned = model.encoder->learned_rows;
+  return static_cast<int>(input.source.size() +
+                          (learned == kAbsent ? 0 : graph.vectors[learned].size() / model.dimensions.width));
+}
+
+ComputedValues compute_values(Session& session, Stack stack, const ModelInput& input, std::span<const ValueId> values,
+                              const Poll& poll) {
+  return std::move(compute_batch(session, stack, {&input, 1}, values, poll).front());
+}
+
+std::vector<ComputedValues> compute_batch(Session& session, Stack stack, std::span<const ModelInput> inputs,
+                                          std::span<const ValueId> values, const Poll& poll) {
+  // Each takes at least a page of every layer's KV cache.
+  constexpr std::size_t kMostFeeds = 32;
+  const bool is_encoder = stack == Stack::kEncoder || session.model().encoder_only;
+  ValueGatherer gatherer(session, inputs, values);
+  while (!inputs.empty()) {
+    // Inputs that fit in a pass share one. A longer one is read alone: in chunks, or whole by an encoder.
+    std::size_t count = 1;
+    for (std::size_t rows = inputs[0].tokens.size(); count < std::min(inputs.size(), kMostFeeds); ++count) {
+      if ((rows += inputs[count].tokens.size()) > kChunk) break;
     }
-    session.run({.feeds = {&feed, 1}, .outputs = values, .results = rows, .fill = Fill::kNone}, poll);
-  };
-  if (stack == Stack::kEncoder || session.model().encoder_only) {
-    Sequence source;
-    run({&source, input.tokens, static_cast<int>(input.tokens.size())});
-  } else {
-    for (Reading reading(session, input, poll); !reading.is_done();) run(reading.next(kChunk));
+    std::deque<Reading> readings;
+    for (const ModelInput& input : inputs.first(count)) {
+      is_encoder ? readings.emplace_back(input.tokens) : readings.emplace_back(session, input, poll);
+    }
+    while (!readings.front().is_done()) {
+      std::vector<Feed> feeds;
+      for (Reading& reading : readings) feeds.push_back(reading.next(is_encoder ? reading.length() : kChunk));
+      gatherer.run(feeds, inputs.first(count), poll);
+    }
+    inputs = inputs.subspan(count);
   }
-  return results;
+  return gatherer.take_results();
+}
+
+void unembed_rows(Session& session, std::span<const float> rows, std::span<float> out, const Poll& poll) {
+  const ModelGraph& model = session.model();
+  const std::size_t width = model.dimensions.width;
+  const std::vector<TokenId> unread(kChunk);
+  for (std::size_t first = 0; first * width < rows.size(); first += kChunk) {
+    const std::size_t count = std::min(kChunk, rows.size() / width - first);
+    Sequence sequence;
+    const Feed feed{&sequence, std::span(unread).first(count), static_cast<int>(count)};
+    const float* supplied = rows.data() + first * width;
+    float* logits = out.data() + first * model.dimensions.vocab_size;
+    session.run({.feeds = {&feed, 1},
+                 .outputs = {&model.logits, 1},
+                 .results = {&logits, 1},
+                 .fill = Fill::kNone,
+                 .inputs = {&model.last_block, 1},
+                 .supplied = {&supplied, 1}},
+                poll);
+  }
 }
 
 bool all_finite(std::span<const float> values) { return cpu::kernels().all_finite(values.data(), values.size()); }

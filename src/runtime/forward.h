@@ -38,10 +38,21 @@ void visit_logits(Session& session, const ModelInput& input, const LogitVisitor&
 void next_logits(Session& session, Sequence& sequence, std::span<const TokenId> tokens, std::span<float> out,
                  const Poll& poll = {});
 
-/// Each of `values`, which are distinct and in one stack, with a row for each token. For an encoder's values, the
-/// tokens are the source.
-std::vector<std::vector<float>> compute_values(Session& session, Stack stack, const ModelInput& input,
-                                               std::span<const ValueId> values, const Poll& poll = {});
+/// How many keys the scores or the pattern `value` has for an input: its tokens, or in cross-attention its memory's
+/// rows.
+int count_keys(const ModelGraph& model, ValueId value, const ModelInput& input);
+
+/// By value: a row for each token, or for Value::per_key [heads][tokens][keys].
+using ComputedValues = std::vector<std::vector<float>>;
+/// Each of `values`, which are distinct and in one stack. For an encoder's values, the tokens are the source.
+ComputedValues compute_values(Session& session, Stack stack, const ModelInput& input, std::span<const ValueId> values,
+                              const Poll& poll = {});
+/// The same for each of several inputs, which share passes.
+std::vector<ComputedValues> compute_batch(Session& session, Stack stack, std::span<const ModelInput> inputs,
+                                          std::span<const ValueId> values, const Poll& poll = {});
+
+/// Writes the logits that the model would give if these rows came out of its last block.
+void unembed_rows(Session& session, std::span<const float> rows, std::span<float> out, const Poll& poll = {});
 
 bool all_finite(std::span<const float> values);
 /// The error for an input whose logits were not finite. It names the first value that went wrong.

@@ -44,6 +44,11 @@ int chunk_rows_for(const Graph& graph, const Backend& backend) {
 
 }  // namespace
 
+int keys_for(int length) {
+  constexpr int kStep = 64;
+  return length <= kStep ? bucket_for(length) : round_up(length, kStep);
+}
+
 Session::Session(const OpenedModel& opened, const LoadOptions& options, const Poll& poll)
     : Session(WeightCache::from_environment().serve(opened, options, poll), opened.checkpoint.location().tokenizer(),
               options,
@@ -105,7 +110,8 @@ ProgramRequest Session::request_for(const Pass& pass) const {
     rows += static_cast<int>(feed.tokens.size());
     last_rows += feed.last_rows;
   }
-  ProgramRequest request{.max_rows = bucket_for(rows), .fill = pass.fill, .substitution = pass.substitution};
+  ProgramRequest request{
+      .max_rows = bucket_for(rows), .fill = pass.fill, .substitution = pass.substitution, .keys = pass.keys};
   if (last_rows != 0) request.outputs.assign(pass.outputs.begin(), pass.outputs.end());
   if (last_rows == rows) {
     request.output_rows = Rows::kAll;

@@ -38,7 +38,11 @@ struct Pass {
   Substitution substitution;
   std::span<const ChoiceRule> rules;  ///< for the output ModelGraph::choices
   const Chain* chain = nullptr;       ///< in place of `results`
+  int keys = 0;                       ///< as in ProgramRequest
 };
+
+/// Pass::keys for sequences up to this long. A few sizes serve all, so that programs are reused.
+int keys_for(int length);
 
 /// A model on a back end, with the programs that its passes have needed. Not thread-safe.
 /// The checkpoint is not needed once the constructor returns, but the file of per-layer embeddings stays open.

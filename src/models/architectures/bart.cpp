@@ -130,7 +130,10 @@ class Bart {
     if (config_["scale_embedding"].boolean_or(family_ == BartFamily::kM2m100)) {
       x = b_.scale(name + ".scaled_tokens", x, static_cast<float>(std::sqrt(d.width)));
     }
-    x = b_.add(name + ".embeddings", x, positions(name, d));
+    const Stack side = memory == kAbsent ? Stack::kEncoder : Stack::kDecoder;
+    const ValueId places = positions(name, d);
+    add_embedding_taps(model_, side, x, places);
+    x = b_.add(name + ".embeddings", x, places);
     if (family_ == BartFamily::kBart) x = norm(name + ".layernorm_embedding", x);
     const CacheId shared = memory == kAbsent ? cache(d, CacheKind::kBidirectional) : kAbsent;
     for (int layer = 0; layer < d.layers; ++layer) {
@@ -140,14 +143,14 @@ class Bart {
       x = self_attention(path, d, memory == kAbsent ? shared : cache(d, CacheKind::kCausal), t);
       if (memory != kAbsent) x = cross_attention(path, d, x, memory, t);
       x = t.resid_post = feed_forward(path, d, x, t);
-      add_block_taps(model_.taps, memory == kAbsent ? Stack::kEncoder : Stack::kDecoder, layer, path, t);
+      add_block_taps(model_, side, layer, path, t);
     }
-    return pre_norm_ ? norm(name + ".layer_norm", x) : x;
+    return pre_norm_ ? add_final_norm_tap(model_, side, norm(name + ".layer_norm", x)) : x;
   }
 
   ValueId self_attention(const std::string& layer, const Dimensions& d, CacheId id, BlockTaps& t) {
     const std::string name = layer + ".self_attn";
-    const ValueId x = before(name + "_layer_norm", t.resid_pre);
+    const ValueId x = before(name + "_layer_norm", t.resid_pre, t.ln1);
     t.q = projection(name + ".q_proj", x);
     t.k = projection(name + ".k_proj", x);
     t.v = projection(name + ".v_proj", x);
@@ -160,7 +163,7 @@ class Bart {
                  {"self_attn.v_proj", t.v},
                  {"self_attn.out_proj", t.attn_out},
                  {"self_attn", t.attn_out}};
-    return after(name + "_layer_norm", t.resid_mid);
+    return after(name + "_layer_norm", t.resid_mid, t.ln1);
   }
 
   ValueId cross_attention(const std::string& layer, const Dimensions& d, ValueId x, ValueId memory, BlockTaps& t) {
@@ -168,27 +171,28 @@ class Bart {
     const CacheId id = cache(d, CacheKind::kMemory);
     const ValueId keys = projection(name + ".k_proj", memory);
     b_.write_cache(id, keys, projection(name + ".v_proj", memory));
-    t.cross_q = projection(name + ".q_proj", before(name + "_layer_norm", x));
+    t.cross_q = projection(name + ".q_proj", before(name + "_layer_norm", x, t.ln2));
     t.cross_z = b_.attend(name, t.cross_q, id, attention_scale(d.head_size));
     t.cross_attn_out = projection(name + ".out_proj", t.cross_z);
     t.resid_mid_cross = b_.add(name + ".residual", t.cross_attn_out, x);
     t.modules.push_back({"encoder_attn", t.cross_attn_out});
-    return after(name + "_layer_norm", t.resid_mid_cross);
+    return after(name + "_layer_norm", t.resid_mid_cross, t.ln2);
   }
 
   ValueId feed_forward(const std::string& layer, const Dimensions& d, ValueId x, BlockTaps& t) {
     const std::string norm_name = layer + ".final_layer_norm";
     const Activation function = activation(config_["activation_function"], pre_norm_ ? "relu" : "gelu");
-    t.mlp_pre = linear(layer + ".fc1", before(norm_name, x), TensorClass::kMlp, d.mlp_width);
+    ValueId& normed = t.cross_z == kAbsent ? t.ln2 : t.ln3;
+    t.mlp_pre = linear(layer + ".fc1", before(norm_name, x, normed), TensorClass::kMlp, d.mlp_width);
     t.mlp_post = b_.activate(layer + ".activation_fn", t.mlp_pre, function);
     t.mlp_out = linear(layer + ".fc2", t.mlp_post, TensorClass::kMlp, d.width);
     t.modules.insert(t.modules.end(), {{"fc1", t.mlp_pre}, {"fc2", t.mlp_out}});
-    return after(norm_name, b_.add(layer + ".residual", t.mlp_out, x));
+    return after(norm_name, b_.add(layer + ".residual", t.mlp_out, x), normed);
   }
 
   // A sublayer has one norm, either before it or after its sum.
-  ValueId before(const std::string& name, ValueId x) { return pre_norm_ ? norm(name, x) : x; }
-  ValueId after(const std::string& name, ValueId x) { return pre_norm_ ? x : norm(name, x); }
+  ValueId before(const std::string& name, ValueId x, ValueId& tap) { return pre_norm_ ? (tap = norm(name, x)) : x; }
+  ValueId after(const std::string& name, ValueId x, ValueId& tap) { return pre_norm_ ? x : (tap = norm(name, x)); }
 
   ValueId norm(const std::string& name, ValueId x) {
     const int width = b_.width(x);

@@ -80,9 +80,11 @@ class Bert {
     encoder.type_table =
         b_.vector(weights_.floats(types + ".weight", {dimension(config_["type_vocab_size"], 2), d_.width}));
     encoder.type_rows = b_.input(types, d_.width);
-    const ValueId typed = b_.add("embeddings.typed", b_.embed_tokens(words, word_table), encoder.type_rows);
-    return norm("embeddings.LayerNorm",
-                b_.add("embeddings", typed, b_.embed_positions(positions, position_table, first_position_)));
+    const ValueId tokens = b_.embed_tokens(words, word_table);
+    const ValueId typed = b_.add("embeddings.typed", tokens, encoder.type_rows);
+    const ValueId places = b_.embed_positions(positions, position_table, first_position_);
+    add_embedding_taps(model_, Stack::kOnly, tokens, places);
+    return norm("embeddings.LayerNorm", b_.add("embeddings", typed, places));
   }
 
   ValueId block(int layer, ValueId x) {
@@ -96,12 +98,12 @@ class Bert {
     t.z = b_.attend(name + ".attention.self", t.q, cache_, attention_scale(d_.head_size));
     t.attn_out = linear(name + ".attention.output.dense", t.z, TensorClass::kAttention, d_.width);
     t.resid_mid = b_.add(name + ".attention.residual", t.attn_out, x);
-    const ValueId attended = norm(name + ".attention.output.LayerNorm", t.resid_mid);
+    const ValueId attended = t.ln1 = norm(name + ".attention.output.LayerNorm", t.resid_mid);
 
     t.mlp_pre = linear(name + ".intermediate.dense", attended, TensorClass::kMlp, d_.mlp_width);
     t.mlp_post = b_.activate(name + ".intermediate", t.mlp_pre, activation(config_["hidden_act"], "gelu"));
     t.mlp_out = linear(name + ".output.dense", t.mlp_post, TensorClass::kMlp, d_.width);
-    t.resid_post = norm(name + ".output.LayerNorm", b_.add(name + ".output.residual", t.mlp_out, attended));
+    t.resid_post = t.ln2 = norm(name + ".output.LayerNorm", b_.add(name + ".output.residual", t.mlp_out, attended));
     t.modules = {{"attention.self.query", t.q},
                  {"attention.self.key", t.k},
                  {"attention.self.value", t.v},
@@ -111,7 +113,7 @@ class Bert {
                  {"intermediate.dense", t.mlp_pre},
                  {"intermediate", t.mlp_post},
                  {"output.dense", t.mlp_out}};
-    add_block_taps(model_.taps, Stack::kOnly, layer, name, t);
+    add_block_taps(model_, Stack::kOnly, layer, name, t);
     return t.resid_post;
   }
 

@@ -50,15 +50,15 @@ class Gemma {
   ValueId write_block(BlockBuilder& block, ValueId ple) {
     const GemmaLayer layer = config_.layer(block.layer);
     block.window = layer.window;
-    ValueId x = attention(block, block.norm("input_layernorm", block.input), layer);
-    const ValueId middle = block.add_attention(block.norm("post_attention_layernorm", x));
-    x = gated_mlp(block, block.norm("pre_feedforward_layernorm", middle),
+    ValueId x = attention(block, block.norm("input_layernorm", block.input, &BlockTaps::ln1), layer);
+    const ValueId middle = block.add_attention(block.norm("post_attention_layernorm", x, &BlockTaps::ln1_post));
+    x = gated_mlp(block, block.norm("pre_feedforward_layernorm", middle, &BlockTaps::ln2),
                   {.width = layer.mlp_width, .activation = activation_});
     if (d_.experts != 0) {
       x = block.norm("post_feedforward_layernorm_1", x);
       x = b_.add(block.name("mlp_and_experts"), x, block.norm("post_feedforward_layernorm_2", experts(block, middle)));
     }
-    x = block.add_mlp(block.norm("post_feedforward_layernorm", x));
+    x = block.add_mlp(block.norm("post_feedforward_layernorm", x, &BlockTaps::ln2_post));
     if (ple != kAbsent) {
       const ValueId update = block.norm("post_per_layer_input_norm", per_layer_update(block, x, ple));
       x = b_.add(block.name("per_layer_residual"), update, x);
@@ -92,25 +92,28 @@ class Gemma {
     if (!layer.shares_kv) {
       t.k = project("self_attn.k_proj", x, layer.kv_heads * layer.head_size);
       t.v = layer.keys_are_values ? t.k : project("self_attn.v_proj", x, layer.kv_heads * layer.head_size);
-      write_cache(name, layer, t.k, t.v);
+      write_cache(name, layer, t);
     }
     const ValueId queries = head_norm(name + ".q_norm", t.q, layer);
-    t.z = b_.attend(name, {.queries = b_.rotate(name + ".rotated_queries", queries, rotation(layer).angles),
+    t.rot_q = b_.rotate(name + ".rotated_queries", queries, rotation(layer).angles);
+    t.z = b_.attend(name, {.queries = t.rot_q,
                            .cache = latest_cache(name, layer),
                            .scale = config_.attention_scale,
                            .softcap = config_.attention_softcap});
-    return block.output_of("self_attn", project("self_attn.o_proj", t.z, d_.width));
+    t.projected = project("self_attn.o_proj", t.z, d_.width);
+    return block.output_of("self_attn", t.projected);
   }
 
-  void write_cache(const std::string& name, const GemmaLayer& layer, ValueId keys, ValueId values) {
-    keys = head_norm(name + ".k_norm", keys, layer);
+  void write_cache(const std::string& name, const GemmaLayer& layer, BlockTaps& t) {
+    const ValueId keys = head_norm(name + ".k_norm", t.k, layer);
     const Rotation& rope = rotation(layer);
-    keys = b_.rotate(name + ".rotated_keys", keys, rope.angles);
+    t.rot_k = b_.rotate(name + ".rotated_keys", keys, rope.angles);
+    ValueId values = t.v;
     if (config_.is_gemma4) values = b_.norm(name + ".v_norm", values, {false, epsilon_, b_.unit_gain(layer.head_size)});
     const CacheId cache = b_.cache(cache_layout(
         decoder_.policy.kv(),
         {.heads = layer.kv_heads, .head_size = layer.head_size, .window = layer.window, .rope_pairs = rope.pairs}));
-    b_.write_cache(cache, keys, values);
+    b_.write_cache(cache, t.rot_k, values);
     caches_by_window_[layer.window] = cache;
   }
 

@@ -37,16 +37,18 @@ class Gpt2 {
         kv_(policy.kv()),
         weights_(checkpoint, policy, model, "transformer."),
         b_(model.graph),
-        taps_(model.taps) {}
+        model_(model) {}
 
   ValueId logits() {
     weights_.require_no_more_layers("h");
     const auto vocabulary = weights_.vocabulary("wte.weight", config_["tie_word_embeddings"].boolean_or(true));
     const ValueId tokens = b_.embed_tokens("wte", vocabulary.embedding);
     const MatrixId positions = weights_.matrix("wpe.weight", TensorClass::kPositions, d_.context_length, d_.width);
-    ValueId x = b_.add("embeddings", tokens, b_.embed_positions("wpe", positions));
+    const ValueId places = b_.embed_positions("wpe", positions);
+    add_embedding_taps(model_, Stack::kOnly, tokens, places);
+    ValueId x = b_.add("embeddings", tokens, places);
     for (int layer = 0; layer < d_.layers; ++layer) x = block(layer, x);
-    return b_.linear("lm_head", norm("ln_f", x), {vocabulary.head});
+    return b_.linear("lm_head", add_final_norm_tap(model_, Stack::kOnly, norm("ln_f", x)), {vocabulary.head});
   }
 
  private:
@@ -54,15 +56,15 @@ class Gpt2 {
     const Builder::Layer in_layer(b_, layer);
     const std::string name = fmt::format("h.{}", layer);
     BlockTaps t{.resid_pre = x};
-    const ValueId first = norm(name + ".ln_1", x);
-    t.attn_out = attention(name + ".attn", first, layer, t);
+    t.ln1 = norm(name + ".ln_1", x);
+    t.attn_out = attention(name + ".attn", t.ln1, layer, t);
     t.resid_mid = b_.add(name + ".residual", t.attn_out, x);
-    const ValueId second = norm(name + ".ln_2", t.resid_mid);
-    t.mlp_out = mlp(name + ".mlp", second, t);
+    t.ln2 = norm(name + ".ln_2", t.resid_mid);
+    t.mlp_out = mlp(name + ".mlp", t.ln2, t);
     t.resid_post = b_.add(name, t.mlp_out, t.resid_mid);
-    t.modules = {{"ln_1", first},         {"attn", t.attn_out},    {"attn.c_proj", t.attn_out}, {"ln_2", second},
+    t.modules = {{"ln_1", t.ln1},         {"attn", t.attn_out},    {"attn.c_proj", t.attn_out}, {"ln_2", t.ln2},
                  {"mlp.c_fc", t.mlp_pre}, {"mlp.act", t.mlp_post}, {"mlp.c_proj", t.mlp_out},   {"mlp", t.mlp_out}};
-    add_block_taps(taps_, Stack::kOnly, layer, name, t);
+    add_block_taps(model_, Stack::kOnly, layer, name, t);
     return t.resid_post;
   }
 
@@ -99,7 +101,7 @@ class Gpt2 {
   KvPolicy kv_;
   WeightReader weights_;
   Builder b_;
-  std::vector<Tap>& taps_;
+  ModelGraph& model_;
 };
 
 }  // namespace

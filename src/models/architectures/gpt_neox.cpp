@@ -53,8 +53,10 @@ void describe_gpt_neox(const Checkpoint& checkpoint, const Policy& policy, Model
       .module = "attention",
       .output = "dense"};
   const ValueId last = decoder.blocks(embedded, [&](BlockBuilder& block) {
-    ValueId x = block.add_attention(neox_attention(block, block.norm("input_layernorm", block.input), attention));
-    x = block.add_mlp(neox_mlp(block, block.norm("post_attention_layernorm", parallel ? block.input : x), act));
+    ValueId x = block.add_attention(
+        neox_attention(block, block.norm("input_layernorm", block.input, &BlockTaps::ln1), attention));
+    x = block.add_mlp(
+        neox_mlp(block, block.norm("post_attention_layernorm", parallel ? block.input : x, &BlockTaps::ln2), act));
     if (parallel) block.taps.resid_mid = kAbsent;  // no module reads it, and TransformerLens has none
     return x;
   });

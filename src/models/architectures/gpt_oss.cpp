@@ -39,8 +39,9 @@ void describe_gpt_oss(const Checkpoint& checkpoint, const Policy& policy, ModelG
   decoder.head(decoder.blocks(embedded, [&](BlockBuilder& block) {
     const Json type = layer_entry(config["layer_types"], block.layer, block.d.layers);
     block.window = !type.is_null() ? layer_window(type, window) : block.layer % 2 == 0 ? window : 0;
-    ValueId x = block.add_attention(self_attention(block, block.norm("input_layernorm", block.input), attention));
-    x = block.norm("post_attention_layernorm", x);
+    ValueId x = block.add_attention(
+        self_attention(block, block.norm("input_layernorm", block.input, &BlockTaps::ln1), attention));
+    x = block.norm("post_attention_layernorm", x, &BlockTaps::ln2);
     const ValueId routes = route_to_experts(block, x, {.module = "mlp.router", .bias = true});
     return block.add_mlp(block.output_of("mlp", routed_experts(block, x, routes, experts)));
   }));

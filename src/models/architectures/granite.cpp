@@ -120,10 +120,11 @@ void describe_granite(const Checkpoint& checkpoint, const Policy& policy, ModelG
                                 .input_bias = bias,
                                 .output_bias = bias};
   const ValueId last = decoder.blocks(embedded, [&](BlockBuilder& block) {
-    ValueId x = block.norm("input_layernorm", block.input);
+    ValueId x = block.norm("input_layernorm", block.input, &BlockTaps::ln1);
     x = is_hybrid && is_mamba(config, block) ? mamba2(config, block, x) : self_attention(block, x, attention);
+    block.taps.projected_scale = residual;
     x = block.add_attention(block.b.scale(block.name("attention_update"), x, residual));
-    x = granite_mlp(config, is_hybrid, block, block.norm("post_attention_layernorm", x));
+    x = granite_mlp(config, is_hybrid, block, block.norm("post_attention_layernorm", x, &BlockTaps::ln2));
     return block.add_mlp(block.b.scale(block.name("mlp_update"), x, residual));
   });
   decoder.head(last, {.divisor = multiplier(config["logits_scaling"])});

@@ -85,9 +85,9 @@ void describe_lfm2(const Checkpoint& checkpoint, const Policy& policy, ModelGrap
                                 .key_norm = "k_layernorm",
                                 .output = "out_proj"};
   const ValueId last = decoder.blocks(embedded, [&](BlockBuilder& block) {
-    ValueId x = block.norm("operator_norm", block.input);
+    ValueId x = block.norm("operator_norm", block.input, &BlockTaps::ln1);
     x = is_convolution(config, block) ? gated_convolution(config, block, x) : self_attention(block, x, attention);
-    x = block.norm("ffn_norm", block.add_attention(x));
+    x = block.norm("ffn_norm", block.add_attention(x), &BlockTaps::ln2);
     return block.add_mlp(block.layer < dense_layers ? gated_mlp(block, x, mlp) : lfm2_experts(config, block, x));
   });
   decoder.head(last, {.norm = "embedding_norm"});

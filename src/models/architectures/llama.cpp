@@ -122,8 +122,9 @@ void describe_llama(const Checkpoint& checkpoint, const Policy& policy, ModelGra
         .input_bias = bias || variant.biases == Biases::kQkv,
         .output_bias = bias,
         .qk_norm = variant.qk_norm};
-    ValueId x = block.add_attention(self_attention(block, block.norm("input_layernorm", block.input), attention));
-    x = block.norm("post_attention_layernorm", x);
+    ValueId x = block.add_attention(
+        self_attention(block, block.norm("input_layernorm", block.input, &BlockTaps::ln1), attention));
+    x = block.norm("post_attention_layernorm", x, &BlockTaps::ln2);
     return block.add_mlp(has_experts(config, block) ? llama_experts(config, variant.type == "mixtral", block, x)
                                                     : gated_mlp(block, x, mlp));
   }));

@@ -49,7 +49,9 @@ ModernBert::ModernBert(Json config, const Policy& policy, WeightReader& weights,
 ValueId ModernBert::encode(const std::function<void(int layer, ValueId input)>& visit) {
   const std::string tokens = prefix_ + "embeddings.tok_embeddings";
   const MatrixId table = weights_.matrix(tokens + ".weight", TensorClass::kEmbedding, d_.vocab_size, d_.width);
-  ValueId x = norm(prefix_ + "embeddings.norm", b_.embed_tokens(tokens, table));
+  ValueId x = b_.embed_tokens(tokens, table);
+  add_embedding_taps(model_, stack_, x);
+  x = norm(prefix_ + "embeddings.norm", x);
   global_angles_ = angles(false);
   sliding_angles_ = angles(true);
   for (int layer = 0; layer < d_.layers; ++layer) {
@@ -58,14 +60,16 @@ ValueId ModernBert::encode(const std::function<void(int layer, ValueId input)>& 
     const std::string name = fmt::format("{}layers.{}", prefix_, layer);
     const bool sliding = is_sliding(layer);
     BlockTaps t{.resid_pre = x};
-    t.attn_out = attention(name + ".attn", layer == 0 ? x : norm(name + ".attn_norm", x), sliding, t);
+    if (layer != 0) t.ln1 = norm(name + ".attn_norm", x);
+    t.attn_out = attention(name + ".attn", layer == 0 ? x : t.ln1, sliding, t);
     t.resid_mid = b_.add(name + ".residual", t.attn_out, x);
-    t.mlp_out = mlp(name + ".mlp", norm(name + ".mlp_norm", t.resid_mid), sliding, t);
+    t.ln2 = norm(name + ".mlp_norm", t.resid_mid);
+    t.mlp_out = mlp(name + ".mlp", t.ln2, sliding, t);
     x = t.resid_post = b_.add(name, t.mlp_out, t.resid_mid);
     t.modules = {{"attn", t.attn_out}, {"mlp", t.mlp_out}};
-    add_block_taps(model_.taps, stack_, layer, name, t);
+    add_block_taps(model_, stack_, layer, name, t);
   }
-  return norm(prefix_ + "final_norm", x);
+  return add_final_norm_tap(model_, stack_, norm(prefix_ + "final_norm", x));
 }
 
 void ModernBert::add_classifier() {
@@ -118,10 +122,11 @@ ValueId ModernBert::attention(const std::string& name, ValueId x, bool sliding, 
   t.k = qkv[1];
   t.v = qkv[2];
   const ValueId turn = sliding ? sliding_angles_ : global_angles_;
-  const ValueId queries = b_.rotate(name + ".rotated_queries", t.q, turn);
-  b_.write_cache(cache_, b_.rotate(name + ".rotated_keys", t.k, turn), t.v);
+  t.rot_q = b_.rotate(name + ".rotated_queries", t.q, turn);
+  t.rot_k = b_.rotate(name + ".rotated_keys", t.k, turn);
+  b_.write_cache(cache_, t.rot_k, t.v);
   const int reach = sliding ? dimension(config_["local_attention"], 128) / 2 : kAbsent;
-  t.z = b_.attend(name, queries, cache_, attention_scale(d_.head_size), reach);
+  t.z = b_.attend(name, t.rot_q, cache_, attention_scale(d_.head_size), reach);
   return b_.linear(name + ".Wo", t.z, weights_.linear(name + ".Wo", kind, d_.width, d_.width, has_bias));
 }
 

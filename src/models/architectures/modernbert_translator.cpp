@@ -45,10 +45,12 @@ class ModernBertTranslator {
     }
     const MatrixId positions = weights_.matrix("pos.weight", TensorClass::kPositions, d_.context_length, d_.width);
     ValueId x = b_.scale("scaled_emb", b_.embed_tokens("emb", vocabulary), static_cast<float>(std::sqrt(d_.width)));
-    x = b_.add("embeddings", x, b_.embed_positions("pos", positions));
+    const ValueId places = b_.embed_positions("pos", positions);
+    add_embedding_taps(model_, Stack::kDecoder, x, places);
+    x = b_.add("embeddings", x, places);
     for (int layer = 0; layer < d_.layers; ++layer) x = block(layer, x, encoder.memory_values[layer]);
     model_.encoder = std::move(encoder);
-    return b_.linear("lm_head", norm("norm", x), {vocabulary});
+    return b_.linear("lm_head", add_final_norm_tap(model_, Stack::kDecoder, norm("norm", x)), {vocabulary});
   }
 
  private:
@@ -112,7 +114,8 @@ class ModernBertTranslator {
     const float scale = attention_scale(d_.head_size);
     BlockTaps t{.resid_pre = x};
 
-    const std::vector<ValueId> qkv = heads(name + ".qkv", {"q", "k", "v"}, norm(name + ".n1", x));
+    t.ln1 = norm(name + ".n1", x);
+    const std::vector<ValueId> qkv = heads(name + ".qkv", {"q", "k", "v"}, t.ln1);
     t.q = qkv[0];
     t.k = qkv[1];
     t.v = qkv[2];
@@ -125,14 +128,16 @@ class ModernBertTranslator {
     const std::vector<ValueId> kv = heads(name + ".kv2", {"k", "v"}, memory);
     const CacheId remembered = add_cache(b_, policy_, d_, CacheKind::kMemory);
     b_.write_cache(remembered, kv[0], kv[1]);
-    t.cross_q = linear(name + ".q2", norm(name + ".n2", t.resid_mid), TensorClass::kAttention);
+    t.ln2 = norm(name + ".n2", t.resid_mid);
+    t.cross_q = linear(name + ".q2", t.ln2, TensorClass::kAttention);
     t.cross_z = b_.attend(name + ".cross_attention", t.cross_q, remembered, scale);
     t.cross_attn_out = linear(name + ".o2", t.cross_z, TensorClass::kAttention);
     t.resid_mid_cross = b_.add(name + ".cross_residual", t.cross_attn_out, t.resid_mid);
 
-    t.mlp_out = swiglu(name + ".ffn", norm(name + ".n3", t.resid_mid_cross), d_.mlp_width, t);
+    t.ln3 = norm(name + ".n3", t.resid_mid_cross);
+    t.mlp_out = swiglu(name + ".ffn", t.ln3, d_.mlp_width, t);
     t.resid_post = b_.add(name, t.mlp_out, t.resid_mid_cross);
-    add_block_taps(model_.taps, Stack::kDecoder, layer, name, t);
+    add_block_taps(model_, Stack::kDecoder, layer, name, t);
     return t.resid_post;
   }
 

@@ -19,9 +19,9 @@ void describe_olmo2(const Checkpoint& checkpoint, const Policy& policy, ModelGra
   const AttentionSpec attention{
       .rotation = decoder.rotation(config), .input_bias = bias, .output_bias = bias, .qk_norm = QkNorm::kAllHeads};
   decoder.head(decoder.blocks(embedded, [&](BlockBuilder& block) {
-    const ValueId x =
-        block.add_attention(block.norm("post_attention_layernorm", self_attention(block, block.input, attention)));
-    return block.add_mlp(block.norm("post_feedforward_layernorm", gated_mlp(block, x, mlp)));
+    ValueId x = self_attention(block, block.input, attention);
+    x = block.add_attention(block.norm("post_attention_layernorm", x, &BlockTaps::ln1_post));
+    return block.add_mlp(block.norm("post_feedforward_layernorm", gated_mlp(block, x, mlp), &BlockTaps::ln2_post));
   }));
 }
 

@@ -37,8 +37,9 @@ void describe_phi3(const Checkpoint& checkpoint, const Policy& policy, ModelGrap
   const Rotation rotation = decoder.rotation(config, {.share = 1, .trained_length = 4096, .yarn_is_longrope = true});
   decoder.head(decoder.blocks(embedded, [&](BlockBuilder& block) {
     block.window = window;
-    const ValueId x = block.add_attention(phi3_attention(block, block.norm("input_layernorm", block.input), rotation));
-    return block.add_mlp(gated_mlp(block, block.norm("post_attention_layernorm", x), mlp));
+    const ValueId x = block.add_attention(
+        phi3_attention(block, block.norm("input_layernorm", block.input, &BlockTaps::ln1), rotation));
+    return block.add_mlp(gated_mlp(block, block.norm("post_attention_layernorm", x, &BlockTaps::ln2), mlp));
   }));
 }
 

@@ -120,10 +120,10 @@ void describe_qwen3_5(const Checkpoint& checkpoint, const Policy& policy, ModelG
                                 .output_bias = bias,
                                 .qk_norm = QkNorm::kEachHead};
   decoder.head(decoder.blocks(embedded, [&](BlockBuilder& block) {
-    ValueId x = block.norm("input_layernorm", block.input);
+    ValueId x = block.norm("input_layernorm", block.input, &BlockTaps::ln1);
     x = block.add_attention(is_delta_net(config, block) ? delta_net(config, block, x)
                                                         : gated_attention(block, x, attention));
-    x = block.norm("post_attention_layernorm", x);
+    x = block.norm("post_attention_layernorm", x, &BlockTaps::ln2);
     return block.add_mlp(d.experts != 0 ? experts_and_shared(block, x, act)
                                         : gated_mlp(block, x, {.width = d.mlp_width, .activation = act}));
   }));

@@ -92,6 +92,7 @@ class T5 {
     const VectorId bias = position_bias("encoder", true);
     const CacheId shared = cache(CacheKind::kBidirectional);
     ValueId x = b_.embed_tokens("encoder.embed_tokens", embedding);
+    add_embedding_taps(model_, Stack::kEncoder, x);
     for (int layer = 0; layer < layers; ++layer) {
       const Builder::Layer in_layer(b_, layer);
       const std::string name = fmt::format("encoder.block.{}", layer);
@@ -99,14 +100,15 @@ class T5 {
       self_attention(name + ".layer.0", shared, bias, t);
       x = feed_forward(name + ".layer.1", t.resid_mid, t);
       t.modules = modules_of(t, "layer.1");
-      add_block_taps(model_.taps, Stack::kEncoder, layer, name, t);
+      add_block_taps(model_, Stack::kEncoder, layer, name, t);
     }
-    return norm("encoder.final_layer_norm", x);
+    return add_final_norm_tap(model_, Stack::kEncoder, norm("encoder.final_layer_norm", x));
   }
 
   ValueId decoder(MatrixId embedding, ValueId memory) {
     const VectorId bias = position_bias("decoder", false);
     ValueId x = b_.embed_tokens("decoder.embed_tokens", embedding);
+    add_embedding_taps(model_, Stack::kDecoder, x);
     for (int layer = 0; layer < d_.layers; ++layer) {
       const Builder::Layer in_layer(b_, layer);
       const std::string name = fmt::format("decoder.block.{}", layer);
@@ -117,9 +119,9 @@ class T5 {
       t.modules = modules_of(t, "layer.2");
       t.modules.push_back({"layer.1.EncDecAttention", t.cross_attn_out});
       t.modules.push_back({"layer.1", t.resid_mid_cross});
-      add_block_taps(model_.taps, Stack::kDecoder, layer, name, t);
+      add_block_taps(model_, Stack::kDecoder, layer, name, t);
     }
-    return norm("decoder.final_layer_norm", x);
+    return add_final_norm_tap(model_, Stack::kDecoder, norm("decoder.final_layer_norm", x));
   }
 
   // Block 0 holds the bias of every layer, by bucket. This spreads it out by distance.
@@ -157,7 +159,7 @@ class T5 {
 
   void self_attention(const std::string& layer, CacheId cache, VectorId bias, BlockTaps& t) {
     const std::string name = layer + ".SelfAttention";
-    const ValueId x = norm(layer + ".layer_norm", t.resid_pre);
+    const ValueId x = t.ln1 = norm(layer + ".layer_norm", t.resid_pre);
     t.q = heads(name + ".q", x);
     t.k = heads(name + ".k", x);
     t.v = heads(name + ".v", x);
@@ -172,7 +174,8 @@ class T5 {
     const CacheId id = cache(CacheKind::kMemory);
     const ValueId keys = heads(name + ".k", memory);
     b_.write_cache(id, keys, heads(name + ".v", memory));
-    t.cross_q = heads(name + ".q", norm(layer + ".layer_norm", t.resid_mid));
+    t.ln2 = norm(layer + ".layer_norm", t.resid_mid);
+    t.cross_q = heads(name + ".q", t.ln2);
     t.cross_z = b_.attend(name, t.cross_q, id, 1);
     t.cross_attn_out = linear(name + ".o", t.cross_z, TensorClass::kAttention, d_.width);
     t.resid_mid_cross = b_.add(layer, t.cross_attn_out, t.resid_mid);
@@ -181,6 +184,7 @@ class T5 {
   ValueId feed_forward(const std::string& layer, ValueId input, BlockTaps& t) {
     const std::string name = layer + ".DenseReluDense";
     const ValueId x = norm(layer + ".layer_norm", input);
+    (t.cross_z == kAbsent ? t.ln2 : t.ln3) = x;
     t.mlp_pre = linear(name + (gated_ ? ".wi_0" : ".wi"), x, TensorClass::kMlp, d_.mlp_width);
     if (gated_) t.mlp_pre_linear = linear(name + ".wi_1", x, TensorClass::kMlp, d_.mlp_width);
     t.mlp_post = b_.activate(name + ".act", t.mlp_pre, activation_);

@@ -29,7 +29,7 @@ def test_the_last_residual_gives_the_recorded_logits_past_a_sliding_window():
 
 def test_a_value_is_the_same_alone_and_among_all(llama):
     together = llama.activations(IDS, llama.taps)
-    assert len(together) == 24
+    assert len(together) == 40
     for name, values in together.items():
         assert values.dtype == np.float32
         assert np.array_equal(llama.activations(IDS, [name])[name], values)
@@ -118,5 +118,5 @@ def test_inspect_lists_every_tap(strop_cli, llama):
         "layer_ranges": "0-1",
         "aliases": ["layers.*.self_attn.k_proj"],
     } in rows
-    assert set(llama.taps) <= {row["name"].replace("*", str(layer)) for row in rows for layer in row["layers"]}
+    assert set(llama.taps) <= {row["name"].replace("*", str(layer)) for row in rows for layer in row["layers"] or [0]}
     assert "blocks.*.mlp.hook_post" in strop_cli("inspect", MODELS / "llama").stdout

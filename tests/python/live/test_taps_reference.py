@@ -4,13 +4,16 @@ import json
 import re
 
 import modernbert_translator
+import numpy as np
 import pytest
 import random_models
 import random_translators
 import torch
 import transformers
 from comparison import assert_close
+from inner_hooks import InnerHooks
 from recorded import MODELS
+from recorded_encoders import ENCODERS
 
 import strop
 
@@ -226,28 +229,54 @@ def hooked(model: torch.nn.Module, ids: list[int], decoder_ids: list[int] | None
     return named, {path[:-1]: value for path, value in seen.items() if path.endswith(">")}
 
 
+def inner_taps(values: dict, named: dict) -> dict:
+    """Without rotated queries and keys where nothing rotates, or where a layer takes another's keys."""
+
+    def exists(name: str) -> bool:
+        projected = named.get(name.replace("hook_rot_", "hook_"))
+        if "hook_rot_" not in name or projected is None:
+            return "hook_rot_" not in name
+        return not torch.equal(projected, values[name])
+
+    return {name: value for name, value in values.items() if exists(name)}
+
+
+def assert_each_close(found: dict, expected: dict) -> None:
+    for name, values in expected.items():
+        pair = found[name], values.numpy()
+        try:
+            if name.endswith("hook_attn_scores"):
+                assert np.array_equal(*map(np.isneginf, pair)), "other keys are seen"
+                # A query may see only one key, so a head's scores take their scale together.
+                pair = [np.nan_to_num(each, neginf=0).reshape(len(each), -1) for each in pair]
+            # A single column has no row to take its scale from, so it takes that of all the tokens.
+            assert_close(*(each.T if each.shape[1] == 1 else each for each in pair))
+        except AssertionError as error:
+            raise AssertionError(f"{name}: {error}") from None
+
+
 def assert_taps_match(
     folder, reference: torch.nn.Module, listed: list[dict], ids: list[int], decoder_ids: list[int] | None = None
 ) -> None:
-    named, outputs = hooked(reference, ids, decoder_ids)
+    with InnerHooks(reference) as inner:
+        named, outputs = hooked(reference, ids, decoder_ids)
     model = strop.load(folder, threads=1)
-    assert set(model.taps) == set(named)
+    inside = inner_taps(inner.values, named)
+    if isinstance(reference, modernbert_translator.Translator):
+        inside["decoder.hook_pos_embed"] = reference.pos.weight[: len(decoder_ids)]
+        for name in filter(re.compile("cross_attn.hook_(attn_scores|pattern)").search, list(inside)):
+            inside[name] = inside[name].roll(-len(reference.null), -1)  # Strop has the learned rows last
+    assert set(model.taps) == set(named) | set(inside)
     paths = {re.sub(r"^((model|transformer|language_model|gpt_neox)\.)+", "", path): path for path in outputs}
     aliases = {
         pattern.replace("*", str(layer))
         for row in listed
         for pattern in [row["name"], *row["aliases"]]
         for layer in row["layers"]
-    } - set(named)
+    } - set(model.taps)
     assert len(aliases) >= len(named) / 10
-    expected = named | {paths[alias]: outputs[paths[alias]] for alias in aliases}
-    found = model.activations(ids, expected, decoder_ids)
-    for name, values in expected.items():
-        try:
-            # A single column has no row to take its scale from, so it takes that of all the tokens.
-            assert_close(*((found[name].T, values.T) if values.shape[1] == 1 else (found[name], values)))
-        except AssertionError as error:
-            raise AssertionError(f"{name}: {error}") from None
+    expected = named | inside | {paths[alias]: outputs[paths[alias]] for alias in aliases}
+    assert_each_close(model.activations(ids, expected, decoder_ids), expected)
 
 
 def listed_taps(strop_cli, folder) -> list[dict]:
@@ -271,7 +300,22 @@ def test_recorded_checkpoint(strop_cli, folder):
 def test_modernbert_translator(strop_cli):
     folder = MODELS.with_name("modernbert_translator")
     reference = modernbert_translator.load(folder)
+    reference.encoder.set_attn_implementation("eager")
     assert_taps_match(folder, reference, listed_taps(strop_cli, folder), list(range(50, 13, -1)), [1, 9, 77, 5, 200])
+
+
+@pytest.mark.parametrize("name", ["bert", "xlm-roberta", "modernbert"])
+def test_inside_an_encoder(name):
+    reference = transformers.AutoModel.from_pretrained(
+        ENCODERS / name, attn_implementation="eager", dtype=torch.float32
+    )
+    ids = list(range(29, 4, -1))
+    with torch.no_grad(), InnerHooks(reference.eval()) as inner:
+        reference(torch.tensor([ids]))
+    expected = {tap: values for tap, values in inner.values.items() if name == "modernbert" or "hook_rot_" not in tap}
+    model = strop.load(ENCODERS / name)
+    assert set(expected) == set(filter(re.compile("embed|normalized|rot_|scores|pattern|result").search, model.taps))
+    assert_each_close(model.activations(ids, expected), expected)
 
 
 def test_trained_gpt2(strop_cli):
