@@ -14,7 +14,7 @@ def matmul(a: Any, b: Any, out: Any = None, *, device: str = "cpu") -> NDArray[n
     """The product of two float32 matrices. With `out`, it is written there and `out` is returned.
 
     Rows may be strided. Any other layout, and an `out` that overlaps an input, costs a copy.
-    With device="cuda", the operands are copied to the GPU and the result back.
+    With device="cuda" or "vulkan", the operands are copied to the GPU and the result back.
     """
     if device != "cpu":
         device = _arguments.text("device", device)

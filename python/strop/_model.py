@@ -373,7 +373,7 @@ def load(
     `draft` guesses tokens ahead, which gives the same output sooner: "lookup" in the text so far, a smaller model of
     the same vocabulary with `draft_weights`, or "none" or None. "auto" is lookup on the CPU.
 
-    `device` is "cpu", "cuda", or "auto", which is the CPU. Without `graphs`, CUDA launches its kernels one by one.
+    `device` is "cpu", "cuda", "vulkan", or "auto", which is the CPU. Without `graphs`, a GPU records no launches.
 
     At most `parallel` generations run at once, and their KV caches and the cached prompts take at most `cache_mb`
     megabytes. By default both follow the memory that is free.

@@ -23,6 +23,11 @@ def _absolute_if_file(name: _arguments.Path) -> _arguments.Path:
 
 
 def _capture_shard(*arguments: Any, **options: Any) -> None:
+    if options.get("device") == "vulkan":
+        import ray
+
+        # Ray hides the other GPUs from CUDA, but not from Vulkan. A task that takes a GPU has a process of its own.
+        os.environ.setdefault("STROP_VULKAN_DEVICE", str(ray.get_gpu_ids()[0]))
     _capture.capture(*arguments, **options)
 
 
@@ -68,16 +73,19 @@ def capture(
 
     A task whose worker or node is lost goes on from its last commit, up to `retries` times. The same call again resumes
     too. Until the merge, the shards lie beside `output`, in a folder with ".parts" added to its name. With
-    `device="cuda"`, each task also takes one GPU.
+    a GPU as `device`, each task also takes one GPU.
     """
     shards = _arguments.integer("shards", shards, range(1, 2**31))
     threads = _arguments.integer("threads", threads, range(1, 2**31))
     retries = _arguments.integer("retries", retries, range(2**31))
     ray = _connected_ray()
-    # Ray then shows each task only its own GPU, and Strop takes the first that it sees.
-    gpus = 1 if options.get("device") == "cuda" else 0
+    device = options.get("device")
+    gpus = 1 if device in ("cuda", "vulkan") else 0
     if gpus > ray.cluster_resources().get("GPU", 0):
-        raise Error("the device cuda needs a GPU for each task, and the Ray cluster has none")
+        raise Error(
+            f"the device {device} needs a GPU for each task, and the Ray cluster has none. "
+            "Where Ray does not find one by itself, call ray.init(num_gpus=1)"
+        )
     task = ray.remote(num_cpus=threads, num_gpus=gpus, max_retries=retries)(_capture_shard)
     given = (_absolute_if_file(model), _absolute(input), tap_names(taps))
     options |= {"threads": threads, "weights": _absolute_if_file(weights)}

@@ -106,7 +106,7 @@ def conv(
 
     Sums are fp32. The result is float16 or ml_dtypes' bfloat16 if `features` is, and otherwise float32. With `out`,
     a contiguous array of any of the three types, the result is written there and `out` is returned.
-    With device="cuda" the features are copied to the GPU and the result back; the map and a PackedWeight stay there.
+    On a GPU `device`, the features are copied there and the result back; the map and a PackedWeight stay.
     """
     if not isinstance(neighbors, Neighbors):
         raise Error(f"neighbors must come from strop.sparse.neighbors, found {type(neighbors).__name__}")

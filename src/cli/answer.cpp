@@ -48,7 +48,7 @@ AnswerSummary summarize(const Model& model, const LoadOptions& loading, const Ge
   const int threads = loading.threads != 0 ? loading.threads : default_threads();
   const DeviceRow& device = device_row(loading.device);
   std::optional<double> rate;
-  // Without the first step, which also packs exact weights, unless it is the only one. On CUDA that step packs
+  // Without the first step, which also packs exact weights, unless it is the only one. On a GPU that step packs
   // nothing, and computes several of the tokens after it.
   const auto steps =
       std::span(statistics.step_seconds).subspan(device.packs_late && statistics.step_seconds.size() > 1 ? 1 : 0);

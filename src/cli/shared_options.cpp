@@ -37,7 +37,7 @@ Model load_model(const ModelArguments& model) {
 
 void add_backend_options(Command& command, LoadOptions& options) {
   add_device_option(command, options.device);
-  command.negative_flag("--no-graphs", options.graphs, "With cuda: launch the same kernels one by one");
+  command.negative_flag("--no-graphs", options.graphs, "On a GPU: launch the same kernels one by one");
 }
 
 void add_choice_options(Command& command, std::string& revision, std::string& adapter) {

@@ -19,7 +19,6 @@ constexpr DeviceRow kDeviceRow{
     .uses_host_memory = true,
     .is_batch_invariant = true,
     .packs_late = true,
-    .supports = [](const Node&) { return true; },
     .make_backend =
         [](const Graph& graph, std::span<const MatrixSource> sources, const LoadOptions& options, const Poll& poll) {
           return make_backend(graph, sources, kernels(), options.threads, poll, options.tuning);

@@ -3,9 +3,6 @@
 namespace strop::cuda {
 namespace {
 
-constexpr int kAttentionThreads = 128;
-static_assert(kAttentionThreads * kKvUnit >= KvShape::kWidestHead, "each unit of a value needs a thread");
-
 // A block for each row and head, once for keys and once for values.
 __global__ void cache_write_kernel(CacheWriteArguments a) {
   const int row = await_row(a.rows, blockIdx.x);
@@ -68,30 +65,9 @@ __global__ void plain_cache_write_kernel(STROP_IN_PLACE CacheWriteArguments a) {
   }
 }
 
-struct AttentionShared {
-  float weights[kAttentionThreads];
-  float mixed[kAttentionThreads][kKvUnit];
+struct KeyWeights {
+  float values[kAttentionThreads];
 };
-
-__device__ __forceinline__ float score_key(const KvShape& shape, const std::byte* position, int head,
-                                           const float* query) {
-  float score = 0;
-  for (int p = 0; p < 2 && shape.keys[p].size != 0; ++p) {
-    const KvPart& part = shape.keys[p];
-    const std::byte* codes = position + codes_of(part, head);
-    float dot = 0;
-    const auto address = [&](int unit) { return codes + unit * part.bits; };
-    read_units(*shape.tables, part, {0, units_of(part), 1}, address, [&](int unit, float counts, const float* key) {
-      float sum = 0;
-      STROP_UNROLL
-      for (int i = 0; i < kKvUnit; ++i) sum = fmaf(key[i], query[unit * kKvUnit + i], sum);
-      dot = fmaf(counts, sum, dot);
-    });
-    score = fmaf(dot, scale_of(part, position, head), score);
-    query += units_of(part) * kKvUnit;
-  }
-  return score;
-}
 
 // `vector` holds the weighted sum of the values, whose weights add up to `total`.
 __device__ void write_head(const AttentionArguments& a, int row, float* vector, float best, float total) {
@@ -117,7 +93,7 @@ __global__ void __launch_bounds__(kAttentionThreads, 4) attention_kernel(Attenti
   const int head = blockIdx.y;
   const int kv_head = head / (a.heads / shape.heads);
   std::byte* cache = cache_seen(a, state);
-  auto& shared = block_shared<AttentionShared>();
+  float* weights = block_shared<KeyWeights>().values;
   float* vector = block_shared<HeadVector>().values;
   to_key_space(shape, row_of(a.queries, row) + head * shape.head_size, vector);
 
@@ -142,7 +118,7 @@ __global__ void __launch_bounds__(kAttentionThreads, 4) attention_kernel(Attenti
     const float weight = expf(score - new_best);
     best = new_best;
     total = fmaf(total, shrink, weight);
-    shared.weights[thread_index()] = weight * value_scale;
+    weights[thread_index()] = weight * value_scale;
     __syncthreads();
     STROP_UNROLL
     for (int i = 0; i < kKvUnit; ++i) mixed[i] *= shrink;
@@ -151,21 +127,14 @@ __global__ void __launch_bounds__(kAttentionThreads, 4) attention_kernel(Attenti
     read_units(*shape.tables, shape.values, {slice, count, slices}, address,
                [&](int k, float counts, const float* value) {
                  STROP_UNROLL
-                 for (int i = 0; i < kKvUnit; ++i) mixed[i] = fmaf(counts * shared.weights[k], value[i], mixed[i]);
+                 for (int i = 0; i < kKvUnit; ++i) mixed[i] = fmaf(counts * weights[k], value[i], mixed[i]);
                });
     __syncthreads();
   }
 
   total = reduce_block(total, Sum{});
-  STROP_UNROLL
-  for (int i = 0; i < kKvUnit; ++i) shared.mixed[thread_index()][i] = mixed[i];
-  __syncthreads();
   float* sums = a.partials == nullptr ? vector : partial_of(a, row, head, blockIdx.z);
-  for (int i = thread_index(); i < shape.head_size; i += thread_count()) {
-    float sum = 0;
-    for (int s = 0; s < slices; ++s) sum += shared.mixed[s * units + i / kKvUnit][i % kKvUnit];
-    sums[i] = sum;
-  }
+  add_up_slices(shape, mixed, sums);
   if (a.partials == nullptr) return write_head(a, row, vector, best, total);
   if (thread_index() != 0) return;
   sums[shape.head_size] = best;

@@ -6,6 +6,8 @@
 // The entries of the table of kernels, which gpu/kernels.h describes. The .cu files define them.
 namespace strop::cuda {
 
+constexpr int kSplitKeys = 512;
+
 /// Integer formats keep their bytes. A block of floats is reordered, and bf16 becomes f16 under a scale. That changes
 /// no weight that is at least 2^-31 of its matrix's largest. PackedMatrix::scale is the power of two by which a weight
 /// as f16, or as two parts of f16, has been multiplied.
@@ -31,6 +33,7 @@ void launch_convolve(Stream& stream, const ConvolveArguments& a);
 void launch_scan(Stream& stream, const ScanArguments& a);
 void launch_cache_write(Stream& stream, const CacheWriteArguments& a);
 void launch_attention(Stream& stream, const AttentionArguments& a);
+void launch_attention_part(Stream& stream, const AttentionPartArguments& a);
 void launch_choose(Stream& stream, const ChooseArguments& a);
 void launch_advance(Stream& stream, const ChooseArguments& a);
 void launch_sparse_product(Stream& stream, const SparseProduct& product);

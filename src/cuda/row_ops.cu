@@ -38,7 +38,8 @@ __global__ void slice_kernel(SliceArguments a) {
   const int row = await_row(a.rows, blockIdx.x);
   const int column = own_element();
   if (row < 0 || column >= a.width) return;
-  row_of(a.output, row)[column] = row_of(a.input, row)[column / a.to_head * a.from_head + column % a.to_head];
+  row_of(a.output, row)[column] =
+      a.input.data != nullptr ? row_of(a.input, row)[column / a.to_head * a.from_head + column % a.to_head] : 0;
 }
 
 __global__ void gather_kernel(GatherArguments a) {

@@ -25,6 +25,8 @@ const Kernels& kernel_table() {
       .scan = launch_scan,
       .cache_write = launch_cache_write,
       .attention = launch_attention,
+      .split_keys = kSplitKeys,
+      .attention_part = launch_attention_part,
       .choose = launch_choose,
       .advance = launch_advance,
       .gemm_tilings = kGemmTilings,

@@ -291,7 +291,7 @@ __global__ void __launch_bounds__(kMostTeamWarps* kWarp, 1) tiled_attention_kern
   if (some_row < 0 || (blockIdx.z != 0 && start >= end)) return wait_for_earlier_kernels();
   const int head_bytes = shape.head_size * static_cast<int>(sizeof(T));
   std::byte* head = cache_seen(a, a.rows.states[some_row]) + blockIdx.x * head_bytes;
-  const int prefetched = plan.by_row ? min(end, start + AttentionArguments::kSplitKeys) : start;
+  const int prefetched = plan.by_row ? min(end, start + kSplitKeys) : start;
   for (int key = start + thread_index(); key < prefetched; key += thread_count()) {
     for (int offset = 0; offset < head_bytes; offset += 64) {
       prefetch_to_l2(position_in(shape, head, key) + shape.keys[0].codes + offset);
@@ -338,7 +338,8 @@ void launch_tiled(Stream& stream, const AttentionArguments& a) {
   const unsigned tiles = blocks_for(static_cast<std::size_t>(a.rows.most) * plan.row_queries, kTileQueries);
   // Few keys still meet the warps that they would meet in a whole team, and so give the same bits.
   constexpr int kSmallTeam = AttentionArguments::kFewKeys / kStepKeys<HeadSize>;
-  const unsigned warps = by_row ? (a.few_keys ? kSmallTeam : kMostTeamWarps) : kMostTeamWarps / 2;
+  const unsigned warps =
+      by_row ? (a.most_keys <= AttentionArguments::kFewKeys ? kSmallTeam : kMostTeamWarps) : kMostTeamWarps / 2;
   const int layers =
       by_row ? (a.partials != nullptr ? AttentionArguments::kSplits : 1) : std::min(a.segments, kTileQueries);
   const Dims grid{static_cast<unsigned>(a.cache.heads), by_row ? tiles : blocks_for(tiles, warps),

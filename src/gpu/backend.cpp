@@ -30,17 +30,7 @@ class GpuBackend final : public Backend {
   ResidentModel model_;
 };
 
-template <class... Ops>
-bool is_one_of(const Node& node) {
-  return (std::holds_alternative<Ops>(node.op) || ...);
-}
-
 }  // namespace
-
-bool has_kernel(const Node& node) {
-  return is_one_of<Embed, Norm, Pointwise, Scale, Slice, Reorder, Linear, Route, MixSlots, Convolve, Scan, RotaryAngles,
-                   Rotate, CacheWrite, Attention, Choose>(node);
-}
 
 std::unique_ptr<Backend> make_backend(Driver& driver, const Graph& graph, std::span<const MatrixSource> sources,
                                       const BackendOptions& options, const Poll& poll) {

@@ -17,8 +17,6 @@ struct BackendOptions {
   std::size_t largest_allocation = SIZE_MAX;  ///< for weights, if it is less than the device's
 };
 
-bool has_kernel(const Node& node);
-
 /// Packs the graph's matrices from `sources` and copies them to the GPU. The graph must outlive the back end.
 std::unique_ptr<Backend> make_backend(Driver& driver, const Graph& graph, std::span<const MatrixSource> sources,
                                       const BackendOptions& options, const Poll& poll = {});

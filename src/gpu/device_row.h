@@ -20,12 +20,11 @@ constexpr DeviceRow device_row_of() {
       .name = kApi.name,
       .noun = "GPU",
       .unavailable_reason = [] { return unavailable_reason(kApi); },
-      .label = [](int /*threads*/) { return std::string(kApi.name); },
+      .label = [](int /*threads*/) { return fmt::format("{}, {}", kApi.name, driver_of(kApi).info().name); },
       .uses_host_memory = false,
       .is_batch_invariant = false,
       .packs_late = false,
       .gpu_driver = []() -> Driver& { return driver_of(kApi); },
-      .supports = has_kernel,
       .make_backend =
           [](const Graph& graph, std::span<const MatrixSource> sources, const LoadOptions& options, const Poll& poll) {
             return make_backend(driver_of(kApi), graph, sources, {.graphs = options.graphs, .threads = options.threads},

@@ -49,6 +49,9 @@ struct Kernels {
 
   Launcher<CacheWriteArguments> cache_write;
   Launcher<AttentionArguments> attention;
+  /// A few queries get AttentionArguments::partials once they may see more keys than this. From kFewKeys to 4,096.
+  int split_keys;
+  Launcher<AttentionPartArguments> attention_part;
 
   Launcher<ChooseArguments> choose;
   /// After `choose`, takes one step of a Chain: each row's best token becomes its input, with the rule that follows.

@@ -15,6 +15,7 @@ NodeLauncher::NodeLauncher(ResidentModel& model, const Program& program, const F
       stream_(model.stream),
       kernels_(model.driver.kernels()),
       frame_(frame),
+      placements_(program.placements),
       views_(place_values(program)),
       products_(model, views_) {
   for (const Placement& place : program.placements) readers_.push_back(place.output != kAbsent ? 1 : 0);
@@ -90,11 +91,7 @@ void NodeLauncher::launch_all(std::span<const Node> nodes, RunShape shape) {
 
 void NodeLauncher::launch(const Node& node, RunShape shape) {
   const Launch at{rows_of(node, shape), shape};
-  // has_kernel refuses a model with any other op.
-  const auto launch_if_known = [&](const auto& op) {
-    if constexpr (requires { this->launch(op, at); }) launch(op, at);
-  };
-  std::visit(launch_if_known, node.op);
+  std::visit([&](const auto& op) { launch(op, at); }, node.op);
 }
 
 void NodeLauncher::launch(const Embed& op, const Launch& at) {
@@ -134,6 +131,21 @@ void NodeLauncher::launch(const Slice& op, const Launch& at) {
 
 void NodeLauncher::launch(const Reorder& op, const Launch& at) {
   kernels_.gather(stream_, {at.rows, width(op.output), weights_.vector(op.order), view(op.input), view(op.output)});
+}
+
+void NodeLauncher::launch(const Join& op, const Launch& at) {
+  View output = view(op.output);
+  for (const Join::Part& part : op.parts) {
+    const View input =
+        part.value == kAbsent ? View{} : View{view(part.value).data + part.first, view(part.value).stride};
+    kernels_.slice(stream_, {.rows = at.rows,
+                             .width = part.count,
+                             .from_head = part.count,
+                             .to_head = part.count,
+                             .input = input,
+                             .output = output});
+    output.data += part.count;
+  }
 }
 
 void NodeLauncher::launch(const Linear& op, const Launch& at) { products_.launch(op, at.rows, scratch_.as<float>()); }
@@ -204,32 +216,43 @@ void NodeLauncher::launch(const CacheWrite& op, const Launch& at) {
   kernels_.cache_write(stream_, {at.rows, model_.caches.shape(op.cache), {view(op.keys)}, view(op.values)});
 }
 
-void NodeLauncher::launch(const Attention& op, const Launch& at) {
-  using Arguments = AttentionArguments;
+// Without its views.
+AttentionArguments NodeLauncher::attention(const Attention& op, const Launch& at) const {
   const CacheLayout& layout = model_.graph.caches[op.cache];
-  const int heads = width(op.queries) / layout.head_size;
+  const int heads = model_.graph.values[op.queries].width / layout.head_size;
   const bool causal = layout.kind == CacheKind::kCausal;
   const int reach = causal ? layout.window - 1 : op.reach;
-  const int before = reach < 0 ? Arguments::kNoLimit : reach;
-  const bool narrow = causal && before < Arguments::kSplitKeys;
-  const bool split = at.shape.many_keys && at.rows.most <= kFewRows && !narrow;
+  const int before = reach < 0 ? AttentionArguments::kNoLimit : reach;
   const std::size_t bias_size = op.relative_bias == kAbsent ? 0 : model_.graph.vectors[op.relative_bias].size();
-  kernels_.attention(stream_, {.rows = at.rows,
-                               .cache = model_.caches.shape(op.cache),
-                               .heads = heads,
-                               .segments = at.shape.segments,
-                               .few_keys = at.shape.few_keys,
-                               .reads_memory = layout.kind == CacheKind::kMemory,
-                               .before = before,
-                               .after = causal ? 0 : before,
-                               .scale = op.scale,
-                               .relative_bias = weights_.vector(op.relative_bias),
-                               .bias_size = static_cast<int>(bias_size) / heads,
-                               .softcap = op.softcap,
-                               .sinks = weights_.vector(op.sinks),
-                               .queries = view(op.queries),
-                               .output = view(op.output),
-                               .partials = split ? scratch_.as<float>() : nullptr});
+  return {.rows = at.rows,
+          .cache = model_.caches.shape(op.cache),
+          .heads = heads,
+          .segments = at.shape.segments,
+          .most_keys = causal ? std::min(at.shape.most_keys, before + 1) : at.shape.most_keys,
+          .reads_memory = layout.kind == CacheKind::kMemory,
+          .before = before,
+          .after = causal ? 0 : before,
+          .scale = op.scale,
+          .relative_bias = weights_.vector(op.relative_bias),
+          .bias_size = static_cast<int>(bias_size) / heads,
+          .softcap = op.softcap,
+          .sinks = weights_.vector(op.sinks)};
+}
+
+void NodeLauncher::launch(const Attention& op, const Launch& at) {
+  AttentionArguments arguments = attention(op, at);
+  arguments.queries = view(op.queries);
+  arguments.output = view(op.output);
+  if (at.rows.most <= kFewRows && arguments.most_keys > kernels_.split_keys) arguments.partials = scratch_.as<float>();
+  kernels_.attention(stream_, arguments);
+}
+
+void NodeLauncher::launch(const AttentionPart& op, const Launch& at) {
+  AttentionArguments whole = attention(op.whole, at);
+  whole.queries = view(op.input);
+  whole.output = view(op.output);
+  const int keys = width(op.kind == AttentionPart::Kind::kScores ? op.output : op.input) / whole.heads;
+  kernels_.attention_part(stream_, {whole, op.kind, keys});
 }
 
 void NodeLauncher::launch(const Choose& op, const Launch& at) {

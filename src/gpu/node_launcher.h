@@ -13,8 +13,7 @@ struct RunShape {
   int bucket;       ///< at least the run's rows
   int last_bucket;  ///< likewise, of the rows that its segments ask for
   int segments;     ///< likewise, of its segments
-  bool few_keys;    ///< no query sees more than AttentionArguments::kFewKeys
-  bool many_keys;   ///< one may see more than AttentionArguments::kSplitKeys
+  int most_keys;    ///< likewise, of the keys that one query sees
   bool chained;
 
   auto operator<=>(const RunShape&) const = default;  // NOLINT(modernize-use-nullptr): a fault of clang-tidy 14
@@ -23,6 +22,7 @@ struct RunShape {
 /// Turns a program's ops into launches. It allocates all that they need beforehand, so they can be captured.
 class NodeLauncher {
  public:
+  /// The program and the frame outlive it.
   NodeLauncher(ResidentModel& model, const Program& program, const FrameBuffer& frame);
 
   View view(ValueId value) const { return value == kAbsent ? View{} : views_[value]; }
@@ -38,9 +38,10 @@ class NodeLauncher {
 
   std::vector<View> place_values(const Program& program);
   void reserve_scratch(const Program& program);
-  int width(ValueId value) const { return model_.graph.values[value].width; }
+  int width(ValueId value) const { return placements_[value].width; }
   RowSpan rows_of(const Node& node, RunShape shape) const;
   RotateArguments rotation(const Rotate& op, const RowSpan& rows) const;
+  AttentionArguments attention(const Attention& op, const Launch& at) const;
   bool launch_rotated_write(std::span<const Node, 3> nodes, RunShape shape);
 
   void launch(const Embed& op, const Launch& at);
@@ -49,6 +50,7 @@ class NodeLauncher {
   void launch(const Scale& op, const Launch& at);
   void launch(const Slice& op, const Launch& at);
   void launch(const Reorder& op, const Launch& at);
+  void launch(const Join& op, const Launch& at);
   void launch(const Linear& op, const Launch& at);
   void launch(const Route& op, const Launch& at);
   void launch(const MixSlots& op, const Launch& at);
@@ -58,6 +60,7 @@ class NodeLauncher {
   void launch(const Rotate& op, const Launch& at);
   void launch(const CacheWrite& op, const Launch& at);
   void launch(const Attention& op, const Launch& at);
+  void launch(const AttentionPart& op, const Launch& at);
   void launch(const Choose& op, const Launch& at);
 
   ResidentModel& model_;
@@ -65,6 +68,7 @@ class NodeLauncher {
   Stream& stream_;
   const Kernels& kernels_;
   const FrameBuffer& frame_;
+  std::span<const Placement> placements_;
   DeviceMemory arena_;
   DeviceMemory scratch_;  ///< of one op at a time
   std::vector<View> views_;

@@ -26,7 +26,7 @@ class GraphReplay final : public Executable {
     }
     for (const Node& node : program_.nodes) {
       if (const auto* write = std::get_if<CacheWrite>(&node.op)) written_.push_back(write->cache);
-      if (const auto* attention = std::get_if<Attention>(&node.op)) attended_.push_back(attention->cache);
+      if (cache_read_by(node.op) != kAbsent) attended_.push_back(cache_read_by(node.op));
       if (state_of(node.op) != kAbsent) states_.push_back(state_of(node.op));
     }
     cut_stages();
@@ -69,6 +69,8 @@ class GraphReplay final : public Executable {
     for (const Node& node : program_.nodes) {
       launcher_.launch(node, shape);
       for (const ValueId value : outputs_of(node.op)) {
+        // Scores hold minus infinity for the keys that are not seen.
+        if (model_.graph.values[value].per_key) continue;
         values.resize(width(value) * order_.count(node.rows));
         stream_.download(values.data(), launcher_.view(value).data, sizeof(float) * values.size());
         stream_.synchronize();
@@ -94,7 +96,7 @@ class GraphReplay final : public Executable {
     Event copied;
   };
 
-  std::size_t width(ValueId value) const { return model_.graph.values[value].width; }
+  std::size_t width(ValueId value) const { return program_.placements[value].width; }
   std::size_t floats_of(const Output& output) const { return width(output.value) * order_.count(Rows::kLast); }
 
   void cut_stages() {
@@ -123,6 +125,14 @@ class GraphReplay final : public Executable {
     }
   }
 
+  // Each has recordings of its own, so there are few.
+  int keys_bucket(int keys) const {
+    for (const int bucket : {AttentionArguments::kFewKeys, stream_.kernels().split_keys, 1 << 12, 1 << 15, 1 << 18}) {
+      if (keys <= bucket) return bucket;
+    }
+    return AttentionArguments::kNoLimit;
+  }
+
   // Does all that may allocate, and then queues the run's arguments.
   RunShape begin(const RunArguments& arguments) {
     if (arguments.poll != nullptr && *arguments.poll) (*arguments.poll)();
@@ -147,8 +157,7 @@ class GraphReplay final : public Executable {
     const RunShape shape{.bucket = rows,
                          .last_bucket = bucket(Rows::kLast, program_.max_last_rows),
                          .segments = rows <= kFewRows ? rows : static_cast<int>(std::bit_ceil(segments_.size())),
-                         .few_keys = most_keys <= AttentionArguments::kFewKeys,
-                         .many_keys = most_keys > AttentionArguments::kSplitKeys,
+                         .most_keys = keys_bucket(most_keys),
                          .chained = arguments.chain != nullptr};
     if (frame_.write(arguments, order_.count(Rows::kLast), shape.bucket, model_.caches)) {
       for (Stage& stage : stages_) stage.recordings.clear();

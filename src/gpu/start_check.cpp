@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/float16.h"
 #include "cpu/backend.h"
 #include "gpu/backend.h"
 #include "program/builder.h"
@@ -12,8 +13,8 @@
 namespace strop::gpu {
 namespace {
 
-// Its kernels decode integer weights, sum across threads and multiply in 16 bits. It has few, since a driver may have
-// to compile each of them.
+// Its kernels decode integer weights, sum across threads, and read subnormal f16, which Vulkan allows a GPU to take for
+// 0 although other programs' scales often are that small. It has few kernels, since a driver may have to compile each.
 class CheckedModel {
  public:
   static constexpr int kWidth = 96;
@@ -21,21 +22,27 @@ class CheckedModel {
   static constexpr std::array<TokenId, 2> kTokens{17, 2};
 
   CheckedModel() {
-    for (std::size_t i = 0; i < weights_.size(); ++i) weights_[i] = std::sin(static_cast<float>(i * i % 1009));
-    const MatrixSource source{.name = "the check's weights",
-                              .data = reinterpret_cast<const std::byte*>(weights_.data()),
-                              .format = WeightFormat::kF32,
-                              .column_stride = kWidth,
-                              .depth_stride = 1};
-    sources.assign(2, source);
+    constexpr float kLeastNormal = 0x1p-14F;
+    for (int i = 0; i < kColumns * kWidth; ++i) {
+      table_.push_back(to_f16(std::sin(static_cast<float>(i * i % 1009))));
+      subnormals_.push_back(to_f16(to_float(table_.back()) * kLeastNormal));
+    }
+    for (const std::vector<F16>* weights : {&table_, &subnormals_}) {
+      sources.push_back({.name = "the check's weights",
+                         .data = reinterpret_cast<const std::byte*>(weights->data()),
+                         .format = WeightFormat::kF16,
+                         .column_stride = kWidth,
+                         .depth_stride = 1});
+    }
     Builder builder(graph);
     const auto matrix = [&](WeightFormat format) {
       return builder.matrix({.format = format, .columns = kColumns, .depth = kWidth});
     };
     const ValueId embedded = builder.embed_tokens("an embedding", matrix(WeightFormat::kQ4));
-    const NormParameters norm{.centered = true, .epsilon = 1e-5F, .gain = builder.unit_gain(kWidth)};
+    const NormParameters norm{
+        .centered = true, .epsilon = 1e-5F, .gain = builder.vector(std::vector<float>(kWidth, 1 / kLeastNormal))};
     const ValueId product =
-        builder.linear("a product", builder.norm("a norm", embedded, norm), {matrix(WeightFormat::kBF16)});
+        builder.linear("a product", builder.norm("a norm", embedded, norm), {matrix(WeightFormat::kF16)});
     outputs = {embedded, product};
   }
 
@@ -53,7 +60,8 @@ class CheckedModel {
   std::vector<ValueId> outputs;
 
  private:
-  std::vector<float> weights_ = std::vector<float>(kColumns * kWidth);
+  std::vector<F16> table_;
+  std::vector<F16> subnormals_;
 };
 
 }  // namespace

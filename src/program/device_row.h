@@ -20,7 +20,6 @@ struct Ceiling;
 struct Graph;
 struct LoadOptions;
 struct MatrixSource;
-struct Node;
 
 namespace cpu {
 struct Kernels;
@@ -91,7 +90,6 @@ struct DeviceRow {
   /// Null for a device that is not built on src/gpu. Throws Error if the GPU cannot be used.
   gpu::Driver& (*gpu_driver)();
 
-  bool (*supports)(const Node& node);
   /// The graph must outlive the back end.
   std::unique_ptr<Backend> (*make_backend)(const Graph& graph, std::span<const MatrixSource> sources,
                                            const LoadOptions& options, const Poll& poll);
@@ -113,7 +111,7 @@ const DeviceRow& device_row(std::string_view name);
 /// Such as "cpu, cuda or vulkan".
 std::string device_names();
 
-/// Throws Error if the device cannot be used, or lacks one of the graph's ops.
+/// Throws Error if the device cannot be used.
 std::unique_ptr<Backend> make_backend(const DeviceRow& device, const Graph& graph,
                                       std::span<const MatrixSource> sources, const LoadOptions& options,
                                       const Poll& poll);

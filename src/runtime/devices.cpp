@@ -1,4 +1,3 @@
-#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -42,10 +41,6 @@ std::unique_ptr<Backend> make_backend(const DeviceRow& device, const Graph& grap
                                       std::span<const MatrixSource> sources, const LoadOptions& options,
                                       const Poll& poll) {
   if (const auto reason = device.unavailable_reason()) fail("the device {} cannot be used: {}", device.name, *reason);
-  if (const auto node = std::ranges::find_if_not(graph.nodes, device.supports); node != graph.nodes.end()) {
-    fail("the device {} cannot run this model's {}. Use the device {}", device.name, node->label,
-         device_rows().front()->name);
-  }
   return device.make_backend(graph, sources, options, poll);
 }
 

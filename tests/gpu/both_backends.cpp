@@ -8,6 +8,15 @@
 
 namespace strop {
 
+testing::AssertionResult close_or_masked(std::span<const float> actual, std::span<const float> expected,
+                                         double tolerance) {
+  std::vector given(actual.begin(), actual.end()), wanted(expected.begin(), expected.end());
+  for (std::size_t i = 0; i < std::min(given.size(), wanted.size()); ++i) {
+    if (given[i] == -INFINITY && wanted[i] == -INFINITY) given[i] = wanted[i] = 0;
+  }
+  return close_to(given, wanted, tolerance);
+}
+
 BothBackends::BothBackends(const Graph& graph, std::span<const MatrixSource> sources, gpu::BackendOptions options)
     : graph_(graph), float_graph_(graph) {
   std::vector<MatrixSource> float_sources(sources.begin(), sources.end());
@@ -39,7 +48,8 @@ BothBackends::BothBackends(const Graph& graph, std::span<const MatrixSource> sou
 
 BothBackends::Pair BothBackends::prepare(const ProgramRequest& request) {
   Pair pair;
-  for (const ValueId output : request.outputs) pair.outputs_.push_back(graph_.values[output]);
+  for (const ValueId output : request.outputs)
+    pair.outputs_.push_back({graph_.values[output].name, width_of(graph_, output, request.keys)});
   pair.all_rows_ = request.output_rows == Rows::kAll;
   pair.executables_[0] = backends_[0]->prepare(compile(graph_, request));
   pair.executables_[1] = backends_[1]->prepare(compile(float_graph_, request));
@@ -73,7 +83,8 @@ testing::AssertionResult BothBackends::Pair::agree(const RunArguments& arguments
   for (std::size_t i = 0; i < outputs_.size(); ++i) {
     const std::size_t width = outputs_[i].width;
     for (std::size_t first = 0; first < on_cpu(i).size(); first += width) {
-      testing::AssertionResult result = close_to({&on_gpu(i)[first], width}, {&on_cpu(i)[first], width}, tolerance);
+      testing::AssertionResult result =
+          close_or_masked({&on_gpu(i)[first], width}, {&on_cpu(i)[first], width}, tolerance);
       if (!result) return result << " in row " << first / width << " of " << outputs_[i].name;
     }
   }

@@ -11,6 +11,10 @@
 
 namespace strop {
 
+/// As close_to, but both may have minus infinity in the same places, as scores do.
+testing::AssertionResult close_or_masked(std::span<const float> actual, std::span<const float> expected,
+                                         double tolerance);
+
 /// One graph on the tested GPU and on the CPU's. The CPU rounds the inputs of integer formats and a GPU does not,
 /// so the CPU gets the floats that those weights stand for.
 class BothBackends {

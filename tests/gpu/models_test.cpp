@@ -7,6 +7,7 @@
 #include "generate/search.h"
 #include "gpu/both_backends.h"
 #include "strop/capture.h"
+#include "strop/embed.h"
 #include "support/numeric.h"
 #include "support/testing.h"
 
@@ -45,7 +46,10 @@ INSTANTIATE_TEST_SUITE_P(
                     ModelCase{"models/gemma4-ple"}, ModelCase{"models/gemma2"}, ModelCase{"models/phi3-long"},
                     ModelCase{"models/gpt-neox"}, ModelCase{"models/gpt-oss"}, ModelCase{"models/granitemoehybrid"},
                     ModelCase{"models/lfm2-moe"}, ModelCase{"models/qwen3_5-moe"},
-                    ModelCase{"models/llama-tied", "q4,attention=q8"}, ModelCase{"quantized/v1"}),
+                    ModelCase{"models/llama-tied", "q4,attention=q8"}, ModelCase{"models/mixtral"},
+                    ModelCase{"models/smollm3"}, ModelCase{"models/qwen3-moe"}, ModelCase{"models/granitemoe"},
+                    ModelCase{"models/gemma4-moe"}, ModelCase{"gguf/llama-wide.gguf"},
+                    ModelCase{"encodings/gptq-4-act-order"}, ModelCase{"quantized/v1"}),
     name_of_case);
 
 TEST_P(GpuDecoders, APromptAndItsStepsMatchTheCpu) {
@@ -57,7 +61,8 @@ TEST_P(GpuDecoders, APromptAndItsStepsMatchTheCpu) {
   BothBackends::Pair steps = both.prepare({4, {model.logits}, Rows::kAll, true, Fill::kCausal, inputs.values()});
   int position = 0;
   for (const int rows : {33, 1, 3, 1}) {
-    const Ids ids = some_ids(rows, position);
+    Ids ids = some_ids(rows, position);
+    for (TokenId& id : ids) id %= model.graph.values[model.logits].width;
     EXPECT_TRUE((position == 0 ? prompt : steps)
                     .agree({.tokens = ids, .position = position, .inputs = inputs.fetch(ids)}, 1e-4));
     position += rows;
@@ -233,6 +238,20 @@ TEST(GpuChains, EndWithTheContextOrAStopToken) {
     EXPECT_TRUE(stopping.generate_alike(some_ids(3), {.min_tokens = least, .repetition_penalty = 2}));
 }
 
+TEST(GpuModels, EmbedAndRerankAsTheCpuDoes) {
+  const std::vector<std::string> texts{"the keen razor", "", std::string(70, '.')};
+  for (const char* folder :
+       {"encoders/bert", "encoders/xlm-roberta", "encoders/modernbert-reranker", "encoders/qwen3-last"}) {
+    const TwoModels models(folder);
+    const auto results_of = [&](const Model& model) {
+      const EmbedOptions options{.truncate = true};
+      return embedder_info(model)->is_reranker ? rerank(model, "keen", texts, options).scores
+                                               : embed(model, texts, options).values;
+    };
+    EXPECT_TRUE(close_to(results_of(models.on_gpu), results_of(models.on_cpu), 1e-4)) << folder;
+  }
+}
+
 TEST(GpuModels, GraphsChangeNoBit) {
   std::vector<float> logits[2];
   Ids generated[2];
@@ -248,7 +267,7 @@ TEST(GpuModels, GraphsChangeNoBit) {
 }
 
 TEST(GpuModels, EveryTapMatchesTheCpu) {
-  for (const char* folder : {"models/llama", "translators/t5"}) {
+  for (const char* folder : {"models/llama", "models/gpt2", "models/gpt-oss", "translators/t5"}) {
     const TwoModels models(folder);
     const std::vector<std::string> names = tap_names(models.on_cpu);
     const Ids target = models.on_cpu.is_encoder_decoder() ? some_ids(2) : Ids{};
@@ -256,7 +275,7 @@ TEST(GpuModels, EveryTapMatchesTheCpu) {
     const std::vector<TapValues> expected = activations(models.on_cpu, some_ids(5), names, target);
     ASSERT_GT(names.size(), 10);
     for (std::size_t i = 0; i < names.size(); ++i)
-      EXPECT_TRUE(close_to(actual[i].values, expected[i].values, 1e-4)) << names[i];
+      EXPECT_TRUE(close_or_masked(actual[i].values, expected[i].values, 1e-4)) << names[i];
   }
 }
 

@@ -15,6 +15,7 @@ namespace {
 class GpuOps : public testing::Test {
  protected:
   using Floats = std::vector<float>;
+  using Kind = AttentionPart::Kind;
 
   MatrixSource source(WeightFormat format, int columns, int depth) {
     if (format > WeightFormat::kTernary) {
@@ -43,16 +44,27 @@ class GpuOps : public testing::Test {
     return b_.linear(info(format).name, from, weights);
   }
   // Its queries have twice the heads of its keys.
-  ValueId attention(const CacheLayout& layout, Attention op = {}) {
+  Attention attention_op(const CacheLayout& layout, Attention op = {}) {
     const CacheId cache = b_.cache(layout);
     const int width = layout.heads * layout.head_size;
     const ValueId keys = input(width);
     b_.write_cache(cache, keys, input(width));
-    const std::string name = "attention to cache " + std::to_string(cache);
     op.queries = input(2 * width);
     op.cache = cache;
     op.scale = 4 / std::sqrt(static_cast<float>(layout.head_size));
-    return b_.attend(name, op);
+    return op;
+  }
+  ValueId attention(const CacheLayout& layout, const Attention& options = {}) {
+    const Attention op = attention_op(layout, options);
+    return b_.attend("attention to cache " + std::to_string(op.cache), op);
+  }
+  // Adds the scores, the pattern and the mix.
+  void add_parts(std::vector<ValueId>& outputs, const CacheLayout& layout, const Attention& options = {}) {
+    const Attention whole = attention_op(layout, options);
+    ValueId value = whole.queries;
+    for (const Kind kind : {Kind::kScores, Kind::kPattern, Kind::kMix})
+      value =
+          outputs.emplace_back(b_.attention_part("a part of cache " + std::to_string(whole.cache), kind, whole, value));
   }
 
   BothBackends& both(const gpu::BackendOptions& options = {}) {
@@ -61,7 +73,13 @@ class GpuOps : public testing::Test {
   }
   BothBackends::Pair prepare(int max_rows, const std::vector<ValueId>& outputs, Rows rows = Rows::kAll,
                              Fill fill = Fill::kCausal) {
-    return both().prepare({max_rows, outputs, rows, true, fill, inputs_, std::min(max_rows, 4)});
+    return both().prepare({.max_rows = max_rows,
+                           .outputs = outputs,
+                           .output_rows = rows,
+                           .fill = fill,
+                           .inputs = inputs_,
+                           .max_last_rows = std::min(max_rows, 4),
+                           .keys = keys_});
   }
   // With fresh tokens and inputs. They last until the next call.
   RunArguments draw(const std::vector<Segment>& segments) {
@@ -84,6 +102,7 @@ class GpuOps : public testing::Test {
   static constexpr KvFormats kHalfKv{KvFormat::kF16, KvFormat::kF16, KvFormat::kF16};
 
   std::mt19937 random_{9};
+  int keys_ = 0;
   Graph graph_;
   Builder b_{graph_};
   std::deque<Floats> weights_;
@@ -128,6 +147,8 @@ TEST_F(GpuOps, RowOpsMatch) {
       b_.add("sum", y, input(600)),
       b_.scale_columns("gain", y, vector(600)),
       b_.slice("slice", y, 7, 301),
+      b_.join("joined", {{kAbsent, 0, 3}, {y, 7, 301}, {kAbsent, 0, 140}, {y, 0, 1}}),
+      b_.join("zeros", {{kAbsent, 0, 5}}),
       b_.reorder("reordered", input(5), b_.vector({3, 0, 4, 2, 1})),
       b_.slice_heads("slices", y, 6, 30, 41),
       b_.rotate("partly rotated", y, b_.rotary_angles("few angles", random_floats(random_, 4), 1), 22),
@@ -368,6 +389,60 @@ TEST_F(GpuOps, AnEncodersAttentionKeepsToItsSegmentAndItsReach) {
     outputs.push_back(attention(layout, {.reach = 3}));
   }
   EXPECT_TRUE(prepare(64, outputs).agree(draw({{35, 0, 1}, {1, 0, 0}, {5, 0, 2}})));
+}
+
+TEST_F(GpuOps, AttentionsPartsMatchInEveryKvFormat) {
+  std::vector<ValueId> outputs;
+  for (int i = 0; i < kKvFormats; ++i) {
+    const auto format = static_cast<KvFormat>(i);
+    const auto other = static_cast<KvFormat>((i + 2) % kKvFormats);
+    add_parts(outputs, {{format, other, other}, 3, 22, 0, CacheKind::kCausal, 5});
+  }
+  keys_ = 7;
+  BothBackends::Pair program = prepare(8, outputs);
+  EXPECT_TRUE(program.agree(draw({{4, 0}, {1, 0, 1}})));
+  EXPECT_TRUE(program.agree(draw({{3, 4}})));
+}
+
+// There are more keys than threads, and the sliding cache has started over.
+TEST_F(GpuOps, AttentionsPartsKeepToWindowsAndTakeBiasesCapsAndSinks) {
+  std::vector<ValueId> outputs;
+  add_parts(outputs, {kExactKv, 1, 8, 0}, {.relative_bias = vector(2 * 9), .softcap = 2, .sinks = vector(2)});
+  add_parts(outputs, {kHalfKv, 1, 8, 20});
+  keys_ = 704;
+  for (const int position : {0, 230, 460}) prepare(Backend::kMaxRows, {}).run(draw({{230, position}}));
+  for (const Rows rows : {Rows::kAll, Rows::kLast}) {
+    EXPECT_TRUE(prepare(4, outputs, rows).agree(draw({{3, 690}, {1, 0, 1}})));
+  }
+}
+
+TEST_F(GpuOps, AttentionsPartsServeEncodersAndMemories) {
+  std::vector<ValueId> outputs;
+  add_parts(outputs, {kExactKv, 1, 200, 0, CacheKind::kBidirectional}, {.reach = 2});
+  add_parts(outputs, {kExactKv, 1, 6, 0, CacheKind::kMemory});
+  keys_ = 40;
+  prepare(16, {}, Rows::kAll, Fill::kMemory).run(draw({{9, 0, 2}}));
+  EXPECT_TRUE(prepare(64, outputs).agree(draw({{33, 0, 0, 2, 9}, {2, 0, 1, 2, 5}})));
+}
+
+// An edit may have left anything there.
+TEST_F(GpuOps, AttentionsPartsDoNotReadTheKeysThatAreNotSeen) {
+  keys_ = 6;
+  const ValueId given = input(2 * keys_);
+  const Attention whole = attention_op({kExactKv, 1, 8, 3});
+  const ValueId pattern = b_.attention_part("pattern", Kind::kPattern, whole, given);
+  const ValueId mix = b_.attention_part("mix", Kind::kMix, whole, given);
+  const RunArguments arguments = draw({{5, 0}});
+  for (int i = 0; i < 5 * 2 * keys_; ++i) {
+    const int back = i / (2 * keys_) - i % keys_;
+    if (back < 0 || back >= 3) values_[0][i] = NAN;
+  }
+  EXPECT_TRUE(prepare(8, {pattern, mix}).agree(arguments));
+  const int masked = 4 * 2 * keys_ + 3;
+  values_[0][masked] = -INFINITY;
+  BothBackends::Pair program = prepare(8, {pattern});
+  EXPECT_TRUE(program.agree(arguments));
+  EXPECT_EQ(program.on_gpu()[masked], 0);
 }
 
 TEST_F(GpuOps, ChooseAppliesEachRowsRule) {

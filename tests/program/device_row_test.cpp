@@ -17,16 +17,11 @@ TEST(DeviceRow, IsFoundByNameAndByNumber) {
 }
 
 TEST(DeviceRow, AModelIsRefusedBeforeItsWeightsArePacked) {
-  Graph graph;
-  graph.nodes = {{Slice{}, "slicing"}, {Attention{}, "attention"}};
   DeviceRow row = device_row(Device::kCpu);
   row.name = "toy";
   row.make_backend = nullptr;
-  row.supports = [](const Node& node) { return !std::holds_alternative<Attention>(node.op); };
-  const auto load = [&] { make_backend(row, graph, {}, {}, {}); };
-  EXPECT_TRUE(fails_with(load, {"toy cannot run this model's attention", "Use the device cpu"}));
   row.unavailable_reason = [] { return std::optional<std::string>("it is unplugged"); };
-  EXPECT_TRUE(fails_with(load, {"toy cannot be used: it is unplugged"}));
+  EXPECT_TRUE(fails_with([&] { make_backend(row, {}, {}, {}, {}); }, {"toy cannot be used: it is unplugged"}));
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "gpu/arguments/products.h"
+#include "program/ops.h"
 
 namespace strop::gpu {
 
@@ -51,9 +52,8 @@ struct CacheWriteArguments {
 };
 
 struct AttentionArguments {
-  /// Blocks that share the keys of one query, when there are few queries and more than kSplitKeys keys.
+  /// Blocks that share the keys of one query, when there are few queries and more than Kernels::split_keys keys.
   static constexpr int kSplits = 16;
-  static constexpr int kSplitKeys = 512;
   /// No more need a block of many threads.
   static constexpr int kFewKeys = 64;
   static constexpr int kNoLimit = 1 << 30;
@@ -61,8 +61,8 @@ struct AttentionArguments {
   RowSpan rows;
   KvShape cache;
   int heads;
-  int segments;  ///< at least as many as the run has
-  Flag few_keys;
+  int segments;   ///< at least as many as the run has
+  int most_keys;  ///< likewise, as any of its queries sees
   Flag reads_memory;
   int before;  ///< how far a query sees to each side
   int after;
@@ -75,6 +75,12 @@ struct AttentionArguments {
   View output;
   /// Room for head_size + 2 floats for each row, head and split; null to give each query one block.
   float* partials;
+};
+
+struct AttentionPartArguments {
+  AttentionArguments whole;  ///< its `queries` are the part's input, and its `output` is the part's. It has no partials
+  Word<AttentionPart::Kind> kind;
+  int keys;  ///< the columns of each head, in scores and patterns
 };
 
 }  // namespace strop::gpu

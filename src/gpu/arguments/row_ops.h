@@ -79,7 +79,7 @@ struct SliceArguments {
   int width;
   int from_head;  ///< the widths of a head in the input and in the output
   int to_head;
-  View input;  ///< from its first column that is taken
+  View input;  ///< from its first column that is taken; without data for zeros
   View output;
 };
 

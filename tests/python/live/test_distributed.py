@@ -108,11 +108,24 @@ def test_workers_get_an_adapters_whole_path(cluster, tmp_path, monkeypatch):
     assert raised.value.args == (tmp_path / "lora",)
 
 
-def test_a_task_on_cuda_asks_for_a_gpu(cluster, tmp_path, monkeypatch):
+def test_a_task_on_vulkan_opens_the_gpu_that_ray_gave_it(monkeypatch):
+    import ray
+
+    monkeypatch.setattr(os, "environ", {})
+    monkeypatch.setattr(ray, "get_gpu_ids", lambda: [2])
+    seen = []
+    monkeypatch.setattr(strop._capture, "capture", lambda **options: seen.append(dict(os.environ)))
+    strop.distributed._capture_shard(device="cpu")
+    strop.distributed._capture_shard(device="vulkan")
+    assert seen == [{}, {"STROP_VULKAN_DEVICE": "2"}]
+
+
+@pytest.mark.parametrize("device", ["cuda", "vulkan"])
+def test_a_task_on_a_gpu_asks_for_one(cluster, tmp_path, monkeypatch, device):
     import ray
 
     def capture():
-        strop.distributed.capture(MODEL, "corpus.txt", "layers.1", tmp_path, shards=2, device="cuda")
+        strop.distributed.capture(MODEL, "corpus.txt", "layers.1", tmp_path, shards=2, device=device)
 
     with pytest.raises(strop.Error, match="cluster has none"):
         capture()
