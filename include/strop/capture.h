@@ -14,6 +14,8 @@ namespace strop {
 /// The model's taps under TransformerLens's names, such as "blocks.3.hook_resid_post". Wherever a tap is asked for, `*`
 /// may stand for the layer, and a module's path in transformers for its output.
 std::vector<std::string> tap_names(const Model& model);
+/// How many heads a tap's columns belong to; 0 if it has none.
+int tap_heads(const Model& model, const std::string& tap);
 
 struct TapValues {
   std::string name;  ///< as it was asked for, with the layer in place of `*`
@@ -27,12 +29,15 @@ struct TapValues {
 /// Runs the model only as far as the last tap. A decoder's taps in an encoder-decoder model have a row for each of
 /// `decoder_ids`; every other tap has one for each of `ids`.
 std::vector<TapValues> activations(const Model& model, std::span<const TokenId> ids, std::span<const std::string> taps,
-                                   std::span<const TokenId> decoder_ids = {}, const Poll& poll = {});
+                                   std::span<const TokenId> decoder_ids = {}, const Poll& poll = {},
+                                   std::span<const Edit> edits = {});
 /// What activations() gives for each input, computed side by side. `decoder_ids` is empty, or as long as `ids`.
+/// `edits` is likewise, or has one list for all inputs.
 std::vector<std::vector<TapValues>> activations_batch(const Model& model, std::span<const std::vector<TokenId>> ids,
                                                       std::span<const std::string> taps,
                                                       std::span<const std::vector<TokenId>> decoder_ids = {},
-                                                      const Poll& poll = {});
+                                                      const Poll& poll = {},
+                                                      std::span<const std::vector<Edit>> edits = {});
 
 /// The width of the residual stream; in an encoder-decoder model, the decoder's.
 int residual_width(const Model& model);

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "strop/edit.h"
 #include "strop/error.h"
 #include "strop/poll.h"
 #include "strop/tokenizer.h"
@@ -75,6 +76,7 @@ struct GenerateOptions {
   std::optional<std::string> schema;
   std::optional<std::string> regex;        ///< a regular expression that the whole output must match
   std::shared_ptr<const Grammar> grammar;  ///< for the library's own use
+  std::vector<Edit> edits;                 ///< changes to activations, in the prompt and while generating
 };
 
 enum class FinishReason {
@@ -150,10 +152,11 @@ class Model {
   const Tokenizer& tokenizer() const;
 
   /// Writes row-major [ids.size(), vocab_size()] logits.
-  void logits(std::span<const TokenId> ids, std::span<float> out, const Poll& poll = {}) const;
+  void logits(std::span<const TokenId> ids, std::span<float> out, const Poll& poll = {},
+              std::span<const Edit> edits = {}) const;
   /// For an encoder-decoder model: [decoder_ids.size(), vocab_size()] logits.
   void logits(std::span<const TokenId> ids, std::span<const TokenId> decoder_ids, std::span<float> out,
-              const Poll& poll = {}) const;
+              const Poll& poll = {}, std::span<const Edit> edits = {}) const;
   Generation generate(std::span<const TokenId> prompt, const GenerateOptions& options = {},
                       const Poll& poll = {}) const;
   /// What generate() gives for each prompt, computed side by side.

@@ -37,6 +37,7 @@ Poll signal_poll();
 
 void bind_capture(nb::module_& module);
 void bind_chat(nb::module_& module);
+void bind_edits(nb::module_& module);
 void bind_embed(nb::module_& module);
 void bind_matmul(nb::module_& module);
 void bind_model(nb::module_& module);

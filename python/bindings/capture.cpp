@@ -28,11 +28,12 @@ TapArray array_of(TapValues& result) {
 }
 
 std::vector<TapArrays> activation_arrays(const Model& model, const std::vector<Ids>& ids,
-                                         const std::vector<std::string>& taps, const std::vector<Ids>& decoder_ids) {
+                                         const std::vector<std::string>& taps, const std::vector<Ids>& decoder_ids,
+                                         const std::vector<std::vector<Edit>>& edits) {
   std::vector<std::vector<TapValues>> batch;
   {
     const GilReleased released;
-    batch = activations_batch(model, id_lists(ids), taps, id_lists(decoder_ids), signal_poll());
+    batch = activations_batch(model, id_lists(ids), taps, id_lists(decoder_ids), signal_poll(), edits);
   }
   std::vector<TapArrays> arrays(batch.size());
   for (std::size_t input = 0; input < batch.size(); ++input) {
@@ -45,6 +46,7 @@ std::vector<TapArrays> activation_arrays(const Model& model, const std::vector<I
 
 void bind_capture(nb::module_& module) {
   module.def("tap_names", &tap_names);
+  module.def("tap_heads", &tap_heads);
   module.def("activations", &activation_arrays);
   module.def("residual_width", &residual_width);
   module.def(

@@ -25,6 +25,7 @@ void bind_generation(nb::module_& module) {
       .def_rw("cache_scope", &GenerateOptions::cache_scope)
       .def_rw("schema", &GenerateOptions::schema)
       .def_rw("regex", &GenerateOptions::regex)
+      .def_rw("edits", &GenerateOptions::edits)
       .def_rw("beams", &GenerateOptions::beams);
 
   nb::class_<Generation>(module, "Generation")
@@ -48,20 +49,22 @@ void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model")
       .def_prop_ro("vocab_size", &Model::vocab_size)
       .def_prop_ro("context_length", &Model::context_length)
+      .def_prop_ro("has_tokenizer", &Model::has_tokenizer)
       .def_prop_ro("is_encoder_decoder", &Model::is_encoder_decoder)
       .def(
           "encode", [](const Model& self, const std::string& text) { return encode_prompt(self, text); }, WithoutGil())
       .def("tokenizer", &Model::tokenizer, nb::rv_policy::copy, WithoutGil())
       .def(
           "logits",
-          [](const Model& self, const Ids& ids, const Logits& out) {
-            self.logits(span_of(ids), {out.data(), out.size()}, signal_poll());
+          [](const Model& self, const Ids& ids, const Logits& out, const std::vector<Edit>& edits) {
+            self.logits(span_of(ids), {out.data(), out.size()}, signal_poll(), edits);
           },
           WithoutGil())
       .def(
           "decoder_logits",
-          [](const Model& self, const Ids& ids, const Ids& decoder_ids, const Logits& out) {
-            self.logits(span_of(ids), span_of(decoder_ids), {out.data(), out.size()}, signal_poll());
+          [](const Model& self, const Ids& ids, const Ids& decoder_ids, const Logits& out,
+             const std::vector<Edit>& edits) {
+            self.logits(span_of(ids), span_of(decoder_ids), {out.data(), out.size()}, signal_poll(), edits);
           },
           WithoutGil())
       .def(

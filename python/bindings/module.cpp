@@ -72,6 +72,7 @@ NB_MODULE(_core, module) {
   module.def("set_threads", &strop::set_threads);
   module.def("set_hub_client_folder", [](const nb::bytes& folder) { strop::set_hub_client_folder(string_of(folder)); });
   bind_tokenizer(module);
+  bind_edits(module);
   bind_model(module);
   bind_chat(module);
   bind_translate(module);

@@ -6,6 +6,7 @@ import sys as _sys
 from . import _arguments, _core, distributed, sparse
 from ._capture import capture
 from ._core import Error
+from ._edits import Edit
 from ._embed import EmbedderInfo
 from ._matmul import matmul
 from ._model import ChatReply, Generation, Model, Stream, load
@@ -19,6 +20,7 @@ __all__ = [
     "ChatReply",
     "DocumentLoss",
     "DocumentTranslation",
+    "Edit",
     "EmbedderInfo",
     "Error",
     "Generation",

@@ -24,7 +24,32 @@ class ChatTemplate:
 
 def load_tokenizer(path_or_name: bytes, revision: str, /) -> Tokenizer: ...
 
+class EditKind(enum.Enum):
+    add = 0
+    set = 1
+    scale = 2
+
+class Edit: ...
+
+def value_edit(
+    tap: str, kind: EditKind, value: NDArray[np.float32], positions: list[int] | None, heads: list[int] | None, /
+) -> Edit: ...
+def function_edit(
+    tap: str, function: Callable[..., bytes], positions: list[int] | None, heads: list[int] | None, /
+) -> Edit: ...
+def patch_sweep(
+    model: Model,
+    ids: NDArray[np.int32],
+    decoder_ids: NDArray[np.int32],
+    variants: list[list[Edit]],
+    positions: list[int],
+    tokens: NDArray[np.int32],
+    out: NDArray[np.float32],
+    /,
+) -> None: ...
+
 class GenerateOptions:
+    edits: list[Edit]
     max_tokens: int
     min_tokens: int
     temperature: float
@@ -55,12 +80,13 @@ class Model:
     vocab_size: int
     context_length: int
     is_encoder_decoder: bool
+    has_tokenizer: bool
     def encode(self, text: str, /) -> list[int]: ...
     def decoder_logits(
-        self, ids: NDArray[np.int32], decoder_ids: NDArray[np.int32], out: NDArray[np.float32], /
+        self, ids: NDArray[np.int32], decoder_ids: NDArray[np.int32], out: NDArray[np.float32], edits: list[Edit], /
     ) -> None: ...
     def tokenizer(self) -> Tokenizer: ...
-    def logits(self, ids: NDArray[np.int32], out: NDArray[np.float32], /) -> None: ...
+    def logits(self, ids: NDArray[np.int32], out: NDArray[np.float32], edits: list[Edit], /) -> None: ...
     def generate(self, ids: NDArray[np.int32], options: GenerateOptions, /) -> Generation: ...
     def generate_batch(self, prompts: list[NDArray[np.int32]], options: GenerateOptions, /) -> list[Generation]: ...
     @property
@@ -239,8 +265,14 @@ class StoreBatches:
 
 def merge_stores(stores: list[bytes], output: bytes, /) -> None: ...
 def tap_names(model: Model, /) -> list[str]: ...
+def tap_heads(model: Model, tap: str, /) -> int: ...
 def activations(
-    model: Model, ids: list[NDArray[np.int32]], taps: list[str], decoder_ids: list[NDArray[np.int32]], /
+    model: Model,
+    ids: list[NDArray[np.int32]],
+    taps: list[str],
+    decoder_ids: list[NDArray[np.int32]],
+    edits: list[list[Edit]],
+    /,
 ) -> list[list[tuple[str, NDArray[np.float32]]]]: ...
 def residual_width(model: Model, /) -> int: ...
 def unembed(model: Model, rows: NDArray[np.float32], out: NDArray[np.float32], /) -> None: ...

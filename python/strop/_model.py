@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _activations, _arguments, _chat, _core, _embed, _translate
+from . import _activations, _arguments, _chat, _core, _edits, _embed, _translate
 from ._core import Error
 from ._store import tap_names
 from ._tokenizer import Tokenizer
@@ -75,6 +75,8 @@ def _options(given: dict[str, Any], defaults: _core.GenerateOptions | None = Non
             options.schema = None if value is None else _chat.schema_json(value)
         elif name == "regex":
             options.regex = None if value is None else _arguments.text(name, value)
+        elif name == "edits":
+            options.edits = _edits.native(value)
         elif name == "stop":
             options.stop = [] if value is None else _stop_strings(value)
         else:
@@ -87,7 +89,7 @@ class Stream(Iterator[str]):
 
     def __init__(self, native: _core.Stream) -> None:
         self._native = native
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # an edit's function may read the result
 
     def __next__(self) -> str:
         with self._lock:
@@ -131,7 +133,9 @@ class Model:
         """What `translate` takes as `source` and as `target`. Empty where the model does not say."""
         return _core.languages(self._native)
 
-    def logits(self, ids: str | _arguments.TokenIds, decoder_ids: _arguments.TokenIds = None) -> NDArray[np.float32]:
+    def logits(
+        self, ids: str | _arguments.TokenIds, decoder_ids: _arguments.TokenIds = None, *, edits: _edits.Edits = None
+    ) -> NDArray[np.float32]:
         """The logits after each token, as float32 [len(ids), vocab_size].
 
         An encoder-decoder model reads `ids` as its source, and gives the logits after each of `decoder_ids`.
@@ -142,9 +146,9 @@ class Model:
         rows = len(decoded) if len(decoded) <= self.context_length else 0
         out = np.empty((rows, self.vocab_size), np.float32)
         if decoder_ids is None:
-            self._native.logits(prompt, out)
+            self._native.logits(prompt, out, _edits.native(edits))
         else:
-            self._native.decoder_logits(prompt, decoded, out)
+            self._native.decoder_logits(prompt, decoded, out, _edits.native(edits))
         return out
 
     @property
@@ -153,7 +157,12 @@ class Model:
         return _core.tap_names(self._native)
 
     def activations(
-        self, ids: str | _arguments.TokenIds, taps: str | Sequence[str], decoder_ids: _arguments.TokenIds = None
+        self,
+        ids: str | _arguments.TokenIds,
+        taps: str | Sequence[str],
+        decoder_ids: _arguments.TokenIds = None,
+        *,
+        edits: _edits.Edits | Iterable[Sequence[_edits.Edit]] = None,
     ) -> dict[str, Any]:
         """Each tap's values, as float32 [len(ids), width]. Nothing after the last tap is computed.
 
@@ -162,17 +171,36 @@ class Model:
         [heads, queries, keys].
 
         `ids` may be a batch. A list of texts or of id lists gives each tap a list of arrays, and an array
-        [batch, tokens] gives it one array with the batch in front.
+        [batch, tokens] gives it one array with the batch in front. `edits` then apply to every input, or are a list
+        with a list of edits for each.
         """
         is_batch = _activations.is_batch(ids)
         prompts = [self._prompt(each) for each in (_activations.members("ids", ids) if is_batch else [ids])]
         targets = _activations.decoder_inputs(decoder_ids, is_batch, self.vocab_size)
-        results = _core.activations(self._native, prompts, tap_names(taps), targets)
+        results = _core.activations(self._native, prompts, tap_names(taps), targets, _edits.native_by_input(edits))
         return _activations.by_tap(results, ids, decoder_ids) if is_batch else dict(results[0])
 
     def unembed(self, rows: object) -> NDArray[np.float32]:
         """The final norm and the head: rows of the residual stream, [..., width], as logits, [..., vocab_size]."""
         return _activations.unembed(self._native, rows)
+
+    def patch_sweep(
+        self,
+        ids: str | _arguments.TokenIds,
+        variants: Iterable[_edits.Edits],
+        *,
+        tokens: _arguments.TokenIds = None,
+        positions: _edits.Indices = -1,
+        decoder_ids: _arguments.TokenIds = None,
+    ) -> NDArray[np.float32]:
+        """The logits of one prompt under each of `variants`, which is an Edit or a list of them.
+
+        The result is float32 [variants, tokens] for one position, by default the last, and [variants, positions,
+        tokens] for a list of them. Without `tokens` it has the whole vocabulary. Variants run in batches, and each
+        computes only the layers and positions from its first edit on.
+        """
+        decoded = _arguments.token_ids([] if decoder_ids is None else decoder_ids, self.vocab_size)
+        return _edits.patch_sweep(self._native, self._prompt(ids), decoded, variants, positions, tokens)
 
     @property
     def embedder(self) -> _embed.EmbedderInfo | None:
@@ -263,6 +291,7 @@ class Model:
             regex=None              a regular expression that the whole text must match
             beams=1                 more need an encoder-decoder model, and no temperature
             cache_scope=""          calls with different scopes never reuse each other's prompts
+            edits=None              a list of strop.Edit, for the prompt and for the new tokens
         """
         native_options = _options({"max_tokens": max_tokens} | options)
         return _generation(self._native.generate(self._prompt(text_or_ids), native_options))

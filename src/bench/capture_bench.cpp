@@ -8,8 +8,8 @@
 #include "base/error.h"
 #include "base/scratch_folder.h"
 #include "capture/row_pipeline.h"
-#include "capture/tap_names.h"
 #include "measure/machine.h"
+#include "models/tap_names.h"
 
 namespace strop {
 namespace {

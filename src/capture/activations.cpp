@@ -1,9 +1,10 @@
 #include <algorithm>
+#include <deque>
 #include <limits>
 
 #include "base/error.h"
-#include "capture/tap_names.h"
 #include "generate/model_state.h"
+#include "models/tap_names.h"
 #include "runtime/forward.h"
 #include "strop/capture.h"
 
@@ -16,7 +17,10 @@ void require_numbers(const Tap& tap, std::span<const float> values) {
   // A score is minus infinity for a key that its query does not see.
   const auto is_score = [](float value) { return value < std::numeric_limits<float>::infinity(); };
   if (tap.part == TapPart::kScores ? std::ranges::all_of(values, is_score) : all_finite(values)) return;
-  fail("{} holds NaN or infinity. The checkpoint may be damaged, or its keys may need the KV format f32", tap.name);
+  fail(
+      "{} holds NaN or infinity. The checkpoint may be damaged, an edit may be too large, or the keys may need the KV "
+      "format f32",
+      tap.name);
 }
 
 // Fills the results of the taps that are in `stack`.
@@ -70,21 +74,30 @@ std::vector<std::string> tap_names(const Model& model) {
   return names;
 }
 
+int tap_heads(const Model& model, const std::string& tap) {
+  return resolve_taps(model.state().graph(), {&tap, 1}).front().heads;
+}
+
 std::vector<TapValues> activations(const Model& model, std::span<const TokenId> ids, std::span<const std::string> taps,
-                                   std::span<const TokenId> decoder_ids, const Poll& poll) {
+                                   std::span<const TokenId> decoder_ids, const Poll& poll,
+                                   std::span<const Edit> edits) {
   const std::vector<TokenId> source(ids.begin(), ids.end());
   const std::vector<TokenId> target(decoder_ids.begin(), decoder_ids.end());
-  return std::move(activations_batch(model, {&source, 1}, taps, {&target, 1}, poll).front());
+  const std::vector<Edit> own(edits.begin(), edits.end());
+  return std::move(activations_batch(model, {&source, 1}, taps, {&target, 1}, poll, {&own, 1}).front());
 }
 
 BatchValues activations_batch(const Model& model, std::span<const std::vector<TokenId>> ids,
                               std::span<const std::string> taps, std::span<const std::vector<TokenId>> decoder_ids,
-                              const Poll& poll) {
+                              const Poll& poll, std::span<const std::vector<Edit>> edits) {
   Model::State& state = model.state();
-  const std::vector<Tap> chosen = resolve_taps(state.graph(), taps);
+  std::vector<Tap> chosen = resolve_taps(state.graph(), taps);
   if (ids.empty()) fail("the batch is empty; give at least one input");
   if (!decoder_ids.empty() && decoder_ids.size() != ids.size())
     fail("the batch has {} inputs, but decoder_ids has {}. Give one for each", ids.size(), decoder_ids.size());
+  if (edits.size() > 1 && edits.size() != ids.size())
+    fail("the batch has {} inputs, but there are {} lists of edits. Give one for each", ids.size(), edits.size());
+  std::deque<BoundEdits> bound;
   std::vector<ModelInput> inputs;
   std::vector<ModelInput> targets;
   std::size_t longest = 0;
@@ -92,12 +105,16 @@ BatchValues activations_batch(const Model& model, std::span<const std::vector<To
     const std::span<const TokenId> target = decoder_ids.empty() ? std::span<const TokenId>() : decoder_ids[i];
     try {
       check_input(state.graph(), chosen, ids[i], target);
+      const EditedInput lengths{.tokens = static_cast<int>(state.graph().encoder ? target.size() : ids[i].size()),
+                                .source_tokens = static_cast<int>(ids[i].size())};
+      bound.emplace_back(state.graph(), edits.empty() ? std::span<const Edit>() : edits[i % edits.size()], lengths);
     } catch (const Error& error) {
       if (ids.size() == 1) throw;
       fail("input {} of the batch: {}", i, error.what());
     }
-    inputs.push_back({.tokens = ids[i]});
-    targets.push_back({.tokens = target, .source = ids[i]});
+    for (Tap& tap : chosen) tap.value = bound.back().observed(state.graph(), tap);
+    inputs.push_back({.tokens = ids[i], .edits = &bound.back()});
+    targets.push_back({.tokens = target, .source = ids[i], .edits = &bound.back()});
     longest = std::max({longest, ids[i].size(), target.size()});
   }
   BatchValues results(ids.size(), std::vector<TapValues>(chosen.size()));

@@ -12,10 +12,12 @@
 #include "cli/output.h"
 #include "cli/piped_text.h"
 #include "cli/shared_options.h"
+#include "generate/continuation.h"
 #include "generate/in_order.h"
 #include "generate/model_state.h"
 #include "generate/sampler.h"
 #include "grammar/answer_shape.h"
+#include "runtime/steering.h"
 #include "text/text_file.h"
 
 namespace strop::cli {
@@ -36,6 +38,8 @@ struct Arguments {
   std::optional<double> min_p;
   std::optional<std::string> system;
   std::optional<std::string> schema_file;
+  std::vector<std::string> steering;
+  std::optional<double> steering_scale;
   bool raw = false;
   bool ids = false;
   bool shows_statistics = false;
@@ -126,6 +130,9 @@ void execute(Arguments& arguments, bool json) {
   if (arguments.system && (arguments.raw || arguments.ids))
     throw UsageError("--system needs the chat template, which --raw and --ids turn off");
   GenerateOptions& generate = arguments.generate;
+  if (arguments.steering_scale && arguments.steering.empty()) throw UsageError("--steer-scale needs --steer");
+  for (const std::string& source : arguments.steering)
+    std::ranges::move(steering_edits(source, arguments.steering_scale.value_or(1)), std::back_inserter(generate.edits));
   if (arguments.schema_file) generate.schema = read_text(*arguments.schema_file);
   settle_options(arguments, {.max_tokens = has_shape(generate) ? kShapedTokens : kContinuationTokens});
   if (has_shape(generate)) answer_grammar(generate);  // a mistake shows before the model is loaded
@@ -141,6 +148,7 @@ void execute(Arguments& arguments, bool json) {
   const double load_seconds = now_seconds() - start;
   if (chat) settle_options(arguments, chat->defaults());
   if (chats) {
+    bind_edits(model.state(), std::vector<TokenId>{0}, generate);  // a mistake shows before the first message
     if (!chat) throw UsageError("the model has no chat template, so give PROMPT, --input FILE, or text through a pipe");
     return converse(model, *chat,
                     {.loading = arguments.model.options,
@@ -185,6 +193,9 @@ void add_run(Command& parent) {
       .option("--stop", generate.stop, "End the output before this text; may be repeated")
       .option("--schema", arguments->schema_file, "A file with a JSON Schema that the output must satisfy")
       .option("--regex", generate.regex, "A regular expression that the whole output must match")
+      .option("--steer", arguments->steering,
+              "Add a vector to a tap at every token: TAP=FILE, or a FILE that names its taps; may be repeated")
+      .option("--steer-scale", arguments->steering_scale, "Multiply the steering vectors by X (default: 1)")
       .option("--system", arguments->system, "A system message for the chat template")
       .flag("--stats", arguments->shows_statistics, "In a chat, show the statistics after each answer")
       .flag("--raw", arguments->raw, "Send the prompt as it is, without the chat template")

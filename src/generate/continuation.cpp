@@ -43,6 +43,16 @@ std::shared_ptr<const SearchSettings> settings_for(const Model::State& model, co
   return settings;
 }
 
+std::unique_ptr<const BoundEdits> bind_edits(const Model::State& model, std::span<const TokenId> prompt,
+                                             const GenerateOptions& options) {
+  if (options.edits.empty()) return nullptr;
+  const std::vector<TokenId> opening = opening_of(model, prompt);
+  const EditedInput input{.tokens = static_cast<int>(opening.size()),
+                          .generated = std::min(options.max_tokens, room_after(model.graph(), opening)),
+                          .source_tokens = static_cast<int>(prompt.size())};
+  return std::make_unique<BoundEdits>(model.graph(), options.edits, input);
+}
+
 std::shared_ptr<Continuation> Continuation::make(Model::State& model, std::span<const TokenId> prompt,
                                                  const GenerateOptions& options) {
   const std::vector<TokenId> opening = opening_of(model, prompt);

@@ -10,6 +10,10 @@ namespace strop {
 std::shared_ptr<const SearchSettings> settings_for(const Model::State& model, const GenerateOptions& options,
                                                    int prompt_size);
 
+/// The options' edits, checked against this prompt, or null if there are none.
+std::unique_ptr<const BoundEdits> bind_edits(const Model::State& model, std::span<const TokenId> prompt,
+                                             const GenerateOptions& options);
+
 /// A request for one text, greedy or sampled, whose tokens are chosen from the logits.
 class Continuation final : public Request {
  public:

@@ -30,7 +30,13 @@ int readable_rows(const Request& request, const Graph& graph) {
   return std::min(backlog_of(request), *due - length);
 }
 
-const Sequence* memory_of(const Request& request) { return request.own.source.empty() ? nullptr : &request.memory; }
+Feed feed_of(const Request& request, Lane& lane, std::size_t rows, int last_rows) {
+  return {.sequence = &lane.sequence,
+          .tokens = lane.unread().first(rows),
+          .last_rows = last_rows,
+          .memory = request.own.source.empty() ? nullptr : &request.memory,
+          .edits = request.edits()};
+}
 
 // A Chain bans stop tokens by the length of a row's history.
 int shortest_history(const Request& request) {
@@ -60,7 +66,7 @@ void MixedPass::encode_new_sources(std::span<Request* const> requests, const Pol
     const std::vector<TokenId>& source = request->own.source;
     if (source.empty() || request->memory.length() != 0) continue;
     if (rows + source.size() > Backend::kMaxRows) encode();
-    feeds_.push_back({&request->memory, source});
+    feeds_.push_back({.sequence = &request->memory, .tokens = source, .edits = request->edits()});
     rows += source.size();
   }
   encode();
@@ -83,6 +89,8 @@ bool MixedPass::plan_chain() {
     // A forced token takes a step of its own, since the device would feed its own choice instead. A forced last one is
     // fed to nothing.
     steps = std::min(steps, text.mask().forced ? 1 : request.own.max_tokens - request.generated());
+    // The host supplies an edit's rows for each step.
+    if (request.edits() != nullptr && request.edits()->reaches(text.size() - 1)) steps = 1;
     const bool bans_prompt = request.own.source.empty() && request.settings->no_source_ngram != 0;
     chain_rows_.push_back({text.tokens(), bans_prompt ? text.tokens().first(request.prompt_size) : request.own.source});
   }
@@ -102,7 +110,7 @@ bool MixedPass::plan_chain() {
 void MixedPass::run_chain(const Poll& poll) {
   for (const Part& part : parts_) {
     Lane& lane = part.request->lanes.front();
-    feeds_.push_back({&lane.sequence, lane.unread(), 1, memory_of(*part.request)});
+    feeds_.push_back(feed_of(*part.request, lane, lane.unread().size(), 1));
     rules_.push_back(lane.text.mask().rule());
   }
   session_.run({.feeds = feeds_, .outputs = {&session_.model().choices, 1}, .rules = rules_, .chain = &chain_}, poll);
@@ -155,7 +163,7 @@ void MixedPass::add_feeds(Part& part) {
     const int rows =
         part.gets_rows ? static_cast<int>(unread.size()) : std::min(left, static_cast<int>(unread.size()) - 1);
     left -= rows;
-    if (rows != 0) feeds_.push_back({&lane.sequence, unread.first(rows), part.gets_rows ? 1 : 0, memory_of(request)});
+    if (rows != 0) feeds_.push_back(feed_of(request, lane, rows, part.gets_rows ? 1 : 0));
     if (part.gets_rows && input_ == Request::Input::kCandidates) rules_.push_back(request.rule(lane.text.mask()));
   }
   if (part.draft.empty()) return;
@@ -180,7 +188,7 @@ void MixedPass::check_rows(Part& part, const Poll& poll) {
     part.is_finite = input_ == Request::Input::kLogits ? all_finite({values, row_width_}) : !std::isnan(*values);
     // Attention multiplies a later position's values by zero, so a NaN that only a wrong guess made spoils every row.
     if (part.is_finite || !part.draft.empty()) continue;
-    const ModelInput input{request.lanes[row].text.tokens(), request.own.source};
+    const ModelInput input{request.lanes[row].text.tokens(), request.own.source, request.edits()};
     part.failure = std::make_exception_ptr(explain_non_finite(session_, input, poll));
   }
 }
@@ -218,7 +226,7 @@ void MixedPass::run_rows(const Poll& poll) {
   }
 }
 
-void MixedPass::compute(std::span<Request* const> requests, const Poll& poll) {
+void MixedPass::run_parts(std::span<Request* const> requests, const Poll& poll) {
   parts_.clear();
   encode_new_sources(requests, poll);
   rules_.clear();
@@ -230,6 +238,21 @@ void MixedPass::compute(std::span<Request* const> requests, const Poll& poll) {
   }
   is_chain_ = plan_chain();
   is_chain_ ? run_chain(poll) : run_rows(poll);
+}
+
+void MixedPass::compute(std::span<Request* const> requests, const Poll& poll) {
+  session_.take_culprit();
+  try {
+    run_parts(requests, poll);
+  } catch (const std::exception&) {
+    // An edit's exception is for its own request. The others take this pass again.
+    const BoundEdits* culprit = session_.take_culprit();
+    if (culprit == nullptr) throw;
+    is_chain_ = false;
+    parts_ = {{.request = *std::ranges::find(requests, culprit, &Request::edits),
+               .gets_rows = true,
+               .failure = std::current_exception()}};
+  }
 }
 
 // Each token is chosen from its own row, in order, so a draft changes no choice.

@@ -33,6 +33,7 @@ class MixedPass {
     std::exception_ptr failure;
   };
 
+  void run_parts(std::span<Request* const> requests, const Poll& poll);
   void encode_new_sources(std::span<Request* const> requests, const Poll& poll);
   bool plan_chain();
   void run_chain(const Poll& poll);

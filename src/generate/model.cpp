@@ -25,6 +25,17 @@ std::vector<TokenId> all_stop_ids(const Checkpoint& checkpoint, const std::optio
   return ids;
 }
 
+void write_logits(Model::State& model, ModelInput input, std::span<const Edit> edits, std::span<float> out,
+                  const Poll& poll) {
+  check_tokens(model.graph(), input.tokens);
+  const BoundEdits bound(
+      model.graph(), edits,
+      {.tokens = static_cast<int>(input.tokens.size()), .source_tokens = static_cast<int>(input.source.size())});
+  input.edits = &bound;
+  model.scheduler.run_alone(
+      std::max(input.tokens.size(), input.source.size()), [&] { all_logits(model.session, input, out, poll); }, poll);
+}
+
 }  // namespace
 
 std::optional<Tokenizer> tokenizer_in(const std::filesystem::path& folder) {
@@ -115,20 +126,18 @@ const Tokenizer& Model::tokenizer() const {
   return *tokenizer;
 }
 
-void Model::logits(std::span<const TokenId> ids, std::span<float> out, const Poll& poll) const {
+void Model::logits(std::span<const TokenId> ids, std::span<float> out, const Poll& poll,
+                   std::span<const Edit> edits) const {
   if (is_encoder_decoder()) fail("the logits of an encoder-decoder model need decoder_ids besides the source's ids");
-  state_->scheduler.run_alone(
-      ids.size(), [&] { all_logits(state_->session, {ids}, out, poll); }, poll);
+  write_logits(*state_, {ids}, edits, out, poll);
 }
 
 void Model::logits(std::span<const TokenId> ids, std::span<const TokenId> decoder_ids, std::span<float> out,
-                   const Poll& poll) const {
+                   const Poll& poll, std::span<const Edit> edits) const {
   if (!is_encoder_decoder())
     fail("decoder_ids are for encoder-decoder models, and this one is decoder-only. Leave them out");
   check_source(state_->graph(), ids);
-  const ModelInput input{.tokens = decoder_ids, .source = ids};
-  state_->scheduler.run_alone(
-      std::max(ids.size(), decoder_ids.size()), [&] { all_logits(state_->session, input, out, poll); }, poll);
+  write_logits(*state_, {.tokens = decoder_ids, .source = ids}, edits, out, poll);
 }
 
 CacheUsage Model::cache_usage() const { return state_->scheduler.usage(); }

@@ -1,6 +1,7 @@
 #include "generate/request.h"
 
 #include <algorithm>
+#include <atomic>
 
 namespace strop {
 
@@ -22,6 +23,16 @@ Request::Request(Input takes, std::shared_ptr<const SearchSettings> shared_setti
 }
 
 bool Request::is_stop(TokenId id) const { return std::ranges::find(settings->stops, id) != settings->stops.end(); }
+
+void Request::set_edits(std::unique_ptr<const BoundEdits> edits) {
+  static std::atomic<std::uint64_t> functions_seen = 0;
+  edits_ = std::move(edits);
+  if (!edits_) return;
+  // Nothing tells whether two functions, or two calls of one, do the same.
+  reuse.scope += has_function() ? "\nfunction " + std::to_string(++functions_seen) : "\nedits " + edits_->digest();
+  // A function must not see guesses that are then rejected.
+  if (has_function()) drafter.reset();
+}
 
 void Request::append(TokenId id) {
   ConstrainedTokens& text = lanes.front().text;

@@ -7,6 +7,7 @@
 
 #include "generate/constraints.h"
 #include "generate/drafter.h"
+#include "runtime/edits.h"
 #include "runtime/prefix_cache.h"
 
 namespace strop {
@@ -50,6 +51,10 @@ class Request {
 
   int generated() const { return lanes.front().text.size() - prompt_size; }
   bool is_stop(TokenId id) const;
+  /// Before it is submitted, and after its scope is set. Null stands for none.
+  void set_edits(std::unique_ptr<const BoundEdits> edits);
+  const BoundEdits* edits() const { return edits_.get(); }
+  bool has_function() const { return edits_ && edits_->has_function(); }
 
   const Input input;
   const std::shared_ptr<const SearchSettings> settings;
@@ -71,6 +76,9 @@ class Request {
  protected:
   /// For a request with one lane.
   void append(TokenId id);
+
+ private:
+  std::unique_ptr<const BoundEdits> edits_;
 };
 
 }  // namespace strop

@@ -82,7 +82,8 @@ bool Roster::make_room(std::size_t bytes) {
 // Others could bring about a preemption, and so choose where an answer may be guessed from. It therefore marks no end.
 void Roster::give_up_memory(Request& request, bool is_whole) {
   Sequence& sequence = request.lanes.front().sequence;
-  if (request.own.source.empty() && !request.failure) {
+  // Only the request itself may reuse what its function made.
+  if (request.own.source.empty() && !request.failure && !(is_whole && request.has_function())) {
     if (is_whole && sequence.length() > request.prompt_size) request.reuse.ends.insert(sequence.length());
     prefixes_.add(std::move(sequence), request.reuse);
   }

@@ -32,6 +32,7 @@ class Scheduler::Turn {
  public:
   Turn(Scheduler& scheduler, Work work, std::unique_lock<std::mutex>& lock) : scheduler_(scheduler), lock_(lock) {
     scheduler.is_busy_ = true;
+    scheduler.busy_thread_ = std::this_thread::get_id();
     scheduler.last_work_ = work;
   }
   Turn(const Turn&) = delete;
@@ -87,6 +88,8 @@ void Scheduler::announce_change() {
 }
 
 void Scheduler::wait(Work work, std::unique_lock<std::mutex>& lock, const Poll& poll) {
+  if (is_busy_ && busy_thread_ == std::this_thread::get_id())
+    fail("the model was called from inside its own pass, as by an edit's function. Load a second one for that");
   const std::uint64_t seen = changes_;
   const auto stop_waiting = [&] {
     --waiters_[work];

@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <thread>
 
 #include "generate/mixed_pass.h"
 #include "generate/roster.h"
@@ -55,6 +56,7 @@ class Scheduler {
   std::condition_variable changed_;
   std::uint64_t changes_ = 0;
   bool is_busy_ = false;  ///< some thread has the session
+  std::thread::id busy_thread_;
   Work last_work_ = kPass;
   std::array<int, 2> waiters_{};  ///< by Work
   CacheUsage usage_;              ///< when the last turn began

@@ -37,6 +37,7 @@ struct Stream::State {
     if (options.max_tokens == 0) result.finish_reason = FinishReason::kLength;
     if (options.beams == 1) {
       auto request = Continuation::make(*model, prompt, options);
+      request->set_edits(bind_edits(*model, prompt, options));
       request->is_bulk = request->runs_to_its_end = options.is_read_later;
       if (!has_ended()) continuation.emplace(model->scheduler, std::move(request));
       return;
@@ -44,6 +45,7 @@ struct Stream::State {
     check_beams(*model, options);
     const SearchRequest own{{prompt.begin(), prompt.end()}, options.max_tokens, model->graph().search.forced_bos};
     auto request = std::make_shared<Beams>(model->graph(), settings_for(*model, options, 1), own);
+    request->set_edits(bind_edits(*model, prompt, options));
     request->is_bulk = options.is_read_later;
     searched.emplace(*model, request->lanes.front().text.tokens(), options.stop);
     if (!has_ended()) beams.emplace(model->scheduler, std::move(request));
@@ -120,9 +122,11 @@ std::vector<Generation> Model::generate_batch(std::span<const std::vector<TokenI
   if (has_shape(options) && !options.grammar) batched.grammar = answer_grammar(options);
   GenerateOptions checking = batched;
   checking.max_tokens = checking.min_tokens = 0;
+  checking.edits.clear();
   for (std::size_t index = 0; index < prompts.size(); ++index) {
     try {
       stream(prompts[index], checking);
+      bind_edits(*state_, prompts[index], options);
     } catch (const Error& error) {
       fail("prompt {} of {}: {}", index + 1, prompts.size(), error.what());
     }

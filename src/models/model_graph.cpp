@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "formats/packed_names.h"
 #include "models/architectures.h"
+#include "models/edit_sites.h"
 #include "models/generation_config.h"
 #include "models/sentence_modules.h"
 #include "models/tap_detours.h"
@@ -55,6 +56,12 @@ std::string context_advice(const ModelGraph& model) {
                      model.long_context->length);
 }
 
+int memory_rows(const ModelGraph& model, int source_tokens) {
+  const VectorId learned = model.encoder->learned_rows;
+  if (learned == kAbsent) return source_tokens;
+  return source_tokens + static_cast<int>(model.graph.vectors[learned].size()) / model.dimensions.width;
+}
+
 bool has_encoder(const Json& config) {
   const std::string& type = config["model_type"].string();
   return std::ranges::any_of(kArchitectures,
@@ -86,6 +93,7 @@ ModelGraph describe_model(const Checkpoint& checkpoint, const Policy& policy) {
       if (!model.encoder_only) read_generation_config(checkpoint, model);
       read_sentence_modules(checkpoint, model);
       if (!reads_head(model)) model.logits = kAbsent;
+      add_edit_sites(model);
       std::vector<MatrixRole> roles = model.roles;
       if (model.ple_table) roles.push_back(model.ple_table->role);
       policy.require_overrides_match(roles);

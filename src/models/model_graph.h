@@ -9,6 +9,7 @@
 #include "models/search_settings.h"
 #include "models/side_paths.h"
 #include "models/taps.h"
+#include "program/edit_site.h"
 #include "program/graph.h"
 #include "strop/model.h"
 #include "weights/row_table.h"
@@ -67,6 +68,7 @@ struct ModelGraph {
   ValueId logits = kAbsent;      ///< absent in a model that only embeds
   ValueId last_block = kAbsent;  ///< its output, from which the final norm and the head compute the logits
   std::vector<Tap> taps;
+  std::vector<EditSite> edit_sites;  ///< sorted by value and order
   /// By MatrixId. A Session drops them once its back end has what it needs.
   std::vector<MatrixSource> sources;
   /// Weights may be read where they lie in their files, so `files.require_unchanged()` follows every pass.
@@ -98,6 +100,9 @@ struct ModelGraph {
 
 /// Throws Error for a model that cannot generate.
 void require_logits(const ModelGraph& model);
+
+/// How many keys cross-attention has for a source of this length.
+int memory_rows(const ModelGraph& model, int source_tokens);
 
 /// Whether config.json names an encoder-decoder architecture.
 bool has_encoder(const Json& config);

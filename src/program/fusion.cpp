@@ -48,7 +48,7 @@ class Fuser {
   bool absorb(Linear& linear, const Pointwise& step, std::string& label) {
     Projection& projection = linear.projections[0];
     if (step.addend != kAbsent) {
-      if (projection.addend != kAbsent) return false;
+      if (projection.addend != kAbsent || step.factor != kAbsent) return false;
       projection.addend = step.addend;
     } else if (step.factor != kAbsent) {
       const auto* factor = private_writer<Linear>(step.factor);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "program/graph.h"
@@ -59,6 +60,11 @@ struct ProgramRequest {
   bool operator==(const ProgramRequest&) const = default;
 };
 
-Program compile(const Graph& graph, ProgramRequest request);
+Program compile(const Graph& graph, const ProgramRequest& request);
+
+/// The first half of compile(): those of `nodes` that the request needs, each with its rows.
+std::vector<Node> needed_nodes(const Graph& graph, std::span<const Node> nodes, const ProgramRequest& request);
+/// The second half: fuses those and places their values.
+Program assemble(const Graph& graph, std::vector<Node> nodes, ProgramRequest request);
 
 }  // namespace strop

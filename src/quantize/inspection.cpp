@@ -3,10 +3,10 @@
 #include <map>
 #include <set>
 
-#include "capture/tap_names.h"
 #include "generate/model_state.h"
 #include "models/cache_layout.h"
 #include "models/footprint.h"
+#include "models/tap_names.h"
 #include "models/token_inputs.h"
 #include "program/cache_size.h"
 #include "weights/row_cache.h"

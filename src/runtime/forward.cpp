@@ -43,17 +43,17 @@ void require_decoder_input(const ModelGraph& model, const ModelInput& input) {
 // One input's way through a stack, from its first token.
 class Reading {
  public:
-  Reading(Session& session, const ModelInput& input, const Poll& poll) : tokens_(input.tokens) {
+  Reading(Session& session, const ModelInput& input, const Poll& poll) : tokens_(input.tokens), edits_(input.edits) {
     require_decoder_input(session.model(), input);
     if (!input.source.empty()) check_source(session.model(), input.source);
     check_tokens(session.model(), tokens_);
     session.require_room_for(static_cast<int>(tokens_.size()));
-    const Feed source{&memory_, input.source};
+    const Feed source{.sequence = &memory_, .tokens = input.source, .edits = edits_};
     if (!input.source.empty()) encode_sources(session, {&source, 1}, poll);
   }
 
   /// For an encoder, whose tokens have been checked.
-  explicit Reading(std::span<const TokenId> tokens) : tokens_(tokens) {}
+  explicit Reading(const ModelInput& input) : tokens_(input.tokens), edits_(input.edits) {}
 
   std::size_t length() const { return tokens_.size(); }
   std::size_t position() const { return sequence_.length(); }
@@ -61,12 +61,16 @@ class Reading {
   /// The next tokens, with outputs for all of them.
   Feed next(std::size_t most_rows) {
     const std::size_t rows = std::min(most_rows, tokens_.size() - position());
-    return {&sequence_, tokens_.subspan(position(), rows), static_cast<int>(rows),
-            memory_.length() != 0 ? &memory_ : nullptr};
+    return {.sequence = &sequence_,
+            .tokens = tokens_.subspan(position(), rows),
+            .last_rows = static_cast<int>(rows),
+            .memory = memory_.length() != 0 ? &memory_ : nullptr,
+            .edits = edits_};
   }
 
  private:
   std::span<const TokenId> tokens_;
+  const BoundEdits* edits_;
   Sequence memory_;
   Sequence sequence_;
 };
@@ -83,7 +87,7 @@ void read_logits(Session& session, const ModelInput& input, std::size_t most_row
     session.run({.feeds = {&feed, 1}, .outputs = {&model.logits, 1}, .results = {&rows, 1}}, poll);
     const std::span<const float> logits(rows, feed.tokens.size() * model.dimensions.vocab_size);
     if (!all_finite(logits))
-      throw explain_non_finite(session, {input.tokens.first(reading.position()), input.source}, poll);
+      throw explain_non_finite(session, {input.tokens.first(reading.position()), input.source, input.edits}, poll);
     if (visit) visit(first, logits);
   }
 }
@@ -99,12 +103,12 @@ ValueId first_non_finite(Session& session, const ModelInput& input, const Poll& 
   }
   std::vector<float> logits(model.dimensions.vocab_size);
   float* row = logits.data();
-  for (Reading reading(session, input, poll); culprit == kAbsent && !reading.is_done();) {
+  for (Reading reading(session, {input.tokens, input.source}, poll); culprit == kAbsent && !reading.is_done();) {
     Feed feed = reading.next(kChunk);
     feed.last_rows = 1;
     culprit = session.find_non_finite({.feeds = {&feed, 1}, .outputs = {&model.logits, 1}, .results = {&row, 1}}, poll);
   }
-  return culprit == kAbsent ? model.logits : culprit;
+  return culprit;
 }
 
 }  // namespace
@@ -183,9 +187,7 @@ int count_keys(const ModelGraph& model, ValueId value, const ModelInput& input) 
   const Graph& graph = model.graph;
   const CacheId cache = cache_read_by(detour_of(graph, value)->nodes.front().op);
   if (graph.caches[cache].kind != CacheKind::kMemory) return static_cast<int>(input.tokens.size());
-  const VectorId learned = model.encoder->learned_rows;
-  return static_cast<int>(input.source.size() +
-                          (learned == kAbsent ? 0 : graph.vectors[learned].size() / model.dimensions.width));
+  return memory_rows(model, static_cast<int>(input.source.size()));
 }
 
 ComputedValues compute_values(Session& session, Stack stack, const ModelInput& input, std::span<const ValueId> values,
@@ -207,7 +209,7 @@ std::vector<ComputedValues> compute_batch(Session& session, Stack stack, std::sp
     }
     std::deque<Reading> readings;
     for (const ModelInput& input : inputs.first(count)) {
-      is_encoder ? readings.emplace_back(input.tokens) : readings.emplace_back(session, input, poll);
+      is_encoder ? readings.emplace_back(input) : readings.emplace_back(session, input, poll);
     }
     while (!readings.front().is_done()) {
       std::vector<Feed> feeds;
@@ -243,13 +245,16 @@ bool all_finite(std::span<const float> values) { return cpu::kernels().all_finit
 
 NonFiniteLogits explain_non_finite(Session& session, const ModelInput& input, const Poll& poll) {
   const Graph& graph = session.model().graph;
+  const ValueId culprit = first_non_finite(session, input, poll);
+  if (culprit == kAbsent && input.edits != nullptr && !input.edits->all().empty())
+    return NonFiniteLogits("the logits hold NaN or infinity with these edits, and not without. Use smaller values");
   const bool half_cache = std::ranges::any_of(graph.caches, [](const CacheLayout& cache) {
     const auto [rope_keys, nope_keys, values] = cache.formats;
     return rope_keys == KvFormat::kF16 || nope_keys == KvFormat::kF16 || values == KvFormat::kF16;
   });
   return NonFiniteLogits(
       fmt::format("the logits hold NaN or infinity, which first appeared in {}. The checkpoint may be damaged{}",
-                  graph.values[first_non_finite(session, input, poll)].name,
+                  graph.values[culprit == kAbsent ? session.model().logits : culprit].name,
                   half_cache ? ", or its keys may overflow f16: try the KV format f32" : "; download it again"));
 }
 

@@ -27,6 +27,7 @@ void encode_sources(Session& session, std::span<const Feed> sources, const Poll&
 struct ModelInput {
   std::span<const TokenId> tokens;
   std::span<const TokenId> source;
+  const BoundEdits* edits = nullptr;
 };
 
 /// Writes the logits after each token.

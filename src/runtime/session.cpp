@@ -42,6 +42,19 @@ int chunk_rows_for(const Graph& graph, const Backend& backend) {
   return std::max(backend.chunk_rows(), std::ranges::any_of(graph.nodes, starves) ? 2 * Backend::kMaxRows : 0);
 }
 
+// Empty if no feed has edits.
+std::vector<EditedSegment> edited_segments(std::span<const Feed> feeds) {
+  std::vector<EditedSegment> segments;
+  if (std::ranges::none_of(feeds, [](const Feed& feed) { return feed.edits != nullptr; })) return segments;
+  for (const Feed& feed : feeds) {
+    segments.push_back({.edits = feed.edits,
+                        .rows = {.rows = static_cast<int>(feed.tokens.size()),
+                                 .position = feed.sequence->length(),
+                                 .memory_length = feed.memory != nullptr ? feed.memory->length() : 0}});
+  }
+  return segments;
+}
+
 }  // namespace
 
 int keys_for(int length) {
@@ -123,21 +136,27 @@ ProgramRequest Session::request_for(const Pass& pass) const {
   return request;
 }
 
-Executable& Session::program_for(ProgramRequest request) {
+Session::Prepared& Session::program_for(ProgramRequest request, std::vector<SiteUse> uses) {
   constexpr std::size_t kMostPrograms = 32;
-  if (const auto found = std::ranges::find(programs_, request, &Prepared::request); found != programs_.end()) {
+  const auto serves = [&](const Prepared& prepared) { return prepared.request == request && prepared.uses == uses; };
+  if (const auto found = std::ranges::find_if(programs_, serves); found != programs_.end()) {
     programs_.splice(programs_.begin(), programs_, found);
-    return *found->executable;
+    return *found;
   }
   const double start = now_seconds();
   if (programs_.size() == kMostPrograms) programs_.pop_back();
-  Program program = compile(model_.graph, request);
-  if (request.fill == Fill::kMemory) {
-    for (Node& node : program.nodes) node.label.insert(0, "encoder: ");
+  Prepared prepared{.request = std::move(request), .uses = std::move(uses)};
+  if (prepared.uses.empty()) {
+    Program program = compile(model_.graph, prepared.request);
+    if (prepared.request.fill == Fill::kMemory) {
+      for (Node& node : program.nodes) node.label.insert(0, "encoder: ");
+    }
+    prepared.executable = backend_->prepare(std::move(program));
+  } else {
+    prepared.edited = std::make_unique<EditedProgram>(model_, *backend_, prepared.request, prepared.uses);
   }
-  programs_.push_front({std::move(request), backend_->prepare(std::move(program))});
   build_seconds_ += now_seconds() - start;
-  return *programs_.front().executable;
+  return programs_.emplace_front(std::move(prepared));
 }
 
 RunArguments Session::arguments_for(const Pass& pass, const Poll& poll) {
@@ -206,15 +225,26 @@ void Session::run(const Pass& pass, const Poll& poll) {
   if (settles_next_) settle(poll);
   ProgramRequest request = request_for(pass);
   const bool has_outputs = !request.outputs.empty();
-  Executable& program = program_for(std::move(request));
-  advance(pass, poll, [&](const RunArguments& arguments) { program.run(arguments); });
+  const std::vector<EditedSegment> edited = edited_segments(pass.feeds);
+  std::vector<SiteUse> uses = site_uses(model_, edited, pass.outputs);
+  const auto is_per_key = [&](const SiteUse& use) {
+    return model_.graph.values[model_.edit_sites[use.site].value].per_key;
+  };
+  if (std::ranges::any_of(uses, is_per_key)) {
+    for (const auto& [edits, rows] : edited)
+      request.keys = std::max(request.keys, keys_for(std::max(rows.length(), rows.memory_length)));
+  }
+  Prepared& program = program_for(std::move(request), std::move(uses));
+  advance(pass, poll, [&](const RunArguments& arguments) {
+    program.edited ? program.edited->run(arguments, edited, culprit_) : program.executable->run(arguments);
+  });
   settles_next_ = has_outputs && packing_ == Packing::kAfterFirstOutput;
 }
 
 ValueId Session::find_non_finite(const Pass& pass, const Poll& poll) {
   ProgramRequest request = request_for(pass);
   request.fuse = false;
-  Executable& program = program_for(std::move(request));
+  Executable& program = *program_for(std::move(request)).executable;
   ValueId culprit = kAbsent;
   advance(pass, poll, [&](const RunArguments& arguments) { culprit = program.find_non_finite(arguments); });
   return culprit;

@@ -5,10 +5,12 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "models/token_inputs.h"
 #include "program/backend.h"
+#include "runtime/edited_program.h"
 #include "runtime/memory_fit.h"
 #include "runtime/open_model.h"
 #include "runtime/sequence.h"
@@ -18,10 +20,11 @@ namespace strop {
 /// Tokens that continue one sequence in a pass.
 struct Feed {
   Sequence* sequence;
-  std::span<const TokenId> tokens;   ///< at least one, all inside the vocabulary
-  int last_rows = 0;                 ///< how many of the last tokens the pass gives its outputs for
-  const Sequence* memory = nullptr;  ///< the encoded source that cross-attention reads
-  bool gives_first_rows = false;     ///< an encoder may be asked for its first tokens in place of its last
+  std::span<const TokenId> tokens;    ///< at least one, all inside the vocabulary
+  int last_rows = 0;                  ///< how many of the last tokens the pass gives its outputs for
+  const Sequence* memory = nullptr;   ///< the encoded source that cross-attention reads
+  bool gives_first_rows = false;      ///< an encoder may be asked for its first tokens in place of its last
+  const BoundEdits* edits = nullptr;  ///< their positions count within the sequence
 };
 
 /// "Run these rows for these values." A feed's results do not depend on the other feeds.
@@ -69,7 +72,9 @@ class Session {
 
   /// Appends each feed's tokens to its sequence. If it throws, as `poll` may, no sequence has changed.
   void run(const Pass& pass, const Poll& poll = {});
-  /// Runs the pass op by op, and returns the first value that holds NaN or infinity, or kAbsent.
+  /// The edits whose exception ended the last pass, or null. Only the first call after that pass gives them.
+  const BoundEdits* take_culprit() { return std::exchange(culprit_, nullptr); }
+  /// Runs the pass op by op, without its edits, and returns the first value that holds NaN or infinity, or kAbsent.
   ValueId find_non_finite(const Pass& pass, const Poll& poll);
   /// Says that these tokens will be fed soon.
   void expect(std::span<const TokenId> tokens) const { inputs_.prefetch(tokens); }
@@ -89,14 +94,16 @@ class Session {
   friend class Sequence;
   struct Prepared {
     ProgramRequest request;
-    std::unique_ptr<Executable> executable;
+    std::vector<SiteUse> uses;
+    std::unique_ptr<Executable> executable;  ///< if there are no uses
+    std::unique_ptr<EditedProgram> edited;   ///< otherwise
   };
 
   void adopt(Sequence& sequence);
   void release(const Sequence& sequence);
   void settle(const Poll& poll);
   ProgramRequest request_for(const Pass& pass) const;
-  Executable& program_for(ProgramRequest request);
+  Prepared& program_for(ProgramRequest request, std::vector<SiteUse> uses = {});
   RunArguments arguments_for(const Pass& pass, const Poll& poll);
   /// Calls `execute` with the pass's arguments, and then appends its tokens.
   void advance(const Pass& pass, const Poll& poll, const std::function<void(const RunArguments&)>& execute);
@@ -115,6 +122,7 @@ class Session {
   std::vector<bool> is_slot_taken_;
   std::vector<TokenId> tokens_;
   std::vector<Segment> segments_;
+  const BoundEdits* culprit_ = nullptr;
   Profile* profile_ = nullptr;
   double build_seconds_ = 0;
 };

@@ -49,7 +49,10 @@ void ValueGatherer::run(std::span<const Feed> feeds, std::span<const ModelInput>
     rows += feeds[i].tokens.size();
     positions.push_back(feeds[i].sequence->length());
     for (const ValueId value : values_) {
-      if (model_.graph.values[value].per_key) keys = std::max(keys, keys_for(count_keys(model_, value, fed[i])));
+      if (!model_.graph.values[value].per_key) continue;
+      // An edit may open the other kind of attention, and the pass has one width for both.
+      const int memory = feeds[i].memory != nullptr ? feeds[i].memory->length() : 0;
+      keys = std::max(keys, keys_for(std::max(static_cast<int>(fed[i].tokens.size()), memory)));
     }
   }
   std::vector<float*> outputs;

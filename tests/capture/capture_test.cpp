@@ -5,7 +5,7 @@
 #include <set>
 
 #include "capture/row_pipeline.h"
-#include "capture/tap_names.h"
+#include "models/tap_names.h"
 #include "support/testing.h"
 
 namespace strop {

@@ -26,7 +26,9 @@ class Gemma {
     const ValueId embedded = decoder_.embed({.tied = tied, .multiplier = root(d_.width)});
     const ValueId ple = config_.ple_width == 0 ? kAbsent : per_layer_inputs(embedded);
     if (config_.is_gemma2) only_rotation_ = decoder_.rotation(config_.text);
-    const ValueId last = decoder_.blocks(embedded, [&](BlockBuilder& block) { return write_block(block, ple); });
+    // With a copy, an edit of the first block's input leaves the per-layer inputs alone.
+    const ValueId first = ple == kAbsent ? embedded : b_.scale("inputs_embeds", embedded, 1);
+    const ValueId last = decoder_.blocks(first, [&](BlockBuilder& block) { return write_block(block, ple); });
     decoder_.head(last, {.softcap = config_.softcap});
   }
 

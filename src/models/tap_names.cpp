@@ -1,4 +1,4 @@
-#include "capture/tap_names.h"
+#include "models/tap_names.h"
 
 #include <algorithm>
 #include <map>
