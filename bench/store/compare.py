@@ -19,6 +19,7 @@ from bench.common.side_by_side import Rounds, call_in_process, positive, results
 WARM = {
     "Strop": ("strop", "strop"),
     "Strop, resident": ("strop resident", "strop"),
+    "Strop, not mapped": ("strop unmapped", "strop"),
     "Strop, as float32": ("strop f32", "strop"),
     "numpy.memmap": ("memmap", "raw"),
     "numpy.memmap, threads and a reused output": ("memmap take", "raw"),

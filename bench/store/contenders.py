@@ -79,7 +79,7 @@ def open_reader(how: str, path: Path, rows: int, width: int, batch_size: int, th
         import strop
 
         strop.set_threads(threads)
-        store = strop.Store(path, resident=how == "strop resident")
+        store = strop.Store(path, resident={"strop resident": True, "strop unmapped": False}.get(how))
         return lambda numbers: store.read("x", numbers, None if how == "strop f32" else "stored")
     if how == "zarr":
         import zarr

@@ -131,9 +131,10 @@ struct Labels {
 /// The rows that were committed when it was opened. It is cheap to copy, and may be shared among threads.
 class Reader {
  public:
-  /// From a second pass on, cached shards are mapped, which is faster but counts as resident memory. With `resident`
-  /// they are from the first read. A store larger than a quarter of RAM is never mapped.
-  explicit Reader(const std::filesystem::path& folder, bool resident = false);
+  /// Mapping cached shards is faster than copying them, but counts as resident memory. A first shuffled pass maps them
+  /// if the store fits in 1 GiB, which all readers of the process share, and later passes if it fits in a quarter of
+  /// RAM. If `resident` is true, that quarter holds from the first read. If it is false, nothing is mapped.
+  explicit Reader(const std::filesystem::path& folder, std::optional<bool> resident = std::nullopt);
 
   const std::filesystem::path& folder() const;
   const Layout& layout() const;
@@ -149,6 +150,10 @@ class Reader {
   void read(std::size_t tap, std::span<const std::int64_t> rows, Dtype dtype, std::span<std::byte> out,
             const Poll& poll = {}) const;
   Labels labels(std::span<const std::int64_t> rows, const Poll& poll = {}) const;
+  /// The median Euclidean norm of the tap's rows, or of a sample of 16,384 that depends only on their number.
+  double median_norm(std::size_t tap, const Poll& poll = {}) const;
+  /// The rows whose norm is above `limit` or is NaN, in rising order. It reads the whole tap.
+  std::vector<std::int64_t> rows_above_norm(std::size_t tap, double limit, const Poll& poll = {}) const;
   /// Throws Error if a shard is missing or has the wrong size. Reading finds that only when it gets there.
   void check_sizes() const;
   /// Reads every byte, and returns a message for each shard that is missing, differs from what was written, or holds
@@ -178,6 +183,8 @@ struct BatchOptions {
   /// their window. Each such row costs 8 bytes of memory.
   std::vector<std::int32_t> skip_tokens;
   std::int32_t min_position = 0;
+  /// Leaves out these rows too, such as those that Reader::rows_above_norm gives. They may be in any order.
+  std::vector<std::int64_t> skip_rows;
 };
 
 struct Batch {

@@ -111,15 +111,17 @@ void bind_store_writer(nb::module_& module) {
 void bind_store_reader(nb::module_& module) {
   using store::Reader;
   nb::class_<Reader>(module, "StoreReader")
-      .def("__init__",
-           [](Reader* self, const nb::bytes& path, bool resident) {
-             const std::string folder = string_of(path);
-             new (self) Reader(released([&] {
-               Reader reader(folder, resident);
-               reader.check_sizes();
-               return reader;
-             }));
-           })
+      .def(
+          "__init__",
+          [](Reader* self, const nb::bytes& path, std::optional<bool> resident) {
+            const std::string folder = string_of(path);
+            new (self) Reader(released([&] {
+              Reader reader(folder, resident);
+              reader.check_sizes();
+              return reader;
+            }));
+          },
+          nb::arg(), nb::arg().none())
       .def_prop_ro("layout", &Reader::layout)
       .def_prop_ro("rows", &Reader::rows)
       .def_prop_ro("finished", &Reader::finished)
@@ -144,6 +146,17 @@ void bind_store_reader(nb::module_& module) {
              store::Labels labels = released([&] { return reader.labels(entries_of(rows), signal_poll()); });
              return nb::make_tuple(array_of(std::move(labels.tokens)), array_of(std::move(labels.documents)),
                                    array_of(std::move(labels.positions)));
+           })
+      .def(
+          "median_norm",
+          [](const Reader& reader, const std::string& name) {
+            return reader.median_norm(reader.find_tap(name), signal_poll());
+          },
+          WithoutGil())
+      .def("rows_above_norm",
+           [](const Reader& reader, const std::string& name, double limit) {
+             return array_of(
+                 released([&] { return reader.rows_above_norm(reader.find_tap(name), limit, signal_poll()); }));
            })
       .def(
           "require_intact", [](const Reader& reader) { store::require_intact(reader, signal_progress()); },
@@ -181,7 +194,10 @@ void bind_store_batches(nb::module_& module) {
       .def_rw("step", &BatchOptions::step)
       .def_rw("drop_last", &BatchOptions::drop_last)
       .def_rw("skip_tokens", &BatchOptions::skip_tokens)
-      .def_rw("min_position", &BatchOptions::min_position);
+      .def_rw("min_position", &BatchOptions::min_position)
+      .def("set_skip_rows", [](BatchOptions& options, const StoreVector<std::int64_t>& rows) {
+        options.skip_rows.assign(rows.data(), rows.data() + rows.size());
+      });
 
   nb::class_<StoreBatches>(module, "StoreBatches")
       .def("__init__",

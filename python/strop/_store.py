@@ -1,5 +1,6 @@
 """The activation store."""
 
+import math
 import os
 import threading
 import warnings
@@ -42,6 +43,12 @@ def _items(name: str, values: Any) -> list[tuple[str, Any]]:
     return [(_arguments.text(f"a key of {name}", key), value) for key, value in values.items()]
 
 
+def _above_zero(name: str, value: object) -> float:
+    if not 0 < (number := _arguments.number(name, value)) < math.inf:
+        raise Error(f"{name} must be a finite number above 0, found {number}")
+    return number
+
+
 def tap_names(taps: str | Sequence[str]) -> list[str]:
     return [
         _arguments.text("a tap's name", name) for name in ([taps] if isinstance(taps, str) else _listed("taps", taps))
@@ -77,10 +84,12 @@ class Batches(Iterator[Any]):
 class Store:
     """The rows that a store had committed when it was opened. Threads may share it, and it can be pickled.
 
-    With `resident`, cached shards are mapped from the first pass on. That is faster, and they count as resident memory.
+    Mapping cached shards is faster than copying them, but counts as resident memory. A first shuffled pass maps up to
+    1 GiB of stores in a process, and later passes a store of up to a quarter of RAM. `resident=True` allows that
+    quarter from the first pass, and `resident=False` maps nothing.
     """
 
-    def __init__(self, path: _arguments.Path, *, resident: bool = False) -> None:
+    def __init__(self, path: _arguments.Path, *, resident: bool | None = None) -> None:
         self._open(path, resident)
         if not self.finished:
             warnings.warn(
@@ -89,8 +98,11 @@ class Store:
                 stacklevel=2,
             )
 
-    def _open(self, path: _arguments.Path, resident: bool) -> None:
-        self._resident = bool(resident)
+    def _open(self, path: _arguments.Path, resident: bool | None) -> None:
+        self._resident = None if resident is None else bool(resident)
+        # Kept, and pickled too, so that no later epoch or loader worker reads a whole tap for them again.
+        self._median_norms: dict[str, float] = {}
+        self._rows_above: dict[tuple[str, float], NDArray[np.int64]] = {}
         self._reader = _core.StoreReader(_arguments.path(path), self._resident)
         layout = self._reader.layout
         self.path = Path(os.fsdecode(_arguments.path(path))).absolute()
@@ -151,7 +163,8 @@ class Store:
         return f"<strop.Store {str(self.path)!r}: {state}{len(self)} rows of {self.dtype}, taps {self.taps}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reopen, (self.path, len(self), self._reader.digest, self._resident)
+        known = {"_median_norms": self._median_norms, "_rows_above": self._rows_above}
+        return _reopen, (self.path, len(self), self._reader.digest, self._resident), known
 
     def read(self, name: str, rows: Any, dtype: Any = None) -> NDArray[Any]:
         """A tap's values for a sequence or a slice of row numbers, as float32 [len(rows), width].
@@ -165,6 +178,19 @@ class Store:
     def labels(self, rows: Any) -> Labels:
         """The token id, document and position of each of these rows."""
         return Labels(*self._reader.labels(self._row_numbers(rows)))
+
+    def median_norm(self, name: str) -> float:
+        """The median Euclidean norm of a tap's rows, or of a sample of 16,384 that depends only on their number."""
+        if _arguments.text("name", name) not in self._median_norms:
+            self._median_norms[name] = self._reader.median_norm(name)
+        return self._median_norms[name]
+
+    def rows_above_norm(self, name: str, limit: float) -> NDArray[np.int64]:
+        """The numbers of the rows whose norm is above `limit` or is NaN. The first call reads the whole tap."""
+        key = _arguments.text("name", name), _above_zero("limit", limit)
+        if key not in self._rows_above:
+            self._rows_above[key] = self._reader.rows_above_norm(*key)
+        return self._rows_above[key].copy()
 
     def batches(
         self,
@@ -180,14 +206,19 @@ class Store:
         drop_last: bool = False,
         skip_special: bool = False,
         min_position: int = 0,
+        max_norm_ratio: float | None = None,
+        skip_rows: Any = (),
         with_rows: bool = False,
     ) -> Batches:
         """Every row once, in an order that depends only on the seed and the number of rows; None keeps stored order.
 
         Several names give dicts of arrays. The ranks take the batches in turn, and of its own a rank takes every
-        `step`th from number `start`. `drop_last` gives every rank the same number of full batches. `skip_special`
-        and `min_position` leave rows out before shuffling; in a capture, positions count from the start of a window.
-        `with_rows` gives (values, row numbers).
+        `step`th from number `start`. `drop_last` gives every rank the same number of full batches. `with_rows` gives
+        (values, row numbers).
+
+        These leave rows out before shuffling: `skip_special`; `min_position`, which in a capture counts from the start
+        of a window; `max_norm_ratio`, for norms above that many times the median, in any of the named taps; and
+        `skip_rows`, which holds row numbers.
         """
         options = _core.BatchOptions()
         options.batch_size = _arguments.integer("batch_size", batch_size, _POSITIVE)
@@ -200,6 +231,10 @@ class Store:
         options.skip_tokens = self.special_tokens if skip_special else []
         options.min_position = _arguments.integer("min_position", min_position, range(2**31))
         names, wanted = tap_names(name), self._dtype_name(dtype)
+        skipped = [self._row_numbers(skip_rows, "skip_rows")]
+        if max_norm_ratio is not None:
+            skipped += [self._outliers(tap, _above_zero("max_norm_ratio", max_norm_ratio)) for tap in names]
+        options.set_skip_rows(np.concatenate(skipped))
         batches = _core.StoreBatches(self._reader, names, wanted, options)
         return Batches(batches, name if isinstance(name, str) else names, wanted, with_rows)
 
@@ -236,6 +271,13 @@ class Store:
             raise Error(f"format must be raw, npy, safetensors, zarr or zarr-zstd, found {format!r:.40}")
         return self._reader.export(os.fsencode(output), _FILE_FORMATS.index(format), tap_names(taps), wanted, seed)
 
+    def _outliers(self, name: str, ratio: float) -> NDArray[np.int64]:
+        if len(self) == 0:
+            return np.empty(0, np.int64)
+        if not 0 < (median := self.median_norm(name)) < math.inf:
+            raise Error(f"the median norm of {name} is {median}, so max_norm_ratio cannot tell its outliers")
+        return self.rows_above_norm(name, ratio * median)
+
     def _dtype_name(self, dtype: Any) -> str:
         if dtype is None:
             return "f32"
@@ -245,26 +287,26 @@ class Store:
             return self.dtype
         return {"float32": "f32", "float16": "f16", "bfloat16": "bf16"}.get(name, name)
 
-    def _row_numbers(self, rows: Any) -> NDArray[np.int64]:
+    def _row_numbers(self, rows: Any, name: str = "rows") -> NDArray[np.int64]:
         if isinstance(rows, slice):
             try:
                 return np.arange(*rows.indices(len(self)), dtype=np.int64)
             except (TypeError, ValueError) as error:
-                raise Error(f"rows is not a usable slice: {error}") from None
-        numbers = _arguments.array("rows", rows)
+                raise Error(f"{name} is not a usable slice: {error}") from None
+        numbers = _arguments.array(name, rows)
         if numbers.ndim != 1 or (numbers.size > 0 and numbers.dtype.kind not in "iu"):
-            raise Error(f"rows must be a sequence of integers, found {numbers.dtype} of shape {list(numbers.shape)}")
+            raise Error(f"{name} must be a sequence of integers, found {numbers.dtype} of shape {list(numbers.shape)}")
         return np.require(numbers, np.int64, ["C", "A"])
 
 
-def open_quietly(path: _arguments.Path, resident: bool = False) -> Store:
+def open_quietly(path: _arguments.Path, resident: bool | None = None) -> Store:
     """For a caller who knows already whether the store is finished."""
     store = Store.__new__(Store)
     store._open(path, resident)
     return store
 
 
-def _reopen(path: Path, rows: int, digest: int, resident: bool) -> Store:
+def _reopen(path: Path, rows: int, digest: int, resident: bool | None) -> Store:
     store = open_quietly(path, resident)
     # With another length, this process would shuffle differently from its peers.
     if len(store) != rows:

@@ -47,9 +47,20 @@ void sort_by_row(std::vector<RowRun>& runs, std::uint64_t rows) {
   runs = std::move(sorted);
 }
 
+bool looks_shuffled(std::span<const std::int64_t> rows) {
+  constexpr std::size_t kEnough = 16;
+  if (rows.size() < kEnough) return false;
+  std::size_t in_order = 0;
+  for (std::size_t i = 1; i < kEnough; ++i) {
+    in_order += static_cast<std::uint64_t>(rows[i]) - static_cast<std::uint64_t>(rows[i - 1]) == 1 ? 1 : 0;
+  }
+  return in_order < kEnough / 2;
+}
+
 class Gatherer {
  public:
-  Gatherer(const Reader::State& store, std::size_t column, std::size_t rows, bool widen, std::byte* out)
+  Gatherer(const Reader::State& store, std::size_t column, std::span<const std::int64_t> rows, bool widen,
+           std::byte* out)
       : store_(store),
         column_(column),
         shard_rows_(store.manifest.layout.shard_rows),
@@ -58,8 +69,8 @@ class Gatherer {
         run_rows_(std::max<std::size_t>(kRunBytes / stored_bytes_, 1)),
         runs_ahead_(std::clamp<std::size_t>(1024 / stored_bytes_, 1, 8)),
         out_bytes_(widen ? width_ * sizeof(float) : stored_bytes_),
-        streaming_(out_bytes_ >= 512 && rows * out_bytes_ >= kStreamedBytes),
-        use_maps_(store.maps.worthwhile(column, rows)),
+        streaming_(out_bytes_ >= 512 && rows.size() * out_bytes_ >= kStreamedBytes),
+        use_maps_(store.maps.worthwhile(column, rows.size(), looks_shuffled(rows))),
         codec_(codec(store.manifest.layout.dtype)),
         out_(out) {}
 
@@ -69,7 +80,8 @@ class Gatherer {
     // Whatever is cached is copied at once. The rest is all requested before any of it is waited for.
     const std::size_t cost = (end - first) * stored_bytes_ + runs_.size() * kPage;
     in_pieces(cost, [&](std::span<RowRun> piece) { read_runs(piece, false); });
-    std::erase_if(runs_, [](const RowRun& run) { return run.count == 0; });
+    const std::size_t cached = std::erase_if(runs_, [](const RowRun& run) { return run.count == 0; });
+    if (runs_.size() > cached / 16) store_.maps.note_cold();
     if (!runs_.empty()) in_pieces(cost, [&](std::span<RowRun> piece) { read_runs(piece, true); });
     return end;
   }
@@ -106,11 +118,14 @@ class Gatherer {
     constexpr std::size_t kPieceCost = 512U << 10;
     if (cost <= kPieceCost) return body(runs_);
     const std::shared_ptr<ThreadPool> pool = shared_pool();
-    const std::size_t pieces = std::min<std::size_t>({runs_.size(), cost / kPieceCost, 8U * pool->size()});
-    pool->for_each(pieces, [&](std::size_t piece, int) {
-      const std::size_t begin = runs_.size() * piece / pieces;
-      body(std::span(runs_).subspan(begin, runs_.size() * (piece + 1) / pieces - begin));
-    });
+    // Each piece opens its shards anew, so the first are large. The last are small, so that the threads end together.
+    const std::size_t smallest = ceil_div(runs_.size() * kPieceCost, cost);
+    std::vector<std::span<RowRun>> pieces;
+    for (std::span<RowRun> rest = runs_; !rest.empty(); rest = rest.subspan(pieces.back().size())) {
+      const std::size_t share = rest.size() / (2 * static_cast<std::size_t>(pool->size()));
+      pieces.push_back(rest.first(std::min(rest.size(), std::max(share, smallest))));
+    }
+    pool->for_each(pieces.size(), [&](std::size_t piece, int) { body(pieces[piece]); });
   }
 
   // Empties each run that it has read.
@@ -129,8 +144,6 @@ class Gatherer {
   }
 
   void read_shard(std::size_t shard, std::span<RowRun> runs, bool wait, Scratch& scratch) const {
-    // A map cannot tell what is cached, so it takes over only after some runs have been found there.
-    constexpr std::size_t kProbes = 2;
     const File file = store_.open(shard);
     platform::expect_random_reads(file.descriptor());
     store_.check_shard(shard, file);
@@ -140,10 +153,9 @@ class Gatherer {
     const bool checkable = !scattered || checker.fetch_all(wait);
     const std::vector<std::uint64_t>& offsets = store_.offsets(shard);
     const std::uint64_t first_row = shard * shard_rows_;
-    const MappedFile* map = nullptr;
-    bool all_cached = !wait;
+    const bool maps = use_maps_ && !wait && seem_cached(file, offsets[column_], runs);
+    const MappedFile* map = maps ? store_.maps.map(shard, file, offsets.back()) : nullptr;
     for (std::size_t i = 0; i < runs.size(); ++i) {
-      if (use_maps_ && all_cached && i == kProbes) map = store_.maps.map(shard, file, offsets.back());
       const RowRun run{runs[i].row - first_row, runs[i].count, runs[i].slot};
       const std::uint64_t offset = offsets[column_] + run.row * stored_bytes_;
       if (i + runs_ahead_ < runs.size()) {
@@ -154,7 +166,6 @@ class Gatherer {
       }
       if (!checkable || !checker.fetch(run.row, run.count, wait)) {
         platform::request_pages(file.descriptor(), offset, run.count * stored_bytes_);
-        all_cached = false;
         continue;
       }
       if (map != nullptr) {
@@ -163,13 +174,23 @@ class Gatherer {
             i + 1 < runs.size() ? stored + (runs[i + 1].row - runs[i].row) * stored_bytes_ : nullptr;
         deliver(stored, run, upcoming, checker, scratch);
       } else if (!read_run(file, offset, run, wait, checker, scratch)) {
-        all_cached = false;
         continue;
       }
       runs[i].count = 0;
     }
     if (map != nullptr) map->require_unchanged(file);
     if (stamp) file.require_stamp(*stamp);
+  }
+
+  // A map would wait for each missing page in turn, and cannot tell which are missing. So a few runs are tried first.
+  bool seem_cached(const File& file, std::uint64_t column_offset, std::span<const RowRun> runs) const {
+    constexpr std::size_t kProbes = 2;
+    const auto is_cached = [&](const RowRun& run) {
+      std::byte probe{};
+      return platform::read_if_cached(file.descriptor(), column_offset + run.row % shard_rows_ * stored_bytes_,
+                                      {&probe, 1});
+    };
+    return runs.size() > kProbes && std::ranges::all_of(runs.first(kProbes), is_cached);
   }
 
   // The hardware's prefetch starts afresh in each page.
@@ -239,7 +260,7 @@ class Gatherer {
 
 void Reader::State::gather(std::size_t column, std::span<const std::int64_t> rows, bool widen, std::byte* out,
                            const Poll& poll) const {
-  Gatherer gatherer(*this, column, rows.size(), widen, out);
+  Gatherer gatherer(*this, column, rows, widen, out);
   for (std::size_t done = 0; done < rows.size();) {
     if (poll) poll();
     done = gatherer.read_slice(rows, done);

@@ -13,7 +13,7 @@ std::uint64_t stamp_hash(const FileStamp& stamp) { return XXH3_64bits(&stamp, si
 
 }  // namespace
 
-Reader::State::State(const std::filesystem::path& path, bool resident)
+Reader::State::State(const std::filesystem::path& path, std::optional<bool> resident)
     : folder(full_path(path)),
       manifest(Manifest::read(folder)),
       format(manifest.layout, manifest.version),
@@ -22,7 +22,7 @@ Reader::State::State(const std::filesystem::path& path, bool resident)
       checked(manifest.checksums.size()),
       stamps(format.has_row_checksums() ? 0 : checked.size()),
       checksums(checked.size(), format.columns().size()),
-      maps(checked.size(), format.total_bytes(manifest.rows), resident ? 0 : manifest.rows, format.columns().size()) {
+      maps(manifest, format, resident) {
   for (std::size_t shard = 0; shard < stamps.size(); ++shard) {
     try {
       stamps[shard] = stamp_hash(open(shard).stamp());
@@ -69,7 +69,7 @@ void Reader::State::check_dtype(Dtype dtype) const {
        dtype_name(manifest.layout.dtype), dtype_name(dtype));
 }
 
-Reader::Reader(const std::filesystem::path& folder, bool resident)
+Reader::Reader(const std::filesystem::path& folder, std::optional<bool> resident)
     : state_(std::make_shared<State>(folder, resident)) {}
 
 const std::filesystem::path& Reader::folder() const { return state_->folder; }

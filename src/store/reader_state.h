@@ -18,7 +18,7 @@ constexpr std::string_view kShardRemedy = "Restore the shard from a copy, or wri
 
 /// No file stays open between calls, so the number of shards meets no limit on descriptors.
 struct Reader::State {
-  State(const std::filesystem::path& path, bool resident);
+  State(const std::filesystem::path& path, std::optional<bool> resident);
 
   const std::vector<std::uint64_t>& offsets(std::size_t shard) const {
     return shard + 1 == manifest.checksums.size() ? last_offsets : full_offsets;

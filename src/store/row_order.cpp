@@ -4,6 +4,7 @@
 #include <bit>
 #include <limits>
 
+#include "base/error.h"
 #include "store/layout.h"
 #include "store/reader_state.h"
 
@@ -42,12 +43,17 @@ std::uint64_t Permutation::operator()(std::uint64_t index) const {
 
 RowOrder::RowOrder(const Reader& reader, const BatchOptions& options, const Poll& poll) : size_(reader.rows()) {
   constexpr std::uint64_t kChunk = 1U << 18;
+  std::vector<std::uint64_t> left_out;
+  for (const std::int64_t row : options.skip_rows) {
+    left_out.push_back(static_cast<std::uint64_t>(row));
+    if (left_out.back() < size_) continue;
+    fail("{}: row {} of skip_rows is out of range: the store has {} rows", reader.folder().string(), row, size_);
+  }
   std::vector<std::int32_t> skipped = options.skip_tokens;
   std::sort(skipped.begin(), skipped.end());
   const bool by_token = !skipped.empty();
   const bool by_position = options.min_position > 0;
   const std::int32_t window = window_rows(reader.layout()).value_or(std::numeric_limits<std::int32_t>::max());
-  std::vector<std::uint64_t> kept_before;
   for (std::uint64_t first = 0; (by_token || by_position) && first < size_; first += kChunk) {
     const std::vector<std::int64_t> chunk = rows(first, kChunk);
     std::vector<std::int32_t> tokens;
@@ -57,11 +63,14 @@ RowOrder::RowOrder(const Reader& reader, const BatchOptions& options, const Poll
     for (std::size_t i = 0; i < chunk.size(); ++i) {
       if ((by_token && std::binary_search(skipped.begin(), skipped.end(), tokens[i])) ||
           (by_position && positions[i] >= 0 && positions[i] % window < options.min_position)) {
-        kept_before.push_back(first + i - kept_before.size());
+        left_out.push_back(first + i);
       }
     }
   }
-  kept_before_ = std::move(kept_before);
+  std::sort(left_out.begin(), left_out.end());
+  left_out.erase(std::unique(left_out.begin(), left_out.end()), left_out.end());
+  kept_before_ = std::move(left_out);
+  for (std::size_t i = 0; i < kept_before_.size(); ++i) kept_before_[i] -= i;
   size_ -= kept_before_.size();
   if (options.seed) permutation_.emplace(size_, *options.seed);
 }

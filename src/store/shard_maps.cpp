@@ -15,20 +15,37 @@ bool small_enough_to_map(std::size_t shards, std::uint64_t bytes) {
   return shards <= kMostMaps && bytes <= static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) * ::getpagesize() / 4;
 }
 
+std::atomic<std::uint64_t> claimed_for_first_passes = 0;
+
 }  // namespace
 
-ShardMaps::ShardMaps(std::size_t shards, std::uint64_t store_bytes, std::uint64_t rows_before_mapping,
-                     std::size_t columns)
-    : rows_before_mapping_(rows_before_mapping),
-      rows_read_(columns),
-      maps_(small_enough_to_map(shards, store_bytes) ? shards : 0) {}
+ShardMaps::ShardMaps(const Manifest& manifest, const ShardFormat& format, std::optional<bool> resident)
+    : store_bytes_(format.total_bytes(manifest.rows)),
+      first_pass_rows_(resident.value_or(false) ? 0 : manifest.rows),
+      rows_read_(format.columns().size()),
+      maps_(resident.value_or(true) && small_enough_to_map(manifest.checksums.size(), store_bytes_)
+                ? manifest.checksums.size()
+                : 0) {}
 
 ShardMaps::~ShardMaps() {
   for (const auto& slot : maps_) delete slot.load();
+  if (has_claim_) claimed_for_first_passes -= store_bytes_;
 }
 
-bool ShardMaps::worthwhile(std::size_t column, std::size_t rows) {
-  return !maps_.empty() && rows_read_[column].fetch_add(rows) >= rows_before_mapping_;
+bool ShardMaps::claim_first_pass() {
+  std::uint64_t claimed = claimed_for_first_passes;
+  while (!has_claim_ && claimed + store_bytes_ <= kFirstPassBytes) {
+    if (!claimed_for_first_passes.compare_exchange_weak(claimed, claimed + store_bytes_)) continue;
+    // Another thread may have claimed it meanwhile.
+    if (has_claim_.exchange(true)) claimed_for_first_passes -= store_bytes_;
+  }
+  return has_claim_;
+}
+
+// Rows in order are read many to a call, so a first scan gains little from a map.
+bool ShardMaps::worthwhile(std::size_t column, std::size_t rows, bool is_shuffled) {
+  if (maps_.empty()) return false;
+  return rows_read_[column].fetch_add(rows) >= first_pass_rows_ || (is_shuffled && !is_cold_ && claim_first_pass());
 }
 
 const MappedFile* ShardMaps::map(std::size_t shard, const File& file, std::uint64_t size) {

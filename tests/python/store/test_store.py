@@ -245,23 +245,55 @@ def test_large_reads_are_the_same_on_every_pass(tmp_path, dtype):
         store.read("wide", order)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("resident", [False, True])
-def test_a_first_pass_keeps_shards_resident_only_if_asked(tmp_path, resident):
-    def resident_kib():
-        pattern = rf"{re.escape(str(tmp_path))}/shard-.*?^Rss: +(\d+)"
-        return sum(map(int, re.findall(pattern, Path("/proc/self/smaps").read_text(), re.DOTALL | re.MULTILINE)))
+def resident_kib(folder):
+    pattern = rf"{re.escape(str(folder))}/shard-.*?^Rss: +(\d+)"
+    return sum(map(int, re.findall(pattern, Path("/proc/self/smaps").read_text(), re.DOTALL | re.MULTILINE)))
 
-    make(tmp_path, 600, "f32", shard_rows=256)
-    expected = strop.Store(tmp_path).read("wide", slice(None))
-    for shard in tmp_path.glob("shard-*"):
+
+def make_warm(folder, rows=600):
+    make(folder, rows, "f32", shard_rows=256)
+    for shard in folder.glob("shard-*"):
         shard.read_bytes()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize(
+    ("resident", "shuffled", "mapped"),
+    [(None, True, [True, True]), (None, False, [False, True]), (True, False, [True, True]), (False, True, [False] * 2)],
+)
+def test_which_passes_keep_shards_resident(tmp_path, resident, shuffled, mapped):
+    make_warm(tmp_path)
     store = pickle.loads(pickle.dumps(strop.Store(tmp_path, resident=resident)))
-    order = np.random.default_rng(0).permutation(600)
-    for kept in (resident, True):
+    order = np.random.default_rng(0).permutation(600) if shuffled else np.arange(600).reshape(-1, 20)[::-1].ravel()
+    for expected in mapped:
         for rows in np.split(order, 2):
-            assert np.array_equal(store.read("wide", rows), expected[rows])
-        assert (resident_kib() > 0) == kept
+            assert np.array_equal(store.read("wide", rows), values(600, 203)[rows])
+        assert (resident_kib(tmp_path) > 0) == expected
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_first_passes_map_at_most_a_gibibyte_together(tmp_path):
+    def opened(name, megabytes):
+        """Only its first shard is real, and the others are holes."""
+        folder = tmp_path / name
+        make_warm(folder, 256)
+        size, checksum = (folder / "shard-0000000.safetensors").stat().st_size, '"0000000000000000"'
+        shards = (megabytes << 20) // size
+        stores.edit_manifest(folder, '"rows": 256', f'"rows": {256 * shards}')
+        stores.edit_manifest(folder, '"\n ],\n', f'",{",".join([checksum] * (shards - 1))}],\n')
+        for number in range(1, shards):
+            with (folder / f"shard-{number:07}.safetensors").open("wb") as shard:
+                shard.truncate(size)
+        return strop.Store(folder)
+
+    def is_mapped(store):
+        store.read("wide", range(255, -1, -1))
+        return resident_kib(store.path) > 0
+
+    first, second, third = (opened(name, 400) for name in "abc")
+    assert [is_mapped(first), is_mapped(second), is_mapped(third)] == [True, True, False]
+    del first
+    assert is_mapped(third)
 
 
 def test_many_more_shards_than_descriptors(tmp_path):
