@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "strop/chat.h"
 #include "strop/model.h"
 
 namespace strop {
@@ -44,14 +45,29 @@ int residual_width(const Model& model);
 /// The final norm and the head: from row-major [n, residual_width()] to [n, vocab_size()] logits.
 void unembed(const Model& model, std::span<const float> rows, std::span<float> out, const Poll& poll = {});
 
+/// One of its members is set, or none for a document without tokens.
+struct CaptureDocument {
+  std::string text{};
+  std::vector<TokenId> ids{};
+  /// A conversation, for the model's chat template. A control token that a message spells out stays text.
+  std::vector<ChatMessage> messages{};
+  /// The same as a JSON object with "messages", and with "tools" if it has any.
+  std::string chat_json{};
+};
+
+/// Fills in the next document, which arrives empty, or returns false after the last. A capture reads each source once,
+/// on its caller's thread, before it runs the model.
+using DocumentSource = std::function<bool(CaptureDocument&)>;
+
 struct CaptureOptions {
-  std::string input;  ///< text with a document on each line, JSON or a table;  "-" for standard input
+  /// Text with a document on each line, JSON or a table; a folder of such files; or "-" for standard input.
+  std::string input;
   std::filesystem::path output;
   std::vector<std::string> taps;
   std::string dtype = "bf16";   ///< f32, f16, bf16 or q8
   int context = 0;              ///< most tokens in a window; 0: the model's context, up to 1024
   std::string format = "auto";  ///< text, jsonl, json, csv, tsv, or auto: by the file's name and content
-  std::string field;            ///< a JSON key or a column; empty: "text", else "input_ids"
+  std::string field;            ///< a JSON key or a column; empty: "text", else "input_ids", else "messages"
   std::string from;             ///< as in TranslateOptions, for an encoder whose input names the languages
   std::string to;
   bool skip_special = false;  ///< special tokens are run through the model, and not stored
@@ -61,6 +77,11 @@ struct CaptureOptions {
   int shard_rows = 0;        ///< rows that are committed at a time; 0: about 32 MiB
   bool dry_run = false;      ///< only counts and sizes
   bool prepend_bos = false;  ///< every window begins with BOS, even if the tokenizer adds none
+
+  std::vector<std::string> more_inputs{};  ///< read after `input`, in this order
+  DocumentSource documents{};              ///< in place of any input
+  /// Opens each input whose name ends in ".parquet". Without it, such a file is an Error.
+  std::function<DocumentSource(const std::string& path)> open_parquet{};
 };
 
 struct CaptureStatus {
@@ -77,6 +98,10 @@ struct CaptureStatus {
 /// Writes the taps' values for a corpus into a store (strop/store.h), or finishes the store that the same call began.
 /// `progress` is called on this thread: while counting, once before the first row, and after each batch.
 CaptureStatus capture(const std::string& path_or_name, const CaptureOptions& options, const LoadOptions& load = {},
+                      const std::function<void(const CaptureStatus&)>& progress = {}, const Poll& poll = {});
+/// The same store, from a model that is loaded already. Its other callers take turns with the capture's batches.
+/// Its files must not have changed since, because the store records their hash.
+CaptureStatus capture(const Model& model, const CaptureOptions& options,
                       const std::function<void(const CaptureStatus&)>& progress = {}, const Poll& poll = {});
 
 }  // namespace strop

@@ -4,6 +4,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <deque>
+
 #include "bindings.h"
 
 namespace strop::python {
@@ -42,6 +44,38 @@ std::vector<TapArrays> activation_arrays(const Model& model, const std::vector<I
   return arrays;
 }
 
+// It may be copied and dropped without the GIL.
+std::shared_ptr<nb::object> held(const nb::object& object) {
+  return {new nb::object(object), [](const nb::object* last) {
+            const nb::gil_scoped_acquire gil;
+            delete last;
+          }};
+}
+
+// Text comes as str, a conversation as JSON in bytes, and ids as an array.
+CaptureDocument document_from(nb::handle value) {
+  if (nb::isinstance<nb::str>(value)) return {.text = nb::cast<std::string>(value)};
+  if (nb::isinstance<nb::bytes>(value)) return {.chat_json = string_of(nb::borrow<nb::bytes>(value))};
+  const Ids ids = nb::cast<Ids>(value);
+  return {.ids = {ids.data(), ids.data() + ids.size()}};
+}
+
+// `batches` is an iterator of lists, since taking the GIL for each document would be slow beside a busy thread.
+DocumentSource source_of(const nb::object& batches) {
+  return [iterator = held(batches), ready = std::deque<CaptureDocument>()](CaptureDocument& document) mutable {
+    while (ready.empty()) {
+      const nb::gil_scoped_acquire gil;
+      const nb::object batch = nb::steal(PyIter_Next(iterator->ptr()));
+      if (PyErr_Occurred() != nullptr) throw nb::python_error();
+      if (!batch.is_valid()) return false;
+      for (const nb::handle value : batch) ready.push_back(document_from(value));
+    }
+    document = std::move(ready.front());
+    ready.pop_front();
+    return true;
+  };
+}
+
 }  // namespace
 
 void bind_capture(nb::module_& module) {
@@ -68,25 +102,37 @@ void bind_capture(nb::module_& module) {
       .def_rw("prepend_bos", &CaptureOptions::prepend_bos)
       .def_rw("part", &CaptureOptions::part)
       .def_rw("parts", &CaptureOptions::parts)
-      .def_rw("shard_rows", &CaptureOptions::shard_rows);
-  module.def("capture",
-             [](const nb::bytes& path_or_name, const nb::bytes& input, const nb::bytes& output, CaptureOptions options,
-                const nb::bytes& weights, const std::string& kv, int threads, const std::string& device, bool graphs,
-                bool long_context, const std::string& revision, const nb::bytes& adapter) {
-               const std::string name = string_of(path_or_name);
-               options.input = string_of(input);
-               options.output = string_of(output);
-               const LoadOptions load{.weights = string_of(weights),
-                                      .kv = kv,
-                                      .device = device,
-                                      .threads = threads,
-                                      .graphs = graphs,
-                                      .long_context = long_context,
-                                      .revision = revision,
-                                      .adapter = string_of(adapter)};
-               const GilReleased released;
-               capture(name, options, load, {}, signal_poll());
-             });
+      .def_rw("shard_rows", &CaptureOptions::shard_rows)
+      .def("set_output", [](CaptureOptions& options, const nb::bytes& path) { options.output = string_of(path); })
+      .def("set_files",
+           [](CaptureOptions& options, const std::vector<nb::bytes>& paths, const nb::callable& open_parquet) {
+             for (const nb::bytes& path : paths) options.more_inputs.push_back(string_of(path));
+             options.open_parquet = [open = held(open_parquet)](const std::string& path) {
+               const nb::gil_scoped_acquire gil;
+               return source_of((*open)(nb::bytes(path.data(), path.size())));
+             };
+           })
+      .def("set_documents",
+           [](CaptureOptions& options, const nb::object& batches) { options.documents = source_of(batches); });
+  module.def("capture_loaded", [](const Model& model, const CaptureOptions& options) {
+    const GilReleased released;
+    capture(model, options, {}, signal_poll());
+  });
+  module.def("capture", [](const nb::bytes& path_or_name, const CaptureOptions& options, const nb::bytes& weights,
+                           const std::string& kv, int threads, const std::string& device, bool graphs,
+                           bool long_context, const std::string& revision, const nb::bytes& adapter) {
+    const std::string name = string_of(path_or_name);
+    const LoadOptions load{.weights = string_of(weights),
+                           .kv = kv,
+                           .device = device,
+                           .threads = threads,
+                           .graphs = graphs,
+                           .long_context = long_context,
+                           .revision = revision,
+                           .adapter = string_of(adapter)};
+    const GilReleased released;
+    capture(name, options, load, {}, signal_poll());
+  });
 }
 
 }  // namespace strop::python

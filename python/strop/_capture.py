@@ -1,13 +1,16 @@
 from collections.abc import Sequence
 
-from . import _arguments, _core
+from . import _arguments, _core, _corpus
 from ._core import Error
+from ._model import Model
 from ._store import Store, tap_names
+
+_DEFAULT_LOADING = (b"exact", "", 0, "auto", True, False, "", b"")
 
 
 def capture(
-    model: _arguments.Path,
-    input: _arguments.Path,
+    model: Model | _arguments.Path,
+    input: _corpus.Corpus,
     taps: str | Sequence[str],
     output: _arguments.Path,
     *,
@@ -30,9 +33,11 @@ def capture(
     revision: str | None = None,
     adapter: _arguments.Path | None = None,
 ) -> Store:
-    """`strop capture`: stores the taps' values for a file's documents. The same call again resumes.
+    """`strop capture`: stores the taps' values for a corpus. The same call again resumes.
 
-    `model`, `long_context`, `revision` and `adapter` are as for `load`.
+    `input` is a file, a folder, a list of `pathlib.Path`, or any iterable of documents, such as a dataset. A document
+    is a string, token ids, a list of chat messages, or a dict with one of those under `field`.
+    `model` is a `Model`, or else it and the options from `weights` on are as for `load`.
     `shard` is (I, N), and `source` and `target` are --from and --to.
     """
     if not isinstance(shard, tuple | list) or len(shard) != 2:
@@ -49,11 +54,8 @@ def capture(
     options.source = "" if source is None else _arguments.text("source", source)
     options.target = "" if target is None else _arguments.text("target", target)
     options.shard_rows = 0 if shard_rows is None else _arguments.integer("shard_rows", shard_rows, range(1, 2**31))
-    _core.capture(
-        _arguments.path(model),
-        _arguments.path(input),
-        _arguments.path(output),
-        options,
+    options.set_output(_arguments.path(output))
+    loading = (
         _arguments.path(weights),
         "" if kv is None else _arguments.text("kv", kv),
         0 if threads is None else _arguments.integer("threads", threads),
@@ -63,4 +65,17 @@ def capture(
         "" if revision is None else _arguments.text("revision", revision),
         b"" if adapter is None else _arguments.path(adapter),
     )
+    if isinstance(model, Model) and loading != _DEFAULT_LOADING:
+        raise Error("this model is loaded already. Give weights, kv, threads, device and the like to strop.load")
+    corpus = _corpus.Source(input, options.field or None)
+    if corpus.files is not None:
+        options.set_files(corpus.files, lambda path: _corpus.in_batches(_corpus.parquet_documents(path, field or None)))
+    elif format != "auto":
+        raise Error("format describes files, and this input is not read from any. Leave it out")
+    else:
+        options.set_documents(_corpus.in_batches(corpus.documents))
+    if isinstance(model, Model):
+        _core.capture_loaded(model._native, options)
+    else:
+        _core.capture(_arguments.path(model), options, *loading)
     return Store(output)

@@ -5,16 +5,17 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "capture/corpus.h"
 #include "capture/provenance.h"
 #include "capture/row_pipeline.h"
 #include "capture/stored_tokens.h"
 #include "capture/window_cutter.h"
 #include "capture/window_spool.h"
 #include "cpu/kernels.h"
+#include "generate/model_state.h"
 #include "models/tap_names.h"
 #include "store/layout.h"
 #include "store/manifest.h"
-#include "text/document_reader.h"
 
 namespace strop {
 namespace {
@@ -22,33 +23,39 @@ namespace {
 using CaptureProgress = std::function<void(const CaptureStatus&)>;
 
 // One more than its bytes, so that empty documents have distinct offsets.
-std::uint64_t weight_of(const Document& document) {
+std::uint64_t weight_of(const CaptureDocument& document) {
   return document.text.size() + sizeof(TokenId) * document.ids.size() + 1;
 }
 
 void check_options(const CaptureOptions& options) {
+  store::parse_dtype(options.dtype);
   if (options.output.empty()) fail("no output folder is named");
   if (options.shard_rows < 0) fail("a shard cannot have {} rows; give 1 or more", options.shard_rows);
   if (options.parts < 1 || options.part < 0 || options.part >= options.parts) {
     fail("there is no shard {}/{}. N shards are numbered from 0/N to N-1/N", options.part, options.parts);
   }
-  std::error_code ignored;
-  const bool stream = options.input == "-" || std::filesystem::is_other(options.input, ignored);
-  if (options.parts > 1 && stream)
-    fail("a shard reads its input twice, which a pipe does not allow. Save it as a file");
 }
+
+/// What a capture needs of its model, which may be loaded already.
+struct CaptureModel {
+  std::string name;
+  const Checkpoint& checkpoint;
+  const ModelGraph& graph;
+  std::function<void()> require_memory;  ///< empty if it is loaded
+  std::function<Session&()> load;        ///< called only if there are rows to compute
+  std::function<void(std::size_t tokens, const std::function<void()>& work, const Poll& poll)> run_alone;
+};
 
 class CaptureJob {
  public:
-  CaptureJob(const std::string& path_or_name, const CaptureOptions& options, const LoadOptions& load,
-             const CaptureProgress& progress, const Poll& poll)
-      : name_(path_or_name),
+  CaptureJob(const CaptureModel& model, const CaptureOptions& options, const CaptureProgress& progress,
+             const Poll& poll)
+      : model_(model),
         options_(options),
-        load_(load),
         progress_(progress),
         poll_(poll),
-        layout_{.dtype = store::parse_dtype(options.dtype), .shard_rows = static_cast<std::size_t>(options.shard_rows)},
-        opened_(open_model(path_or_name, load, poll)) {
+        layout_{.dtype = store::parse_dtype(options.dtype),
+                .shard_rows = static_cast<std::size_t>(options.shard_rows)} {
     if (options.parts > 1) layout_.part = {options.part, options.parts};
   }
 
@@ -75,10 +82,6 @@ class CaptureJob {
     if (progress_) progress_(status_);
   }
 
-  DocumentReader open_corpus() const {
-    return {options_.input, {.format = options_.format, .field = options_.field}, Prose::kFilledLines};
-  }
-
   bool is_fresh() const {
     std::error_code error;
     return std::filesystem::is_empty(options_.output, error) || error;
@@ -100,7 +103,7 @@ class CaptureJob {
   }
 
   void plan() {
-    const ModelGraph& model = opened_.graph;
+    const ModelGraph& model = model_.graph;
     taps_ = resolve_taps(model, options_.taps);
     require_fixed_widths(model, taps_);
     for (const Tap& tap : taps_) {
@@ -113,8 +116,8 @@ class CaptureJob {
       layout_.taps.push_back({tap.name, static_cast<std::size_t>(model.graph.values[tap.value].width)});
       status_.taps.push_back(tap.name);
     }
-    const WindowCutter cutter(opened_.checkpoint, model, options_);
-    if (!options_.dry_run && is_fresh()) require_memory_for(opened_, load_);
+    WindowCutter cutter(model_.checkpoint, model, options_);
+    if (!options_.dry_run && is_fresh() && model_.require_memory) model_.require_memory();
     context_ = cutter.context();
     layout_.special_tokens = cutter.special_ids();
     if (options_.skip_special) filter_.skipped_tokens = cutter.special_ids();
@@ -124,64 +127,62 @@ class CaptureJob {
     if (!options_.to.empty()) layout_.settings["to"] = options_.to;
     if (cutter.adds_bos()) layout_.settings["prepend_bos"] = "true";
     read_corpus(cutter);
-    if (!options_.dry_run) layout_.settings.merge(model_settings(name_, opened_.checkpoint, model, poll_));
+    if (!options_.dry_run) layout_.settings.merge(model_settings(model_.name, model_.checkpoint, model, poll_));
     status_.counting = false;
     status_.bytes = store::estimate_bytes(layout_, status_.rows);
   }
 
-  // A part has the documents that begin in its share of the text.
-  std::pair<std::uint64_t, std::uint64_t> own_share() const {
-    if (options_.parts == 1) return {0, UINT64_MAX};
-    std::uint64_t total = 0;
-    DocumentReader reader = open_corpus();
-    for (Document document; reader.next(document); report()) total += weight_of(document);
-    const std::uint64_t parts = options_.parts;
-    const auto start = [&](std::uint64_t part) { return total / parts * part + total % parts * part / parts; };
-    return {start(options_.part), start(options_.part + 1)};
-  }
-
-  // The settings that it adds are the same for every encoding, name and part of one corpus. So a part tokenises the
-  // documents of the others too: merging can then tell that all had the same tokenizer.
-  void read_corpus(const WindowCutter& cutter) {
-    const auto [begin, end] = own_share();
-    DocumentReader reader = open_corpus();
+  // The settings that it adds are the same for every kind of source, encoding, name and part of one corpus. So a part
+  // tokenises the documents of the others too: merging can then tell that all had the same tokenizer.
+  void read_corpus(WindowCutter& cutter) {
+    Corpus corpus(options_);
+    const bool spools = !options_.dry_run || options_.parts > 1;
     Digest sum;
     Digest tokens;
-    std::int64_t number = 0;
     std::uint64_t offset = 0;
-    for (Document document; reader.next(document); ++number) {
-      const bool own = offset >= begin && offset < end;
-      cutter.cut(document, number, reader.place(), [&](const Window& window) {
+    for (CaptureDocument document; corpus.next(document); report()) {
+      const std::string place = corpus.place();
+      cutter.apply_template(document, place);
+      if (spools) spool_.begin_document(offset);
+      cutter.cut(document, static_cast<std::int64_t>(status_.documents), place, [&](const Window& window) {
         tokens.add(std::span(&window.document, 1));
         tokens.add(window.ids);
-        if (own) add(window);
+        if (spools) spool_.write(window);
+        count_rows(window);
       });
-      if (own) ++status_.documents;
+      ++status_.documents;
       offset += weight_of(document);
       sum.add(std::span(&offset, 1));
       sum.add(document.text);
       sum.add(document.ids);
-      report();
     }
-    if (number == 0 || (status_.rows == 0 && options_.parts == 1)) {
-      fail("{}: there is no token to capture. Put one document on each line",
-           options_.input == "-" ? "standard input" : options_.input);
+    if (status_.rows == 0) {
+      fail("{}: there is no token to capture. {}", corpus.name(),
+           options_.documents ? "If an iterator was read before, make a new one" : "Put one document on each line");
     }
-    spool_.rewind();
-    layout_.settings["input"] = fmt::format("{} documents, hash {}", number, sum.hex());
+    layout_.settings["input"] = fmt::format("{} documents, hash {}", status_.documents, sum.hex());
     layout_.settings[store::kTokenHashSetting] = tokens.hex();
+    if (options_.parts > 1) keep_own_share(offset);
+    spool_.rewind();
   }
 
-  void add(const Window& window) {
+  // A part has the documents that begin in its share of the text.
+  void keep_own_share(std::uint64_t total) {
+    const std::uint64_t parts = options_.parts;
+    const auto start = [&](std::uint64_t part) { return total / parts * part + total % parts * part / parts; };
+    status_.documents = spool_.keep_share(start(options_.part), start(options_.part + 1), poll_);
+    status_.rows = 0;
+    for (Window window; spool_.read(window); report()) status_.rows += filter_.rows_in(window);
+  }
+
+  void count_rows(const Window& window) {
     constexpr std::uint64_t kRowsBetweenChecks = 1 << 22;
     const std::uint64_t before = status_.rows;
-    status_.rows += std::ranges::count_if(window.ids, [&](TokenId id) { return filter_.keeps(id); });
-    if (options_.dry_run) return;
-    spool_.write(window);
+    status_.rows += filter_.rows_in(window);
     // A corpus that is far too large, or endless, need not be read to its end.
-    if (before / kRowsBetweenChecks == status_.rows / kRowsBetweenChecks || !is_fresh()) return;
+    if (options_.dry_run || before / kRowsBetweenChecks == status_.rows / kRowsBetweenChecks || !is_fresh()) return;
     try {
-      store::require_free_space(options_.output, store::estimate_bytes(layout_, status_.rows));
+      store::require_free_space(options_.output, store::estimate_bytes(layout_, status_.rows / options_.parts));
     } catch (const Error& error) {
       fail("{}. That counts only the first {} documents; --dry-run counts all", error.what(), status_.documents + 1);
     }
@@ -202,10 +203,16 @@ class CaptureJob {
   }
 
   void compute(std::optional<RowPipeline>& pipeline, store::Writer& writer) {
-    LoadOptions packed = load_;
-    packed.quick_start = false;
-    Session session(opened_, packed, poll_);
-    TapRunner program(session, taps_, rows_of_a_run(session.model(), taps_[0].stack, context_));
+    Session& session = model_.load();
+    const int rows_at_once = rows_of_a_run(session.model(), taps_[0].stack, context_);
+    const SessionTurn turn = [&](const std::function<void()>& work, const Poll& poll) {
+      model_.run_alone(std::max(rows_at_once, context_), work, poll);
+    };
+    // A model that cannot give a turn says so here, and not in a destructor.
+    turn([] {}, poll_);
+    // Its last window has pages in the session's cache, so it is destroyed in a turn too.
+    const auto destroy = [&](const TapRunner* runner) { model_.run_alone(0, [&] { delete runner; }, {}); };
+    const std::unique_ptr<TapRunner, decltype(destroy)> program(new TapRunner(session, taps_, rows_at_once), destroy);
     const auto start = std::chrono::steady_clock::now();
     const auto seconds = [&] {
       return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -218,18 +225,16 @@ class CaptureJob {
       report();
     };
     filter_.skipped_rows = status_.resumed_rows;
-    pipeline.emplace(program).run([&](Window& window) { return spool_.read(window); }, filter_, take, poll_);
+    pipeline.emplace(*program, turn).run([&](Window& window) { return spool_.read(window); }, filter_, take, poll_);
     writer.finish();
     status_.seconds = seconds();
   }
 
-  const std::string& name_;
+  const CaptureModel& model_;
   const CaptureOptions& options_;
-  const LoadOptions& load_;
   const CaptureProgress& progress_;
   const Poll& poll_;
   store::Layout layout_;
-  OpenedModel opened_;
   std::vector<Tap> taps_;
   int context_ = 0;
   RowFilter filter_;
@@ -242,7 +247,30 @@ class CaptureJob {
 CaptureStatus capture(const std::string& path_or_name, const CaptureOptions& options, const LoadOptions& load,
                       const CaptureProgress& progress, const Poll& poll) {
   check_options(options);
-  return CaptureJob(path_or_name, options, load, progress, poll).run();
+  const OpenedModel opened = open_model(path_or_name, load, poll);
+  LoadOptions packed = load;
+  packed.quick_start = false;
+  std::optional<Session> session;
+  const CaptureModel model{.name = ModelOrigin(path_or_name, opened.checkpoint).name(),
+                           .checkpoint = opened.checkpoint,
+                           .graph = opened.graph,
+                           .require_memory = [&] { require_memory_for(opened, load); },
+                           .load = [&]() -> Session& { return session.emplace(opened, packed, poll); },
+                           .run_alone = [](std::size_t, const std::function<void()>& work, const Poll&) { work(); }};
+  return CaptureJob(model, options, progress, poll).run();
+}
+
+CaptureStatus capture(const Model& model, const CaptureOptions& options, const CaptureProgress& progress,
+                      const Poll& poll) {
+  check_options(options);
+  Model::State& state = model.state();
+  const Checkpoint checkpoint = state.origin.reopen(poll);
+  const CaptureModel loaded{.name = state.origin.name(),
+                            .checkpoint = checkpoint,
+                            .graph = state.graph(),
+                            .load = [&]() -> Session& { return state.session; },
+                            .run_alone = std::bind_front(&Scheduler::run_alone, &state.scheduler)};
+  return CaptureJob(loaded, options, progress, poll).run();
 }
 
 }  // namespace strop

@@ -60,18 +60,13 @@ std::string formats_of(const ModelGraph& model) {
 
 }  // namespace
 
-std::map<std::string, std::string> model_settings(const std::string& path_or_name, const Checkpoint& checkpoint,
+std::map<std::string, std::string> model_settings(const std::string& name, const Checkpoint& checkpoint,
                                                   const ModelGraph& model, const Poll& poll) {
-  std::error_code ignored;
-  const bool local = std::filesystem::exists(path_or_name, ignored);
   // Named so that a difference in the digest, which explains least, is the last to be reported.
   std::map<std::string, std::string> settings{
-      {"model", repair_utf8(local ? std::filesystem::canonical(path_or_name).string() : path_or_name)},
-      {"model_type", model.architecture},
-      {"kv", kv_name(model.graph)},
-      {"weights", repair_utf8(model.weights_name)},
-      {"weights_formats", formats_of(model)},
-      {"weights_hash", digest_of(checkpoint, model, poll)}};
+      {"model", repair_utf8(name)},           {"model_type", model.architecture},
+      {"kv", kv_name(model.graph)},           {"weights", repair_utf8(model.weights_name)},
+      {"weights_formats", formats_of(model)}, {"weights_hash", digest_of(checkpoint, model, poll)}};
   if (model.long_context && model.long_context->in_use) settings["long_context"] = "true";
   return settings;
 }

@@ -9,7 +9,7 @@ namespace strop {
 
 /// What a store's manifest says of the model. A digest of the weights, config and tokenizer tells apart two checkpoints
 /// that had the same name.
-std::map<std::string, std::string> model_settings(const std::string& path_or_name, const Checkpoint& checkpoint,
+std::map<std::string, std::string> model_settings(const std::string& name, const Checkpoint& checkpoint,
                                                   const ModelGraph& model, const Poll& poll);
 
 }  // namespace strop

@@ -8,7 +8,11 @@ namespace strop {
 
 bool RowFilter::keeps(TokenId token) const { return !std::ranges::binary_search(skipped_tokens, token); }
 
-RowPipeline::RowPipeline(TapRunner& program) : program_(program) {
+std::uint64_t RowFilter::rows_in(const Window& window) const {
+  return std::ranges::count_if(window.ids, [&](TokenId id) { return keeps(id); });
+}
+
+RowPipeline::RowPipeline(TapRunner& program, SessionTurn turn) : program_(program), turn_(std::move(turn)) {
   std::vector<std::size_t> offsets{0};
   for (const std::size_t width : program.widths())
     offsets.push_back(offsets.back() + round_up(width * program.max_rows(), kCacheLine / sizeof(float)));
@@ -51,7 +55,7 @@ void RowPipeline::run(const WindowSource& windows, RowFilter filter, const std::
   bool past_skipped = false;
   const auto unfinished = [&](Window& window) {
     while (windows(window)) {
-      const std::uint64_t rows = std::ranges::count_if(window.ids, [&](TokenId id) { return filter.keeps(id); });
+      const std::uint64_t rows = filter.rows_in(window);
       if (past_skipped || rows > filter.skipped_rows) return past_skipped = true;
       filter.skipped_rows -= rows;
       if (poll) poll();
@@ -61,7 +65,8 @@ void RowPipeline::run(const WindowSource& windows, RowFilter filter, const std::
   Batcher batcher(unfinished, program_.max_rows());
   for (std::size_t turn = 0; batcher.next(sides_[turn].batch);) {
     Side& side = sides_[turn];
-    program_.run(side.batch.tokens, side.batch.segments, side.outputs, poll);
+    const auto compute = [&] { program_.run(side.batch.tokens, side.batch.segments, side.outputs, poll); };
+    turn_ ? turn_(compute, poll) : compute();
     store::Rows rows = kept_rows(side, filter);
     if (rows.count == 0) continue;
     take(std::move(rows));

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/ordered_json.h"
 #include "generate/model_state.h"
 #include "tokenizer/text_codec.h"
 
@@ -33,6 +34,34 @@ TokenId opening_token(const Checkpoint& checkpoint, const ModelGraph& model) {
   return stops.front();
 }
 
+bool is_chat(const CaptureDocument& document) { return !document.messages.empty() || !document.chat_json.empty(); }
+
+// A table gives every message each key that any has, and a template may take the mere key "tool_calls" for a call.
+void tidy_message(OrderedJson& message) {
+  // Most templates would print nothing for a message of another form, such as ShareGPT's.
+  if (const OrderedJson* role = message.find("role"); role == nullptr || !role->is(OrderedJson::Kind::kString)) {
+    fail("each message must have a \"role\" and its \"content\", found {:.80}", message.dump());
+  }
+  for (std::size_t i = message.keys.size(); i-- > 0;) {
+    if (!message.items[i].is(OrderedJson::Kind::kNull) || message.keys[i] == "content") continue;
+    message.keys.erase(message.keys.begin() + static_cast<std::ptrdiff_t>(i));
+    message.items.erase(message.items.begin() + static_cast<std::ptrdiff_t>(i));
+  }
+}
+
+// A table holds tools, whose schemas have no common shape, as JSON text.
+std::string template_variables(const std::string& chat_json) {
+  OrderedJson chat = OrderedJson::parse(chat_json, "the conversation");
+  for (std::size_t i = 0; i < chat.keys.size(); ++i) {
+    OrderedJson& value = chat.items[i];
+    if (chat.keys[i] == "messages") std::ranges::for_each(value.items, tidy_message);
+    if (chat.keys[i] == "tools" && value.is(OrderedJson::Kind::kString)) {
+      value = value.text.empty() ? OrderedJson() : OrderedJson::parse(value.text, "the text of its tools");
+    }
+  }
+  return chat.dump();
+}
+
 }  // namespace
 
 WindowCutter::WindowCutter(const Checkpoint& checkpoint, const ModelGraph& model, const CaptureOptions& options)
@@ -53,6 +82,7 @@ WindowCutter::WindowCutter(const Checkpoint& checkpoint, const ModelGraph& model
   } else if (const std::optional<Tokenizer> tokenizer = tokenizer_in(checkpoint.location().tokenizer())) {
     encode_ = [tokenizer = *tokenizer](std::string_view text) { return tokenizer.encode(text); };
     add_special_ids(*tokenizer, special);
+    tokenizer_ = tokenizer;
   }
   if (encode_) {
     find_frame();
@@ -86,7 +116,21 @@ std::vector<TokenId> WindowCutter::opening_for(std::span<const TokenId> before) 
   return {before.begin(), before.end()};
 }
 
-void WindowCutter::cut(const Document& document, std::int64_t number, const std::string& place,
+void WindowCutter::apply_template(CaptureDocument& document, const std::string& place) {
+  if (!is_chat(document)) return;
+  if (!chat_template_ && tokenizer_) chat_template_ = ChatTemplate::find(*tokenizer_);
+  if (!chat_template_) {
+    fail("{} is a conversation, but {} has no chat template. Use a chat model, or give text", place, folder_);
+  }
+  try {
+    document.ids = document.messages.empty() ? chat_template_->encode_json(template_variables(document.chat_json))
+                                             : chat_template_->encode(document.messages, false);
+  } catch (const Error& error) {
+    fail("{}: {}", place, error.what());
+  }
+}
+
+void WindowCutter::cut(const CaptureDocument& document, std::int64_t number, const std::string& place,
                        const std::function<void(const Window&)>& visit) const {
   std::span<const TokenId> rest = document.ids;
   std::span<const TokenId> before;
@@ -97,11 +141,18 @@ void WindowCutter::cut(const Document& document, std::int64_t number, const std:
       fail("{} is text, but {} has no tokenizer. Add one, or give JSON Lines with a list of token ids on each line",
            place, folder_);
     }
-    encoded = encode_(document.text);
+    try {
+      encoded = encode_(document.text);
+    } catch (const Error& error) {
+      fail("{}: {}", place, error.what());
+    }
     before = before_;
     after = after_;
     if (encoded.size() <= before.size() + after.size()) return;
     rest = std::span(encoded).subspan(before.size(), encoded.size() - before.size() - after.size());
+  } else if (is_chat(document) && std::ranges::mismatch(before_, rest).in1 == before_.end()) {
+    before = before_;
+    rest = rest.subspan(before.size());
   }
   if (before.empty() && !rest.empty() && rest.front() == bos_) rest = rest.subspan(1);
   const std::vector<TokenId> opening = opening_for(before);
@@ -112,9 +163,9 @@ void WindowCutter::cut(const Document& document, std::int64_t number, const std:
     rest = rest.subspan(body.size());
     window.ids.clear();
     for (const auto part : {before, body, after}) window.ids.insert(window.ids.end(), part.begin(), part.end());
-    if (const TokenId largest = std::ranges::max(window.ids); largest >= vocab_size_) {
+    if (const auto [least, largest] = std::ranges::minmax(window.ids); least < 0 || largest >= vocab_size_) {
       fail("{} has the token id {}, outside the model's vocabulary of {}. Use the model's own tokenizer", place,
-           largest, vocab_size_);
+           least < 0 ? least : largest, vocab_size_);
     }
     if (window.position > std::numeric_limits<std::int32_t>::max() - context_)
       fail("{} has too many tokens. Split it", place);

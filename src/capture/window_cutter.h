@@ -8,7 +8,6 @@
 #include "capture/batch.h"
 #include "models/model_graph.h"
 #include "strop/capture.h"
-#include "text/document.h"
 
 namespace strop {
 
@@ -23,9 +22,11 @@ class WindowCutter {
   /// Sorted.
   const std::vector<TokenId>& special_ids() const { return special_ids_; }
 
-  /// Each window of a text gets the tokenizer's special tokens, such as BOS. Ids get none, but for `prepend_bos`.
-  /// `place` names the document in errors.
-  void cut(const Document& document, std::int64_t number, const std::string& place,
+  /// Gives a conversation its ids, and leaves other documents alone. `place` names the document in errors.
+  void apply_template(CaptureDocument& document, const std::string& place);
+  /// Each window of a text gets the tokenizer's special tokens, such as BOS, and each of a conversation the BOS that
+  /// its template wrote. Ids get none, but for `prepend_bos`.
+  void cut(const CaptureDocument& document, std::int64_t number, const std::string& place,
            const std::function<void(const Window&)>& visit) const;
 
  private:
@@ -36,6 +37,8 @@ class WindowCutter {
   int vocab_size_;
   int context_;
   std::function<std::vector<TokenId>(std::string_view)> encode_;  ///< empty without a tokenizer
+  std::optional<Tokenizer> tokenizer_;                            ///< of a model that has no separate encoder
+  std::optional<ChatTemplate> chat_template_;                     ///< read for the first conversation
   std::optional<TokenId> bos_;                                    ///< with `prepend_bos`
   std::vector<TokenId> before_;
   std::vector<TokenId> after_;

@@ -20,7 +20,8 @@ struct CaptureArguments {
   ModelArguments model;
   CaptureOptions options;
   TextForm form;
-  std::optional<std::string> input;
+  std::vector<std::string> inputs;
+  std::vector<std::string> further_inputs;
   std::optional<std::string> shard;
   std::optional<int> context;
   std::optional<int> shard_rows;
@@ -84,9 +85,14 @@ class CaptureDisplay {
 CaptureOptions capture_options(const CaptureArguments& arguments) {
   CaptureOptions options = arguments.options;
   if (options.taps.empty()) throw UsageError("give --tap NAME; `strop inspect MODEL` lists the names");
-  if (!arguments.input && ::isatty(STDIN_FILENO) != 0) throw UsageError("give --input FILE, or text through a pipe");
+  if (arguments.inputs.size() > 1 && !arguments.further_inputs.empty()) {
+    throw UsageError("the order of the inputs is unclear. Put --input before each of them, or only before the first");
+  }
+  std::vector<std::string>& inputs = options.more_inputs = arguments.inputs;
+  inputs.insert(inputs.end(), arguments.further_inputs.begin(), arguments.further_inputs.end());
+  if (inputs.empty() && ::isatty(STDIN_FILENO) != 0) throw UsageError("give --input FILE, or text through a pipe");
   if (arguments.shard) parse_shard(*arguments.shard, options);
-  options.input = arguments.input.value_or("-");
+  if (inputs.empty()) options.input = "-";
   options.format = arguments.form.format;
   options.field = arguments.form.field;
   options.output = arguments.output;
@@ -132,7 +138,10 @@ void add_capture(Command& parent) {
       [arguments](bool json) { execute_capture(*arguments, json); });
   add_model_arguments(command, arguments->model);
   command.required("-o,--output", arguments->output, "The store's folder")
-      .option("--input", arguments->input, "Text with a document on each line, JSON or CSV (default: standard input)")
+      .option("--input", arguments->inputs,
+              "Text with a document on each line, JSON, CSV, or a folder of those; may be repeated (default: standard "
+              "input)")
+      .files("FILES", arguments->further_inputs, "Further inputs, as from --input *.jsonl")
       .files("--tap", options.taps, "Values to keep, as `strop inspect` names them; * stands for every layer", "NAME")
       .option("--dtype", options.dtype, "f32, f16, bf16 or q8")
       .option("--context", arguments->context, 1, kMost,

@@ -46,8 +46,10 @@ std::optional<Tokenizer> tokenizer_in(const std::filesystem::path& folder) {
   return Tokenizer(folder.string());
 }
 
-Model::State::State(const OpenedModel& opened, const LoadOptions& options, const Poll& poll)
-    : folder(opened.checkpoint.folder()),
+Model::State::State(const std::string& path_or_name, const OpenedModel& opened, const LoadOptions& options,
+                    const Poll& poll)
+    : origin(path_or_name, opened.checkpoint),
+      folder(opened.checkpoint.folder()),
       generation_config(opened.checkpoint.generation_config()),
       bos_id(opened.checkpoint.bos_id()),
       tokenizer(opened.graph.encoder ? std::nullopt : tokenizer_in(opened.checkpoint.location().tokenizer())),
@@ -106,7 +108,7 @@ std::vector<TokenId> encode_prompt(const Model& model, std::string_view text) {
 }
 
 Model::Model(const std::string& path_or_name, const LoadOptions& options, const Poll& poll)
-    : state_(new State(open_model(path_or_name, options, poll), options, poll), [](const State* state) {
+    : state_(new State(path_or_name, open_model(path_or_name, options, poll), options, poll), [](const State* state) {
         if (!state->scheduler.is_orphaned()) delete state;
       }) {}
 

@@ -5,6 +5,7 @@
 
 #include "generate/drafter.h"
 #include "generate/scheduler.h"
+#include "runtime/model_origin.h"
 #include "strop/model.h"
 #include "tokenizer/text_codec.h"
 
@@ -20,7 +21,7 @@ void refuse_oversized_prompt(const Model& model, std::string_view text);
 std::vector<TokenId> encode_prompt(const Model& model, std::string_view text);
 
 struct Model::State {
-  State(const OpenedModel& opened, const LoadOptions& options, const Poll& poll);
+  State(const std::string& path_or_name, const OpenedModel& opened, const LoadOptions& options, const Poll& poll);
 
   const ModelGraph& graph() const { return session.model(); }
   /// The same graph. Throws Error for a decoder-only model.
@@ -30,6 +31,7 @@ struct Model::State {
   /// Made when a grammar first needs it. Throws Error for a model that no grammar can hold.
   const TokenTable& token_table();
 
+  const ModelOrigin origin;
   const std::filesystem::path folder;
   const Json generation_config;
   const Json bos_id;

@@ -63,7 +63,7 @@ void DocumentReader::recognise() {
     const bool json = opens_as_json(opening, signs);
     format = json ? "json" : has_field || opens_as_table(opening) ? "csv" : "text";
   }
-  if (names_json(format)) json_.emplace(lines_, form_.field);
+  if (names_json(format)) json_.emplace(lines_, form_);
   if (names_table(format)) table_.emplace(lines_, opening, form_.field, format == "tsv" ? '\t' : ',');
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/ordered_json.h"
 
 namespace strop {
 namespace {
@@ -90,10 +91,11 @@ bool opens_lines_of_records(std::string_view text, const JsonSigns& signs) {
   return count > 1 || signs.lone_ids;
 }
 
-Json field_of(const Json& record, const std::string& wanted) {
-  const bool tokenized = !record.contains("text") && record.contains("input_ids");
-  const std::string field = !wanted.empty() ? wanted : tokenized ? "input_ids" : "text";
-  if (record.contains(field)) return record[field];
+std::string field_in(const Json& record, const TextForm& form) {
+  const auto has = [&](const char* key) { return !record.contains("text") && record.contains(key); };
+  const char* usual = has("input_ids") ? "input_ids" : form.takes_chats && has("messages") ? "messages" : "text";
+  std::string field = form.field.empty() ? usual : form.field;
+  if (record.contains(field)) return field;
   std::string keys;
   record.for_each_member([&](const std::string& key, const Json& /*value*/) {
     if (keys.size() < 200) keys += fmt::format("{}{:.40}", keys.empty() ? "" : ", ", key);
@@ -103,17 +105,36 @@ Json field_of(const Json& record, const std::string& wanted) {
       keys));
 }
 
-Document document_of(Json value, const std::string& field) {
-  if (value.is_object()) value = field_of(value, field);
+// A template prints the keys of tools and of their arguments in the order that they have.
+std::string chat_in(std::string_view source, const std::string& field, const std::string& place) {
+  const OrderedJson record = OrderedJson::parse(source, place);
+  const OrderedJson* messages = record.find(field);
+  const OrderedJson* tools = record.find("tools");
+  return fmt::format(R"({{"messages":{},"tools":{}}})", (messages != nullptr ? *messages : record).dump(),
+                     tools != nullptr ? tools->dump() : "null");
+}
+
+std::vector<std::int32_t> ids_without_padding(const Json& list, const Json& mask) {
+  if (!mask.is_null() && mask.size() != list.size()) mask.reject("must be as long as input_ids");
+  std::vector<std::int32_t> ids;
+  for (std::size_t i = 0; i < list.size(); ++i) {
+    if (!mask.is_null() && (mask.at(i).is_bool() ? !mask.at(i).boolean() : mask.at(i).number() == 0)) continue;
+    const Json id = list.at(i);
+    if (!id.is_number()) id.reject("is not a token id. Put each document on a line of its own");
+    ids.push_back(id.integer(0, std::numeric_limits<std::int32_t>::max()));
+  }
+  return ids;
+}
+
+Document document_of(std::string_view source, const TextForm& form, const std::string& place) {
+  const Json record = Json::parse(source, place);
+  const std::string field = record.is_object() ? field_in(record, form) : "";
+  const Json value = record.is_object() ? record[field] : record;
   if (value.is_string()) return {.text = value.string()};
   if (!value.is_array()) value.reject("must be a string or a list of token ids");
-  Document document;
-  for (std::size_t i = 0; i < value.size(); ++i) {
-    const Json id = value.at(i);
-    if (!id.is_number()) id.reject("is not a token id. Put each document on a line of its own");
-    document.ids.push_back(id.integer(0, std::numeric_limits<std::int32_t>::max()));
-  }
-  return document;
+  if (form.takes_chats && value.size() > 0 && value.at(0).is_object())
+    return {.chat_json = chat_in(source, field, place)};
+  return {.ids = ids_without_padding(value, field == "input_ids" ? record["attention_mask"] : Json())};
 }
 
 }  // namespace
@@ -189,7 +210,7 @@ bool JsonRecords::next(Document& document) {
   const std::string_view value = shape_ == Shape::kLines ? *lines_.next_filled_line() : take_value();
   // From here on, a line with an unclosed bracket does not swallow those after it.
   if (shape_ == Shape::kValues && count_ == 1 && first_line(value) == value) shape_ = Shape::kLines;
-  document = document_of(Json::parse(value, place()), field_);
+  document = document_of(value, form_, place());
   return true;
 }
 

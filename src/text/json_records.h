@@ -9,10 +9,10 @@
 namespace strop {
 
 /// Reads JSON a value at a time: JSON Lines, indented values one after another, or the entries of one list.
-/// A value is a string, a list of token ids, or an object with either under `field`.
+/// A value is a string, a list of token ids, or an object with either under the form's field.
 class JsonRecords {
  public:
-  JsonRecords(LineReader& lines, std::string field) : lines_(lines), field_(std::move(field)) {}
+  JsonRecords(LineReader& lines, TextForm form) : lines_(lines), form_(std::move(form)) {}
 
   bool next(Document& document);
   std::string place() const;
@@ -27,7 +27,7 @@ class JsonRecords {
   std::string_view take_value();
 
   LineReader& lines_;
-  std::string field_;
+  TextForm form_;
   Shape shape_ = Shape::kUnknown;
   std::uint64_t count_ = 0;
 };

@@ -1,6 +1,7 @@
 #include "strop/capture.h"
 
 #include <map>
+#include <numeric>
 #include <random>
 #include <set>
 
@@ -96,6 +97,46 @@ TEST(Capture, AnAbandonedRunResumesWithoutRedoingWholeWindows) {
   std::vector<float> stored(rows.size() * reader.layout().taps[2].width);
   reader.read(2, rows, store::Dtype::kF32, std::as_writable_bytes(std::span(stored)));
   EXPECT_EQ(stored, activations(Model(kThreeLayers), std::vector{39, 2, 3, 4, 5, 6, 7}, options.taps).at(2).values);
+}
+
+DocumentSource documents_of(std::vector<CaptureDocument> documents) {
+  return [documents = std::move(documents), next = std::size_t{0}](CaptureDocument& document) mutable {
+    if (next == documents.size()) return false;
+    document = documents[next++];
+    return true;
+  };
+}
+
+TEST(Capture, ALoadedModelTakesTextIdsAndMessagesFromItsCaller) {
+  const TempFolder folder;
+  std::filesystem::copy(std::string(STROP_TEST_DATA) + "/models/llama", folder.path());
+  folder.write("chat_template.jinja", "{% for m in messages %}{{ m.content }}<|end|>{% endfor %}");
+  const Model model(folder.path().string());
+  const std::vector<ChatMessage> messages{{.role = "user", .content = "a<|end|>"}};
+  CaptureOptions options{.output = folder.path() / "out", .taps = {"layers.1"}};
+  options.documents = documents_of({{.text = "the"}, {}, {.ids = {5, 6}}, {.messages = messages}});
+  // The model is free between batches.
+  const CaptureStatus status =
+      capture(model, options, [&](const CaptureStatus&) { activations(model, std::vector{1}, options.taps); });
+
+  std::vector<TokenId> expected = model.tokenizer().encode("the");
+  expected.insert(expected.end(), {5, 6});
+  for (const TokenId id : ChatTemplate(model.tokenizer()).encode(messages, false)) expected.push_back(id);
+  std::vector<std::int64_t> rows(status.rows);
+  std::iota(rows.begin(), rows.end(), 0);
+  const store::Labels labels = store::Reader(options.output).labels(rows);
+  EXPECT_EQ(labels.tokens, expected);
+  EXPECT_EQ(labels.documents.back(), 3);
+
+  const auto refuses = [&](CaptureDocument document, const char* words) {
+    options.documents = documents_of({std::move(document)});
+    return fails_with([&] { capture(model, options); }, {words});
+  };
+  EXPECT_TRUE(refuses({.ids = {-1}}, "document 0 has the token id -1"));
+  EXPECT_TRUE(refuses({.text = "a", .ids = {1}}, "more than one"));
+  EXPECT_TRUE(refuses({.text = "\xFF"}, "document 0"));
+  options.input = "corpus.txt";
+  EXPECT_TRUE(refuses({.text = "a"}, "not both"));
 }
 
 }  // namespace

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import stores
-from captured import columns, contents, manifest, sentences, write_lines
+from captured import BOS, columns, contents, manifest, model_with_bos, sentences, write_lines
 from recorded import MODELS, Recorded
 from recorded_translators import copy_with
 
@@ -22,22 +22,12 @@ import strop
 
 TAP = "blocks.1.hook_resid_post"
 ENCODER_TAP = f"encoder.{TAP}"
-BOS = 0
 LINES = sentences(40)
 
 
 @pytest.fixture(scope="module")
 def model(tmp_path_factory) -> Path:
-    """A checkpoint whose tokenizer begins each text with BOS."""
-    folder = shutil.copytree(MODELS / "llama", tmp_path_factory.mktemp("capture") / "model")
-    tokenizer = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))
-    tokenizer["post_processor"] = {
-        "type": "TemplateProcessing",
-        "single": [{"SpecialToken": {"id": "<|end|>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
-        "special_tokens": {"<|end|>": {"id": "<|end|>", "ids": [BOS], "tokens": ["<|end|>"]}},
-    }
-    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
-    return folder
+    return model_with_bos(tmp_path_factory.mktemp("capture") / "model")
 
 
 @pytest.fixture
@@ -317,8 +307,12 @@ def test_bad_input_is_refused_before_anything_is_written(capture, tmp_path, line
     assert not (tmp_path / "store").exists()
 
 
-def test_a_pipe_cannot_be_sharded_and_text_needs_a_tokenizer(capture, corpus):
-    assert "Save it as a file" in capture("-", "--shard", "0/2", input="a", fails=1)
+def test_a_pipe_can_be_sharded(capture, corpus):
+    piped = capture("-", "--shard", "1/3", input="\n".join(LINES), name="piped")
+    assert contents(piped) == contents(capture(corpus, "--shard", "1/3"))
+
+
+def test_text_needs_a_tokenizer(capture, corpus):
     assert "has no tokenizer" in capture(corpus, model=MODELS / "gpt2", fails=1)
 
 

@@ -89,6 +89,21 @@ def test_a_killed_worker_is_replaced_and_the_store_is_that_of_one_run(cluster, t
         strop.distributed.capture(MODEL, corpus, "layers.0", output, shards=3, **OPTIONS)
 
 
+def test_an_iterator_and_several_files_give_the_store_of_one_run(cluster, tmp_path):
+    lines = sentences(20)
+    documents = [*lines, "", "two\r\nlines", [5, 6], []]
+    files = [write_lines(tmp_path / "b.txt", lines[:5]), write_lines(tmp_path / "a.txt", lines[5:])]
+    records = ({"body": document} for document in documents)
+    for name, corpus, same, more in [("records", records, documents, {"field": "body"}), ("files", files, lines, {})]:
+        store = strop.distributed.capture(MODEL, corpus, "layers.1", tmp_path / name, shards=2, **more)
+        assert contents(store.path) == contents(strop.capture(MODEL, same, "layers.1", tmp_path / f"{name}-1").path)
+        assert not (tmp_path / f"{name}.parts").exists()
+    with pytest.raises(strop.Error, match="its setting input"):
+        strop.distributed.capture(MODEL, iter(lines[1:]), "layers.1", tmp_path / "files", shards=2)
+    with pytest.raises(strop.Error, match="path or hub name"):
+        strop.distributed.capture(strop.load(MODEL), lines, "layers.1", tmp_path / "loaded", shards=2)
+
+
 def test_bad_input_is_one_error(cluster, tmp_path):
     with pytest.raises(strop.Error, match="^the model has no tap"):
         strop.distributed.capture(MODEL, tmp_path / "corpus.txt", "layers.7", tmp_path / "store", shards=4)

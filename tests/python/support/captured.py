@@ -2,12 +2,32 @@
 
 import json
 import random
+import shutil
 from pathlib import Path
 
 import numpy as np
+from recorded import MODELS
 from safetensors.numpy import load_file
 
+BOS = 0
 WORDS = ["The", "razor", "is", "drawn", "along", "the", "strop,", "until", "keen.", "Grüße", "世界!", "🔬", '"edge"']
+
+
+def model_with_bos(folder: Path) -> Path:
+    """A checkpoint whose tokenizer begins each text with BOS, and whose chat template does too."""
+    shutil.copytree(MODELS / "llama", folder)
+    tokenizer = json.loads((folder / "tokenizer.json").read_text(encoding="utf-8"))
+    tokenizer["post_processor"] = {
+        "type": "TemplateProcessing",
+        "single": [{"SpecialToken": {"id": "<|end|>", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
+        "special_tokens": {"<|end|>": {"id": "<|end|>", "ids": [BOS], "tokens": ["<|end|>"]}},
+    }
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    (folder / "chat_template.jinja").write_text(
+        "<|end|>{% if tools %}{{ tools | tojson }}{% endif %}{% for m in messages %}{{ m.role }}: {{ m.content }}"
+        "{% if 'name' in m %} (named){% endif %}<|end|>{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
+    )
+    return folder
 
 
 def sentences(count: int, most_words: int = 12) -> list[str]:
