@@ -23,7 +23,7 @@ struct MatrixView {
 /// rows. If it throws, `out` is partly written.
 void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out, const Poll& poll = {});
 
-/// The same on `device`. For Device::kCuda the operands are copied to the GPU and the result back, the bits may
+/// The same on `device`. On a GPU the operands are copied there and the result back, the bits may
 /// differ from the CPU's, and `poll` is not called. Throws Error if the device cannot be used.
 void matmul(MatrixView<const float> a, MatrixView<const float> b, MatrixView<float> out, Device device,
             const Poll& poll = {});

@@ -21,7 +21,7 @@ struct LoadOptions {
 
   std::string weights = "exact";  ///< exact, a format such as q4, or a policy: see docs/reference/policies.md
   std::string kv;                 ///< f32, f16, q8, q4, ...; empty: f32 with exact weights, else f16
-  std::string device = "auto";    ///< cpu or cuda; auto is the CPU
+  std::string device = "auto";    ///< cpu, cuda or vulkan; auto is the CPU
   int threads = 0;                ///< 0: see set_threads
   /// Computes the first token straight from the mapped files, and packs exact weights only when a second is asked
   /// for. The files must not be overwritten until then. Results are the same.
@@ -30,7 +30,7 @@ struct LoadOptions {
   /// Rows of Gemma 4's per-layer embeddings that stay in memory; none: what 64 MB hold.
   std::optional<int> ple_hot;
   std::string ple_text;  ///< a text file whose most frequent tokens get those rows; empty: they are learned in use
-  bool graphs = true;    ///< false makes the device cuda launch the same kernels one by one
+  bool graphs = true;    ///< false makes a GPU launch the same kernels one by one
   /// What guesses the next tokens, which one pass then verifies: "lookup" in the text so far, a smaller model of the
   /// same vocabulary, or "none". "auto" is lookup on the CPU. The output is the same: see docs/guide/drafting.md.
   std::string draft = "auto";

@@ -85,7 +85,7 @@ struct Features {
 };
 
 /// Cross-correlation, summed in fp32 and rounded once to the output's type. `bias` may be empty.
-/// For Device::kCuda the features are copied to the GPU and the output back. A map and weights stay there once used.
+/// On a GPU the features are copied there and the output back. A map and weights stay there once used.
 void conv(const Features<const void>& input, const Neighbors& neighbors, const Weights& weights,
           std::span<const float> bias, const Features<void>& output, const Poll& poll = {},
           Device device = Device::kCpu);
