@@ -8,6 +8,7 @@ set_source_files_properties(${weight_sources} PROPERTIES COMPILE_OPTIONS "-O3;-f
 
 set_source_files_properties(${PROJECT_SOURCE_DIR}/src/store/codec.cpp ${PROJECT_SOURCE_DIR}/src/store/row_hash.cpp
   ${PROJECT_SOURCE_DIR}/src/formats/gguf_types.cpp ${PROJECT_SOURCE_DIR}/src/formats/grouped_rows.cpp
+  ${PROJECT_SOURCE_DIR}/src/cpu/sparse_pool.cpp
   PROPERTIES COMPILE_OPTIONS -O3)
 
 # A tuning holds for the code that it timed. The hash is made at build time, into a source file of its own, so that a

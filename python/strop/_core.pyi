@@ -321,6 +321,7 @@ class Geometry:
     spatial_shape: list[int]
     batch_size: int | None
     allow_duplicates: bool
+    output_padding: list[int]
 
 class Neighbors:
     output_rows: int
@@ -329,7 +330,14 @@ class Neighbors:
     duplicates: int
     strided_shape: list[int]
     strided_coords: NDArray[np.int32]
-    def __init__(self, coords: NDArray[np.int32], geometry: Geometry, strided: bool, /) -> None: ...
+    @staticmethod
+    def submanifold(coords: NDArray[np.int32], geometry: Geometry, /) -> Neighbors: ...
+    @staticmethod
+    def strided(coords: NDArray[np.int32], geometry: Geometry, /) -> Neighbors: ...
+    @staticmethod
+    def transposed(coords: NDArray[np.int32], geometry: Geometry, /) -> Neighbors: ...
+    @staticmethod
+    def merging(coords: NDArray[np.int32], geometry: Geometry, /) -> Neighbors: ...
     def inverse(self) -> Neighbors: ...
 
 _Floats = NDArray[np.float32 | np.float16 | np.uint16]
@@ -347,6 +355,38 @@ def sparse_conv(
     device: str,
     /,
 ) -> None: ...
+
+class Reduction(enum.Enum):
+    max = 0
+    mean = 1
+    sum = 2
+
+def sparse_pool(features: _Floats, neighbors: Neighbors, reduction: Reduction, out: _Floats, /) -> None: ...
+def sparse_global_pool(features: _Floats, batch: NDArray[np.int32], reduction: Reduction, out: _Floats, /) -> None: ...
+
+class VoxelGrid:
+    spatial_shape: list[int]
+    def __init__(self, voxel_size: list[float], point_range: list[float], /) -> None: ...
+
+class Voxels:
+    slots: int
+    points_outside: int
+    points_past_max_voxels: int
+    points_past_max_points: int
+    coords: NDArray[np.int32]
+    counts: NDArray[np.int32]
+    voxel_of_point: NDArray[np.int32]
+    def __init__(
+        self,
+        points: NDArray[np.float32 | np.float64],
+        grid: VoxelGrid,
+        max_voxels: int | None,
+        max_points: int | None,
+        /,
+    ) -> None: ...
+    def gather(self, values: NDArray[np.float32], fill_with_mean: bool, out: NDArray[np.float32], /) -> None: ...
+    def mean(self, values: NDArray[np.float32], out: NDArray[np.float32], /) -> None: ...
+
 def fingerprint(values: _Floats, /) -> int: ...
 def bfloat16_bits(value: object, /) -> NDArray[np.uint16] | None: ...
 def try_matmul(a: object, b: object, out: object, allocate: object, device: str, /) -> NDArray[np.float32] | None: ...

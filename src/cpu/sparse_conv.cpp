@@ -1,10 +1,11 @@
 #include "cpu/sparse_conv.h"
 
-#include <cstring>
 #include <utility>
 
 #include "cpu/kernels.h"
 #include "cpu/panels.h"
+#include "cpu/sparse_rows.h"
+#include "sparse/pair_walk.h"
 #include "sparse/parallel.h"
 
 namespace strop::sparse {
@@ -12,11 +13,6 @@ namespace {
 
 using cpu::IndexedProduct;
 using cpu::RowPair;
-
-// The side that a strided map made is sorted, and has no `order`.
-std::uint32_t row_of(const std::uint32_t* order, std::size_t place) {
-  return order != nullptr ? order[place] : static_cast<std::uint32_t>(place);
-}
 
 /// A tile's pairs up to `end` belong to `tap`.
 struct Batch {
@@ -39,13 +35,11 @@ class Convolution {
       : input_(operands.input),
         output_(operands.output),
         map_(operands.map),
-        inverse_(operands.inverse),
+        walk_(operands.map, operands.inverse),
         pairs_(operands.pairs),
         weights_(operands.weights),
         columns_(weights_.layout.panels() * kPanelWidth),
         in_place_(output_.dtype == Dtype::kF32 && output_.channels % kPanelWidth == 0),
-        input_order_(map_.strided && inverse_ ? nullptr : map_.order.as<std::uint32_t>()),
-        output_order_(map_.strided && !inverse_ ? nullptr : map_.order.as<std::uint32_t>()),
         start_(operands.bias.begin(), operands.bias.end()) {
     start_.resize(columns_);
   }
@@ -98,63 +92,32 @@ class Convolution {
   }
 
   std::uint32_t sum_row(std::size_t place, std::size_t first) const {
-    return in_place_ ? row_of(output_order_, place) : static_cast<std::uint32_t>(place - first);
+    return in_place_ ? walk_.output_row(place) : static_cast<std::uint32_t>(place - first);
   }
 
   // All taps are listed before any is multiplied, so that a kernel can prefetch across their borders.
   void list_pairs(std::size_t first, std::size_t last, Workspace& space) const {
     space.pairs.clear();
     space.batches.clear();
-    const std::size_t stored = map_.taps.size();
-    if (map_.strided) {
-      for (std::size_t tap = 0; tap < stored; ++tap) {
-        list_tap(map_.taps[tap], inverse_ ? kFrom : kTo, tap, first, last, space);
+    walk_.for_each(first, last, [&](std::size_t tap, std::uint32_t input, std::size_t place) {
+      const RowPair pair{input, sum_row(place, first)};
+      // Only duplicate coordinates feed one output twice under a tap, which a kernel cannot do in one call.
+      if (space.batches.empty() || space.batches.back().tap != tap || space.pairs.back().output == pair.output) {
+        space.batches.push_back({tap, 0});
       }
-    } else {
-      for (std::size_t place = first; place < last; ++place) {
-        space.pairs.push_back({input_order_[place], sum_row(place, first)});
-      }
-      space.batches.push_back({stored, space.pairs.size()});
-      for (std::size_t i = 0; i < stored; ++i) list_tap(map_.taps[i], kTo, stored - 1 - i, first, last, space);
-      for (std::size_t i = 0; i < stored; ++i) list_tap(map_.taps[i], kFrom, stored + 1 + i, first, last, space);
-    }
+      space.pairs.push_back(pair);
+      space.batches.back().end = space.pairs.size();
+    });
     space.pairs.resize(space.pairs.size() + IndexedProduct::kGroupRows);
-  }
-
-  // Lists the links whose end `output` lies in the tile.
-  void list_tap(const LinkRuns& runs, int output, std::size_t tap, std::size_t first, std::size_t last,
-                Workspace& space) const {
-    const auto before = [&](const Link& link) { return link[output] < first; };
-    auto run = std::ranges::partition_point(runs, [&](std::span<const Link> links) { return before(links.back()); });
-    const std::size_t begin = space.pairs.size();
-    for (; run != runs.end() && run->front()[output] < last; ++run) {
-      for (auto link = std::ranges::partition_point(*run, before); link != run->end(); ++link) {
-        if ((*link)[output] >= last) break;
-        const RowPair pair{row_of(input_order_, (*link)[1 - output]), sum_row((*link)[output], first)};
-        // Only duplicate coordinates feed one output twice, which a kernel cannot do in one call.
-        if (space.pairs.size() > begin && space.pairs.back().output == pair.output) {
-          space.batches.push_back({tap, space.pairs.size()});
-        }
-        space.pairs.push_back(pair);
-      }
-    }
-    if (space.pairs.size() > begin) space.batches.push_back({tap, space.pairs.size()});
   }
 
   void write_rows(std::size_t first, std::size_t last, const float* sums) const {
     constexpr std::size_t kRowsAhead = 4;
     const std::size_t bytes = row_bytes(output_);
-    const int channels = weights_.layout.columns;
-    const auto row_at = [&](std::size_t place) {
-      return static_cast<std::byte*>(output_.data) + row_of(output_order_, place) * bytes;
-    };
     for (std::size_t place = first; place < last; ++place, sums += columns_) {
-      const std::byte* ahead = row_at(std::min(place + kRowsAhead, last - 1));
+      const std::byte* ahead = row_at(output_, walk_.output_row(std::min(place + kRowsAhead, last - 1)));
       for (std::size_t offset = 0; offset < bytes; offset += kCacheLine) __builtin_prefetch(ahead + offset, 1);
-      std::byte* row = row_at(place);
-      if (output_.dtype == Dtype::kF32) std::memcpy(row, sums, bytes);
-      if (output_.dtype == Dtype::kF16) kernels_.narrow(sums, channels, reinterpret_cast<F16*>(row));
-      if (output_.dtype == Dtype::kBF16) kernels_.narrow_bf16(sums, channels, reinterpret_cast<BF16*>(row));
+      store_row(kernels_, sums, output_, walk_.output_row(place));
     }
   }
 
@@ -162,13 +125,11 @@ class Convolution {
   const Features<const void>& input_;
   const Features<void>& output_;
   const Neighbors::State& map_;
-  bool inverse_;
+  PairWalk walk_;
   std::size_t pairs_;
   const Weights::State& weights_;
   int columns_;
-  bool in_place_;  ///< the output holds the sums, which hides its cache misses behind the arithmetic
-  const std::uint32_t* input_order_;
-  const std::uint32_t* output_order_;
+  bool in_place_;             ///< the output holds the sums, which hides its cache misses behind the arithmetic
   std::vector<float> start_;  ///< the bias, padded to whole panels
 };
 

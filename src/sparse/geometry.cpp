@@ -31,13 +31,20 @@ constexpr int kMostSpacing = 1 << 15;
   fail("coords changed while it was being read");
 }
 
+std::int64_t output_size(const Axis& axis) {
+  const std::int64_t span = axis.dilation * (axis.kernel - 1) + 1;
+  if (axis.transposed) return (axis.size - 1) * axis.stride - 2 * axis.padding + span + axis.output_padding;
+  const std::int64_t slack = axis.size + 2 * axis.padding - span;
+  return slack < 0 ? 0 : slack / axis.stride + 1;
+}
+
 }  // namespace
 
-Grid::Grid(const Geometry& geometry, bool strided)
+Grid::Grid(const Geometry& geometry, MapKind kind)
     : dimensions(static_cast<int>(geometry.kernel_size.size())),
       batch_size(geometry.batch_size ? *geometry.batch_size : kLargest + std::int64_t{1}) {
   const std::string kernel = bracketed(geometry.kernel_size);
-  if (dimensions != 2 && dimensions != kAxes) fail("kernel_size is {}, but only 2D and 3D are supported", kernel);
+  if (dimensions < 1 || dimensions > kAxes) fail("kernel_size is {}, but a grid has 1 to {} axes", kernel, kAxes);
   if (batch_size < 1) fail("batch_size must be at least 1, found {}", batch_size);
   const std::span<Axis> used = std::span(axes).last(dimensions);
   const auto read = [&](const char* name, const std::vector<int>& values, auto member, int low, int high) {
@@ -57,11 +64,15 @@ Grid::Grid(const Geometry& geometry, bool strided)
   read("stride", geometry.stride, &Axis::stride, 1, kMostSpacing);
   read("padding", geometry.padding, &Axis::padding, 0, kMostSpacing);
   read("spatial_shape", geometry.spatial_shape, &Axis::size, 1, kLargest);
-  if (std::size_t{1} * axes[0].kernel * axes[1].kernel * axes[2].kernel > kMostTaps) {
+  read("output_padding", geometry.output_padding, &Axis::output_padding, -kLargest, kLargest);
+  if (kind != MapKind::kTransposed && !geometry.output_padding.empty()) {
+    fail("only a transposed map has output_padding. Leave it empty");
+  }
+  if (static_cast<std::size_t>(taps()) > kMostTaps) {
     fail("kernel_size is {}, but a kernel may have at most {} taps", kernel, kMostTaps);
   }
 
-  if (!strided) {
+  if (kind == MapKind::kSubmanifold) {
     if (std::ranges::any_of(used, [](const Axis& axis) { return axis.kernel % 2 == 0; })) {
       fail("kernel_size is {}, but a submanifold kernel must be odd on every axis", kernel);
     }
@@ -70,17 +81,25 @@ Grid::Grid(const Geometry& geometry, bool strided)
     }
     return;
   }
-  if (geometry.spatial_shape.empty()) fail("a strided map needs spatial_shape, the size of the input's grid");
+  if (geometry.spatial_shape.empty()) {
+    fail("a strided or transposed map needs spatial_shape, the size of the input's grid");
+  }
   for (Axis& axis : used) {
-    const std::int64_t slack = axis.size + 2 * axis.padding - axis.dilation * (axis.kernel - 1) - 1;
-    if (slack < 0) {
+    axis.transposed = kind == MapKind::kTransposed;
+    const std::int64_t size = output_size(axis);
+    if (size < 1 && axis.transposed) {
+      fail("padding leaves nothing of the grid that a transposed kernel of {} makes from spatial_shape {}. Use less",
+           kernel, bracketed(geometry.spatial_shape));
+    }
+    if (size < 1) {
       fail("a kernel of {} does not fit into spatial_shape {}. Add padding, or use a larger grid", kernel,
            bracketed(geometry.spatial_shape));
     }
-    if (slack / axis.stride >= kLargest) {
-      fail("with padding, spatial_shape {} outgrows int32. Use a smaller grid", bracketed(geometry.spatial_shape));
+    if (size > kLargest) {
+      fail("the output's grid for spatial_shape {} outgrows int32. Use a smaller grid",
+           bracketed(geometry.spatial_shape));
     }
-    axis.strided_size = static_cast<int>(slack / axis.stride + 1);
+    axis.strided_size = static_cast<int>(size);
   }
 }
 
@@ -94,7 +113,7 @@ Point check_coords(std::span<const std::int32_t> coords, const Grid& grid, Threa
 
   const auto widen = [](Point& largest, const Point& point) {
     largest = {std::max(largest[0], point[0]), std::max(largest[1], point[1]), std::max(largest[2], point[2]),
-               std::max(largest[3], point[3])};
+               std::max(largest[3], point[3]), std::max(largest[4], point[4])};
   };
   const Shares shares(pool, rows);
   std::vector<Point> found(shares.size());

@@ -8,18 +8,26 @@
 
 namespace strop::sparse {
 
-constexpr int kAxes = 3;
+constexpr int kAxes = 4;
+
+enum class MapKind : std::uint8_t { kSubmanifold, kStrided, kTransposed };
 
 struct Axis {
   int kernel = 1;
   int dilation = 1;
   int stride = 1;
   int padding = 0;
+  int output_padding = 0;
+  bool transposed = false;
   std::int64_t size = std::int64_t{1} << 31;
   int strided_size = 1;
 
-  /// Where `tap` takes an input coordinate in a strided map; negative if nowhere.
+  /// Where `tap` takes an input coordinate in a strided or transposed map; negative if nowhere.
   std::int64_t output_of(std::int64_t input, int tap) const {
+    if (transposed) {
+      const std::int64_t output = input * stride - padding + tap * dilation;
+      return output < strided_size ? output : -1;
+    }
     const std::int64_t shifted = input + padding - tap * dilation;
     if (shifted < 0) return -1;
     const auto unsigned_shifted = static_cast<std::uint32_t>(shifted);
@@ -28,25 +36,32 @@ struct Axis {
   }
 };
 
-/// A checked Geometry. A 2D grid is a 3D one whose first axis holds only 0.
+/// A checked Geometry. In a grid of fewer dimensions than kAxes, the first axes hold only 0.
 struct Grid {
-  Grid(const Geometry& geometry, bool strided);
+  Grid(const Geometry& geometry, MapKind kind);
 
   int dimensions;
   std::array<Axis, kAxes> axes;
   std::int64_t batch_size;
 
   int columns() const { return dimensions + 1; }
-  int taps() const { return axes[0].kernel * axes[1].kernel * axes[2].kernel; }
+  int first_axis() const { return kAxes - dimensions; }
+  std::int64_t taps() const {
+    std::int64_t product = 1;
+    for (const Axis& axis : axes) product *= axis.kernel;
+    return product;
+  }
 };
 
-/// (batch, z, y, x)
+/// The batch index, then a coordinate for each of a Grid's axes.
 using Point = std::array<std::uint32_t, kAxes + 1>;
 
 inline Point point_at(const std::int32_t* coords, std::size_t row, int dimensions) {
   const auto* values = reinterpret_cast<const std::uint32_t*>(coords) + row * (dimensions + 1);
-  return dimensions == kAxes ? Point{values[0], values[1], values[2], values[3]}
-                             : Point{values[0], 0, values[1], values[2]};
+  if (dimensions == 3) return {values[0], 0, values[1], values[2], values[3]};
+  if (dimensions == 2) return {values[0], 0, 0, values[1], values[2]};
+  if (dimensions == 1) return {values[0], 0, 0, 0, values[1]};
+  return {values[0], values[1], values[2], values[3], values[4]};
 }
 
 /// The largest value of each column. Throws Error for the first row that lies outside the grid.

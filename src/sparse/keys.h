@@ -40,7 +40,7 @@ class KeyLayout {
   template <class Key>
   Key encode(const Point& point) const {
     const auto part = [&](int field) { return place<Key>(field, point[field] & masks_[field]); };
-    return part(0) | part(1) | part(2) | part(3);
+    return part(0) | part(1) | part(2) | part(3) | part(4);
   }
 
  private:

@@ -30,7 +30,7 @@ using LinkRuns = std::vector<std::span<const Link>>;
 
 struct Neighbors::State {
   std::vector<int> kernel_size;
-  bool strided = false;
+  bool strided = false;  ///< the map made its own outputs, as all but a submanifold one do
   std::size_t inputs = 0;
   std::size_t outputs = 0;
   std::size_t duplicates = 0;

@@ -10,10 +10,17 @@ namespace {
 using State = Neighbors::State;
 
 // Room for the largest coordinate that a search or an output can hold, so that no field spills into the next.
-KeyLayout layout_for(Point largest, const Grid& grid, bool strided) {
+KeyLayout layout_for(Point largest, const Grid& grid, MapKind kind) {
   for (int axis = 0; axis < kAxes; ++axis) {
     const Axis& along = grid.axes[axis];
-    largest[axis + 1] += strided ? along.padding : along.kernel / 2 * along.dilation;
+    std::uint32_t& field = largest[axis + 1];
+    if (kind == MapKind::kSubmanifold) field += along.kernel / 2 * along.dilation;
+    if (kind == MapKind::kStrided) field += along.padding;
+    if (kind == MapKind::kTransposed) {
+      const std::int64_t reached = std::int64_t{field} * along.stride + (along.kernel - 1) * along.dilation;
+      field = static_cast<std::uint32_t>(
+          std::max<std::int64_t>(field, std::min<std::int64_t>(reached, along.strided_size)));
+    }
   }
   return KeyLayout(largest);
 }
@@ -55,7 +62,7 @@ class MapBuilder {
     if (map_.outputs > std::numeric_limits<int>::max()) {
       fail("the strided map would have {} outputs, which outgrows int32. Split the batch", map_.outputs);
     }
-    const int skipped = kAxes - grid_.dimensions;
+    const int skipped = grid_.first_axis();
     for (int axis = skipped; axis < kAxes; ++axis) map_.strided_shape.push_back(grid_.axes[axis].strided_size);
     map_.strided_coords.resize(map_.outputs * grid_.columns());
     Shares(pool_, map_.outputs).run([&](std::size_t, std::size_t first, std::size_t last) {
@@ -68,7 +75,7 @@ class MapBuilder {
   }
 
   template <class Linker>
-  void link(const Linker& linker, int taps) {
+  void link(const Linker& linker, std::size_t taps) {
     constexpr std::size_t kLargestChunk = 2048;
     constexpr std::size_t kSmallestChunk = 256;
     constexpr std::size_t kLookupsPerWave = 1U << 23;
@@ -99,19 +106,24 @@ class MapBuilder {
   const Poll& poll_;
 };
 
-std::shared_ptr<const State> build_map(std::span<const std::int32_t> coords, const Geometry& geometry, bool strided,
+std::shared_ptr<const State> build_map(std::span<const std::int32_t> coords, const Geometry& geometry, MapKind kind,
                                        const Poll& poll) {
-  const Grid grid(geometry, strided);
+  const Grid grid(geometry, kind);
   const std::shared_ptr<ThreadPool> pool = shared_pool();
-  const KeyLayout layout = layout_for(check_coords(coords, grid, *pool), grid, strided);
+  const KeyLayout layout = layout_for(check_coords(coords, grid, *pool), grid, kind);
   const auto map = std::make_shared<State>();
   map->kernel_size = geometry.kernel_size;
-  map->strided = strided;
+  map->strided = kind != MapKind::kSubmanifold;
   // The top bit is left to the sentinels.
   if (layout.bits() < 64) {
     MapBuilder<std::uint64_t>(*map, grid, layout, *pool, poll).build(coords, geometry.allow_duplicates);
-  } else {
+  } else if (layout.bits() < 128) {
     MapBuilder<WideKey>(*map, grid, layout, *pool, poll).build(coords, geometry.allow_duplicates);
+  } else {
+    fail(
+        "the largest values in the columns of coords take {} bits together, and at most 127 fit. Shift the "
+        "coordinates towards zero",
+        layout.bits());
   }
   return map;
 }
@@ -119,11 +131,27 @@ std::shared_ptr<const State> build_map(std::span<const std::int32_t> coords, con
 }  // namespace
 
 Neighbors Neighbors::submanifold(std::span<const std::int32_t> coords, const Geometry& geometry, const Poll& poll) {
-  return {build_map(coords, geometry, false, poll), false};
+  return {build_map(coords, geometry, MapKind::kSubmanifold, poll), false};
 }
 
 Neighbors Neighbors::strided(std::span<const std::int32_t> coords, const Geometry& geometry, const Poll& poll) {
-  return {build_map(coords, geometry, true, poll), false};
+  return {build_map(coords, geometry, MapKind::kStrided, poll), false};
+}
+
+Neighbors Neighbors::transposed(std::span<const std::int32_t> coords, const Geometry& geometry, const Poll& poll) {
+  return {build_map(coords, geometry, MapKind::kTransposed, poll), false};
+}
+
+Neighbors Neighbors::merging(std::span<const std::int32_t> coords, const std::vector<int>& spatial_shape,
+                             std::optional<int> batch_size, const Poll& poll) {
+  if (spatial_shape.empty() || spatial_shape.size() > kAxes) {
+    fail("spatial_shape is {}, but a grid has 1 to {} axes", bracketed(spatial_shape), kAxes);
+  }
+  const Geometry one_tap{.kernel_size = std::vector<int>(spatial_shape.size(), 1),
+                         .spatial_shape = spatial_shape,
+                         .batch_size = batch_size,
+                         .allow_duplicates = true};
+  return strided(coords, one_tap, poll);
 }
 
 Neighbors Neighbors::inverse() const {

@@ -15,7 +15,27 @@ std::string shape_of(const Features<Void>& features) {
   return bracketed(std::array{features.rows, features.channels});
 }
 
+void check_output(const Features<const void>& input, const Features<void>& output, std::size_t rows,
+                  std::size_t channels) {
+  if (output.rows != rows || output.channels != channels) {
+    fail("the output has shape {}, but the result has [{}, {}]", shape_of(output), rows, channels);
+  }
+  if (overlap(extent_at(input.data, input.rows * row_bytes(input)),
+              extent_at(output.data, output.rows * row_bytes(output)))) {
+    fail("the output overlaps the features. A sparse layer cannot run in place");
+  }
+}
+
 }  // namespace
+
+void check_pooling(const Features<const void>& input, std::size_t input_rows, const Features<void>& output,
+                   std::size_t output_rows) {
+  if (input.rows != input_rows || input.channels < 1 || input.channels > kMostChannels) {
+    fail("features has shape {}, but needs {} rows, one for each voxel, and 1 to {} channels", shape_of(input),
+         input_rows, kMostChannels);
+  }
+  check_output(input, output, output_rows, input.channels);
+}
 
 Operands Operands::checked(const Features<const void>& input, const Neighbors& neighbors, const Weights& weights,
                            std::span<const float> bias, const Features<void>& output) {
@@ -32,14 +52,7 @@ Operands Operands::checked(const Features<const void>& input, const Neighbors& n
   if (!bias.empty() && bias.size() != shape.front()) {
     fail("bias has shape [{}], but a weight of shape {} needs [{}]", bias.size(), bracketed(shape), shape.front());
   }
-  if (output.rows != neighbors.output_rows() || output.channels != shape.front()) {
-    fail("the output has shape {}, but the result has [{}, {}]", shape_of(output), neighbors.output_rows(),
-         shape.front());
-  }
-  if (overlap(extent_at(input.data, input.rows * row_bytes(input)),
-              extent_at(output.data, output.rows * row_bytes(output)))) {
-    fail("the output overlaps the features. A convolution cannot run in place");
-  }
+  check_output(input, output, neighbors.output_rows(), shape.front());
   return {.input = input,
           .map = *neighbors.state_,
           .inverse = neighbors.inverse_,

@@ -20,6 +20,10 @@ struct Operands {
   Features<void> output;
 };
 
+/// Throws Error as Operands::checked does.
+void check_pooling(const Features<const void>& input, std::size_t input_rows, const Features<void>& output,
+                   std::size_t output_rows);
+
 template <class Void>
 std::size_t row_bytes(const Features<Void>& features) {
   return features.channels * info(format_of(features.dtype)).element_bytes();

@@ -25,7 +25,7 @@ std::vector<Key> strided_outputs(const SortedKeys<Key>& inputs, const Grid& grid
   run_in_waves(pool, parts.size(), 32, poll, [&](std::size_t part, int /*thread*/) {
     std::vector<Key> keys(inputs.keys() + part * kPart, inputs.keys() + std::min((part + 1) * kPart, inputs.size()));
     std::vector<Key> moved;
-    for (int field = kAxes; field > 0; --field) {
+    for (int field = kAxes; field > grid.first_axis(); --field) {
       const Axis& axis = grid.axes[field - 1];
       std::vector<Key> reached;
       for (int tap = 0; tap < axis.kernel; ++tap) {
@@ -55,18 +55,22 @@ template <class Key>
 class StridedLinker {
  public:
   StridedLinker(const Key* inputs, std::span<const Key> outputs, const Grid& grid, const KeyLayout& layout)
-      : inputs_(inputs), outputs_(outputs), grid_(grid), layout_(layout), links_(grid.taps()) {}
+      : inputs_(inputs), outputs_(outputs), grid_(grid), layout_(layout), links_(grid.taps()) {
+    for (int axis = 0; axis < grid.first_axis(); ++axis) steps_[axis].push_back({});
+  }
 
   LinkChunk link(std::size_t first, std::size_t last) {
     std::size_t found = 0;
     for (std::size_t from = first; from < last; ++from) {
       find_steps(inputs_[from]);
-      for (const Step& z : steps_[0]) {
-        for (const Step& y : steps_[1]) {
-          for (const Step& x : steps_[2]) {
-            add(links_[z.tap + y.tap + x.tap], from, inputs_[from] + z.shift + y.shift + x.shift);
+      for (const Step& t : steps_[0]) {
+        for (const Step& z : steps_[1]) {
+          for (const Step& y : steps_[2]) {
+            for (const Step& x : steps_[3]) {
+              add(links_[t.tap + z.tap + y.tap + x.tap], from, inputs_[from] + t.shift + z.shift + y.shift + x.shift);
+            }
+            found += steps_[3].size();
           }
-          found += steps_[2].size();
         }
       }
     }
@@ -88,7 +92,7 @@ class StridedLinker {
   };
 
   void find_steps(Key key) {
-    for (int axis = kAxes - 1, weight = 1; axis >= 0; weight *= grid_.axes[axis--].kernel) {
+    for (int axis = kAxes - 1, weight = 1; axis >= grid_.first_axis(); weight *= grid_.axes[axis--].kernel) {
       const std::int64_t input = layout_.read(axis + 1, key);
       steps_[axis].clear();
       for (int tap = 0; tap < grid_.axes[axis].kernel; ++tap) {

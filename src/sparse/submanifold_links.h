@@ -12,7 +12,7 @@ class SubmanifoldLinker {
  public:
   SubmanifoldLinker(const SortedKeys<Key>& sorted, const Grid& grid, const KeyLayout& layout, bool duplicates)
       : keys_(sorted.keys()), count_(sorted.size()), duplicates_(duplicates) {
-    for (int tap = grid.taps() / 2 - 1; tap >= 0; --tap) {
+    for (int tap = static_cast<int>(grid.taps()) / 2 - 1; tap >= 0; --tap) {
       Key offset = 0;
       for (int axis = kAxes - 1, rest = tap; axis >= 0; rest /= grid.axes[axis--].kernel) {
         const Axis& along = grid.axes[axis];

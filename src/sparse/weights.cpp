@@ -9,11 +9,9 @@
 namespace strop::sparse {
 namespace {
 
-constexpr std::size_t kMostChannels = 1U << 20;
-
 std::size_t count_taps(const std::vector<std::size_t>& shape) {
-  if (shape.size() != 4 && shape.size() != 5) {
-    fail("weight has shape {}, expected [out, k0, k1, k2, in] or [out, k0, k1, in]", bracketed(shape));
+  if (shape.size() < 3 || shape.size() > kAxes + 2) {
+    fail("weight has shape {}, expected [out, kernel..., in] with a kernel of 1 to {} axes", bracketed(shape), kAxes);
   }
   std::size_t taps = 1;
   for (std::size_t axis = 1; axis + 1 < shape.size(); ++axis) taps *= std::min(shape[axis], kMostTaps + 1);

@@ -6,6 +6,8 @@
 
 namespace strop::sparse {
 
+constexpr std::size_t kMostChannels = 1U << 20;
+
 /// A packed matrix for each tap. They are f32 whatever the source was, which keeps conversions out of the inner loop.
 struct Weights::State {
   std::vector<std::size_t> shape;

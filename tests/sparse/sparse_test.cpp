@@ -86,6 +86,37 @@ TEST_F(SparseMaps, AllThreeKindsMatchALookupTable) {
   }
 }
 
+TEST_F(SparseMaps, TransposedMapsAndPoolingMatchALookupTable) {
+  const std::vector<std::int32_t> coords = random_coords(3000, 15, random_);
+  set_threads(3);
+  const Neighbors up =
+      Neighbors::transposed(coords, {.stride = {2, 2, 2}, .padding = {1, 1, 1}, .spatial_shape = {15, 15, 15}});
+  std::vector<float> expected(up.output_rows());
+  std::vector<float> expected_max(up.output_rows(), -1e9F);
+  for_each_pair(up.strided_coords(), coords, 2, [&](int out, int in, int tap) {
+    expected[out] += (in + 1) * (tap + 1);
+    expected_max[out] = std::max<float>(expected_max[out], -1 - in);
+  });
+  EXPECT_EQ(up.strided_shape(), std::vector({29, 29, 29}));
+  EXPECT_EQ(convolve(up), expected);
+
+  std::vector<float> features(up.input_rows());
+  for (std::size_t row = 0; row < features.size(); ++row) features[row] = -1 - static_cast<float>(row);
+  std::vector<float> pooled(up.output_rows());
+  pool({features.data(), features.size(), 1}, up, Reduction::kMax, {pooled.data(), pooled.size(), 1});
+  EXPECT_EQ(pooled, expected_max);
+}
+
+TEST_F(SparseMaps, MergingAndGlobalPoolingReduceGroupsOfRows) {
+  const std::vector<float> features{1, 2, 4, 8};
+  const Neighbors merged = Neighbors::merging(std::vector{2, 5, 0, 7, 2, 5, 2, 1}, {8});
+  std::vector<float> output(3);
+  pool({features.data(), 4, 1}, merged, Reduction::kSum, {output.data(), 3, 1});
+  EXPECT_EQ(output, std::vector<float>({2, 8, 5}));
+  global_pool({features.data(), 4, 1}, std::vector{2, 0, 2, 0}, Reduction::kMean, {output.data(), 3, 1});
+  EXPECT_EQ(output, std::vector<float>({5, 0, 2.5}));
+}
+
 TEST_F(SparseMaps, CoordinatesMayFillInt32) {
   constexpr std::int32_t kTop = 2147483647;
   const std::vector<std::int32_t> coords{kTop, kTop, kTop, kTop,     0,    0,    0, 0,
@@ -103,6 +134,7 @@ TEST_F(SparseMaps, RefusesWhatPythonCannotExpress) {
   EXPECT_TRUE(fails_with([&] { Neighbors::submanifold(std::span(coords).first(3)); }, {"3 values", "batch index"}));
   EXPECT_TRUE(fails_with([&] { Neighbors::submanifold(coords, {.stride = {2, 2, 2}}); }, {"no stride"}));
   EXPECT_TRUE(fails_with([&] { Neighbors::strided(coords, {}); }, {"needs spatial_shape"}));
+  EXPECT_TRUE(fails_with([&] { Neighbors::strided(coords, {.output_padding = {1, 1, 1}}); }, {"only a transposed"}));
   std::vector<float> values(54);
   const Weights weights(values.data(), Dtype::kF32, {2, 3, 3, 3, 1});
   const auto short_bias = [&] {

@@ -1,11 +1,5 @@
 """Torch modules for inference that stand in for `spconv.pytorch`."""
 
-import sys as _sys
-import types as _types
-from importlib.machinery import ModuleSpec as _ModuleSpec
-
-from .._core import Error as _Error
-
 try:
     import torch as _torch  # noqa: F401
 except ModuleNotFoundError as _error:
@@ -13,46 +7,104 @@ except ModuleNotFoundError as _error:
         "strop.spconv needs PyTorch: pip install torch. strop.sparse works without it", name=_error.name
     ) from _error
 
-from . import conv, core, modules
+from . import _install, conv, core, functional, identity, modules, ops, pool, spatial, tables, utils
+from ._install import install
 from ._maps import allow_duplicates
-from .conv import SparseConv2d, SparseConv3d, SparseInverseConv2d, SparseInverseConv3d, SubMConv2d, SubMConv3d
+from .conv import (
+    SparseConv1d,
+    SparseConv2d,
+    SparseConv3d,
+    SparseConv4d,
+    SparseConvTranspose1d,
+    SparseConvTranspose2d,
+    SparseConvTranspose3d,
+    SparseConvTranspose4d,
+    SparseInverseConv1d,
+    SparseInverseConv2d,
+    SparseInverseConv3d,
+    SparseInverseConv4d,
+    SubMConv1d,
+    SubMConv2d,
+    SubMConv3d,
+    SubMConv4d,
+)
 from .core import ConvAlgo, SparseConvTensor
-from .modules import Identity, SparseBatchNorm, SparseIdentity, SparseModule, SparseReLU, SparseSequential, ToDense
+from .identity import Identity
+from .modules import (
+    RemoveGrid,
+    SparseBatchNorm,
+    SparseIdentity,
+    SparseModule,
+    SparseReLU,
+    SparseSequential,
+    ToDense,
+    assign_name_for_sparse_modules,
+)
+from .pool import (
+    SparseAvgPool1d,
+    SparseAvgPool2d,
+    SparseAvgPool3d,
+    SparseGlobalAvgPool,
+    SparseGlobalMaxPool,
+    SparseMaxPool1d,
+    SparseMaxPool2d,
+    SparseMaxPool3d,
+    SparseMaxPool4d,
+)
+from .tables import AddTable, ConcatTable, JoinTable
 
 __all__ = [
+    "AddTable",
+    "ConcatTable",
     "ConvAlgo",
     "Identity",
+    "JoinTable",
+    "RemoveGrid",
+    "SparseAvgPool1d",
+    "SparseAvgPool2d",
+    "SparseAvgPool3d",
     "SparseBatchNorm",
+    "SparseConv1d",
     "SparseConv2d",
     "SparseConv3d",
+    "SparseConv4d",
     "SparseConvTensor",
+    "SparseConvTranspose1d",
+    "SparseConvTranspose2d",
+    "SparseConvTranspose3d",
+    "SparseConvTranspose4d",
+    "SparseGlobalAvgPool",
+    "SparseGlobalMaxPool",
     "SparseIdentity",
+    "SparseInverseConv1d",
     "SparseInverseConv2d",
     "SparseInverseConv3d",
+    "SparseInverseConv4d",
+    "SparseMaxPool1d",
+    "SparseMaxPool2d",
+    "SparseMaxPool3d",
+    "SparseMaxPool4d",
     "SparseModule",
     "SparseReLU",
     "SparseSequential",
+    "SubMConv1d",
     "SubMConv2d",
     "SubMConv3d",
+    "SubMConv4d",
     "ToDense",
     "allow_duplicates",
+    "assign_name_for_sparse_modules",
     "conv",
     "core",
+    "functional",
+    "identity",
     "install",
     "modules",
+    "ops",
+    "pool",
+    "spatial",
+    "tables",
+    "utils",
 ]
 
-
-def install() -> None:
-    """Makes `import spconv.pytorch` give this package. Call it before the model's code is imported."""
-    this = _sys.modules[__name__]
-    if _sys.modules.get("spconv.pytorch") is this:
-        return
-    if _sys.modules.get("spconv") is not None:
-        raise _Error("spconv is imported already. Call strop.spconv.install() before importing the model's code")
-    root, constants = _types.ModuleType("spconv"), _types.ModuleType("spconv.constants")
-    # OpenPCDet reads the version, and then sets a GPU option among the constants.
-    vars(root).update(__version__="2.3.8", __path__=[], pytorch=this, core=core, constants=constants)
-    vars(root).update(ConvAlgo=ConvAlgo, __spec__=_ModuleSpec("spconv", None, is_package=True))
-    _sys.modules.update({"spconv": root, "spconv.constants": constants, "spconv.core": core, "spconv.pytorch": this})
-    _sys.modules.update({f"spconv.pytorch.{name}": getattr(this, name) for name in ("conv", "core", "modules")})
+_install.explain_missing_names()

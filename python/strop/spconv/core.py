@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .. import sparse
 from .._core import Error
 
 
@@ -17,6 +18,21 @@ class ConvAlgo(enum.Enum):
     Native = 0
     MaskImplicitGemm = 1
     MaskSplitImplicitGemm = 2
+
+
+def expand_nd(ndim: int, val: int | Sequence[int]) -> list[int]:
+    """A number for each axis."""
+    _, values = sparse._per_axis({"ndim": [ndim] * ndim, "a layer's size": val})
+    if len(values) != ndim:
+        raise Error(f"the sizes of a {ndim}D layer need {ndim} entries each, found {values}")
+    return values
+
+
+def scatter_nd(indices: torch.Tensor, updates: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    """Zeros of that shape, with `updates` at the rows of `indices`."""
+    grid = updates.new_zeros(tuple(shape))
+    grid[indices.long().unbind(dim=-1)] = updates
+    return grid
 
 
 class SparseConvTensor:
@@ -72,6 +88,27 @@ class SparseConvTensor:
     def spatial_size(self) -> int:
         return math.prod(self.spatial_shape)
 
+    @property
+    def is_quantized(self) -> bool:
+        return bool(self.features.is_quantized)
+
+    def q_scale(self) -> float:
+        if not self.is_quantized:
+            raise Error("the features are not quantised, so they have no scale")
+        return float(self.features.q_scale())
+
+    def dequantize(self) -> "SparseConvTensor":
+        return self.replace_feature(self.features.dequantize())
+
+    def minus(self) -> "SparseConvTensor":
+        return self.replace_feature(-self.features)
+
+    def select_by_index(self, valid_indices: torch.Tensor) -> "SparseConvTensor":
+        """Those rows, without the maps, which were made for all rows."""
+        result = self.replace_feature(self.features[valid_indices])
+        result.indices, result.indice_dict = self.indices[valid_indices], {}
+        return result
+
     def shadow_copy(self) -> "SparseConvTensor":
         result = copy.copy(self)
         result.spatial_shape = [int(size) for size in self.spatial_shape]
@@ -86,17 +123,26 @@ class SparseConvTensor:
         return None if key is None else self.indice_dict.get(key)
 
     def dense(self, channels_first: bool = True) -> torch.Tensor:
-        grid = self.features.new_zeros((self.batch_size, *self.spatial_shape, *self.features.shape[1:]))
         limits = self.indices.new_tensor([self.batch_size, *self.spatial_shape])
         for row in ((self.indices < 0) | (self.indices >= limits)).any(dim=1).nonzero()[:1, 0].tolist():
             raise Error(f"indices row {row} is {self.indices[row].tolist()}, which is out of range {limits.tolist()}")
-        grid[self.indices.long().unbind(dim=1)] = self.features
+        grid = scatter_nd(self.indices, self.features, (self.batch_size, *self.spatial_shape, *self.features.shape[1:]))
         return grid.movedim(-1, 1).contiguous() if channels_first else grid
 
     def __add__(self, other: "SparseConvTensor | torch.Tensor") -> "SparseConvTensor":
-        return self.replace_feature(self.features + (other.features if isinstance(other, SparseConvTensor) else other))
+        if not isinstance(other, SparseConvTensor):
+            return self.replace_feature(self.features + other)
+        self._check_same_voxels(other, "a sum")
+        return self.replace_feature(self.features + other.features)
 
     __radd__ = __add__
+
+    def _check_same_voxels(self, other: "SparseConvTensor", purpose: str) -> None:
+        if other.indices is not self.indices and not torch.equal(self.indices, other.indices):
+            raise Error(
+                f"{purpose} pairs rows by their position, but the two tensors' indices differ ({len(self.indices)} and "
+                f"{len(other.indices)} voxels). spconv.pytorch.functional.sparse_add adds by coordinate"
+            )
 
     def __repr__(self) -> str:
         return f"SparseConvTensor[shape={self.features.shape}]"

@@ -15,6 +15,7 @@ class SparseModule(nn.Module):
     def __init__(self, name: str | None = None) -> None:
         super().__init__()
         self.name = name
+        self._sparse_unique_name = ""
 
 
 class SparseSequential(SparseModule):
@@ -59,6 +60,10 @@ class SparseBatchNorm(_OnFeatures, nn.BatchNorm1d):
     pass
 
 
+class SparseSyncBatchNorm(_OnFeatures, nn.SyncBatchNorm):
+    pass
+
+
 class SparseReLU(_OnFeatures, nn.ReLU):
     pass
 
@@ -67,13 +72,28 @@ class SparseIdentity(_OnFeatures, nn.Identity):
     pass
 
 
-Identity = nn.Identity
-
-
 class ToDense(SparseModule):
     def forward(self, x: SparseConvTensor) -> Any:
         return x.dense()
 
 
+class RemoveGrid(SparseModule):
+    def forward(self, x: Any) -> Any:
+        x.grid = None
+        return x
+
+
 def is_spconv_module(module: nn.Module) -> bool:
     return isinstance(module, SparseModule | _OnFeatures)
+
+
+def is_sparse_conv(module: nn.Module) -> bool:
+    from .conv import SparseConvolution
+
+    return isinstance(module, SparseConvolution)
+
+
+def assign_name_for_sparse_modules(module: nn.Module) -> None:
+    for name, child in module.named_modules():
+        if isinstance(child, SparseModule):
+            child._sparse_unique_name = name

@@ -65,15 +65,16 @@ def assert_close(found, expected):
 
 @st.composite
 def layers(draw, kernels):
-    axes = draw(st.sampled_from([2, 3]))
+    axes = draw(st.sampled_from([3, 2, 1, 4]))
 
     def per_axis(values):
         return draw(st.tuples(*[st.sampled_from(values)] * axes))
 
     rng = np.random.default_rng(draw(st.integers(0, 2**32)))
-    shape = (draw(st.integers(1, 3)), *per_axis([1, 2, 4, 7, 8, 9, 13]))
+    shape = (draw(st.integers(1, 3)), *per_axis([1, 2, 4, 7, 8, 9, 13] if axes < 4 else [1, 2, 5]))
     coords = random_coords(rng, shape, draw(st.sampled_from([0.3, 0.02, 0.1, 1.0])))
-    inputs, outputs = (draw(st.sampled_from([16, 1, 3, 19, 40, 48])) for _ in range(2))
+    inputs, outputs = (draw(st.sampled_from([16, 1, 3, 19, 40, 48] if axes < 4 else [3, 1])) for _ in range(2))
+    kernels = kernels if axes < 4 else [k for k in kernels if k < 4]
     features = normal(rng, len(coords), inputs).astype(draw(st.sampled_from([np.float32, np.float16])))
     weight = normal(rng, outputs, *per_axis(kernels), inputs).astype(draw(st.sampled_from([np.float32, np.float16])))
     return rng, shape, coords, features, weight, per_axis([1, 2, 3]), per_axis([1, 2, 3]), per_axis([0, 1, 2, 5])
@@ -114,6 +115,92 @@ def test_strided_and_inverse_match_dense(layer):
     assert_close(sparse.conv(coarse, up, back), expected[tuple(coords.T)])
     assert up.spatial_shape == shape[1:]
     np.testing.assert_array_equal(up.coords, coords)
+
+
+@seeded
+@given(layers([3, 2, 1]), st.integers(-1, 2))
+def test_transposed_matches_dense(layer, extra):
+    rng, shape, coords, features, weight, dilation, stride, padding = layer
+    kernel = weight.shape[1:-1]
+    spans = [(n - 1) * s + d * (k - 1) + 1 for n, s, d, k in zip(shape[1:], stride, dilation, kernel, strict=True)]
+    padding = [min(p, max(span - 2, 0) // 2) for p, span in zip(padding, spans, strict=True)]
+    extras = [max(extra, 1 - span) for span in spans]
+    up = sparse.transposed_neighbors(coords, shape[1:], kernel, stride, padding, dilation, extras)
+
+    def spread(values, taps):
+        whole = dense_transposed(
+            densify(coords, values, shape), taps, (shape[0], *spans), stride, [0] * len(spans), dilation
+        )
+        kept = (slice(p, span - p + e) for p, span, e in zip(padding, spans, extras, strict=True))
+        return np.pad(whole, [(0, 0), *[(0, 2)] * len(spans), (0, 0)])[(slice(None), *kept)]
+
+    reached = spread(np.ones((len(coords), 1)), np.ones((1, *kernel, 1)))[..., 0]
+    assert (up.spatial_shape, up.pairs) == (reached.shape[1:], reached.sum())
+    np.testing.assert_array_equal(up.coords, np.argwhere(reached))
+    assert_close(sparse.conv(features, up, weight), spread(features, weight)[reached > 0])
+
+
+@seeded
+@given(layers([3, 1]), st.sampled_from(["max", "mean", "sum"]), st.booleans())
+def test_pooling_matches_dense(layer, reduction, submanifold):
+    _, shape, coords, features, weight, dilation, stride, _ = layer
+    kernel = weight.shape[1:-1]
+    padding = [k // 2 * d for k, d in zip(kernel, dilation, strict=True)]
+    if submanifold:
+        neighbors, stride = sparse.neighbors(coords, kernel, dilation), [1] * len(kernel)
+    else:
+        neighbors = sparse.strided_neighbors(coords, shape[1:], kernel, stride, padding, dilation)
+    grid = np.full((*shape, features.shape[1]), np.nan)
+    grid[tuple(coords.T)] = features
+    grid = np.pad(grid, [(0, 0), *((p, p) for p in padding), (0, 0)], constant_values=np.nan)
+    taps = [grid[window][tuple(neighbors.coords.T)] for _, window in windows(grid.shape, kernel, stride, dilation)]
+    found = sparse.pool(features, neighbors, reduction)
+    assert found.dtype == features.dtype
+    assert_close(found, getattr(np, f"nan{reduction}")(taps, axis=0))
+
+
+@pytest.mark.parametrize("reduction", ["max", "mean", "sum"])
+def test_pooling_many_rows_on_any_number_of_threads(reduction):
+    rng = np.random.default_rng(3)
+    coords = rng.integers(0, [3, 25, 25], (20_000, 3))
+    coords[:, 0] *= 2
+    features, reduce = normal(rng, len(coords), 5) - 4, getattr(np, reduction)
+
+    def run(threads):
+        strop.set_threads(threads)
+        merged = sparse.merging_neighbors(coords, (25, 25))
+        return (
+            merged.coords,
+            sparse.pool(features, merged, reduction),
+            sparse.global_pool(features, coords, 5, reduction),
+        )
+
+    cells, merged, members = first = run(1)
+    assert [array.tobytes() for array in run(3)] == [array.tobytes() for array in first]
+    expected_cells, groups = np.unique(coords, axis=0, return_inverse=True)
+    np.testing.assert_array_equal(cells, expected_cells)
+    assert_close(merged, np.array([reduce(features[groups == group], axis=0) for group in range(len(cells))]))
+    wide = features.astype(np.float64)
+    assert_close(members[::2], np.array([reduce(wide[coords[:, 0] == member], axis=0) for member in (0, 2, 4)]))
+    assert not members[1::2].any()
+
+
+def test_pooling_keeps_nan_and_infinity_and_gives_zero_for_no_rows():
+    coords, features = [[0, 0], [0, 1], [0, 4]], [[np.nan, 1, -np.inf], [1, np.nan, -np.inf], [5, 5, 5]]
+    down = sparse.strided_neighbors(coords, [5], 2)  # Its windows end before the last voxel.
+    expected = [np.nan, np.nan, -np.inf]
+    np.testing.assert_array_equal(coarse := sparse.pool(features, down), [expected])
+    np.testing.assert_array_equal(sparse.pool(coarse, down.inverse(), "mean"), [expected, expected, [0, 0, 0]])
+    np.testing.assert_array_equal(sparse.global_pool(features, coords, 1), [[np.nan, np.nan, 5]])
+
+
+def test_a_transposed_grid_may_fill_int32():
+    top = 2**30 - 1
+    up = sparse.transposed_neighbors([[0, top, 0, top, top], [3, 0, 0, 0, 0]], [top + 1] * 4, (1, 1, 1, 2), 2, 0, 1, -1)
+    last = 2 * top
+    assert (up.spatial_shape, up.coords.tolist()) == ((last, last, last, last + 1), [[3, 0, 0, 0, 0], [3, 0, 0, 0, 1]])
+    up = sparse.transposed_neighbors([[0, top, top, top]], [top + 1] * 3, 1)
+    assert up.coords.tolist() == [[0, last, last, last]]
 
 
 def test_bits_depend_on_neither_threads_nor_order_nor_position():
@@ -213,7 +300,16 @@ ROWS, WEIGHT = np.ones((2, 4), np.float32), np.ones((4, 3, 3, 3, 4), np.float32)
         (lambda: sparse.neighbors(TWO, 2), ["odd"]),
         (lambda: sparse.neighbors(TWO, 1001), ["taps"]),
         (lambda: sparse.neighbors(TWO, 3.0), ["kernel_size", "integer"]),
-        (lambda: sparse.neighbors(TWO, (3, 3, 3, 3)), ["2D and 3D"]),
+        (lambda: sparse.neighbors(TWO, (3,) * 5), ["1 to 4 axes"]),
+        (lambda: sparse.neighbors([[2**31 - 1] * 5], (3,) * 4), ["159 bits", "towards zero"]),
+        (lambda: sparse.transposed_neighbors(TWO, (8, 8, 8), padding=9), ["padding leaves nothing"]),
+        (lambda: sparse.transposed_neighbors(TWO, (8, 8, 2**30)), ["outgrows int32"]),
+        (lambda: sparse.merging_neighbors(TWO, None), ["spatial_shape"]),
+        (lambda: sparse.pool(ROWS[:1], sparse.neighbors(TWO)), ["[1, 4]", "2 rows"]),
+        (lambda: sparse.pool(ROWS, sparse.neighbors(TWO), "min"), ["max, mean or sum", "min"]),
+        (lambda: sparse.pool(ROWS, sparse.neighbors(TWO), out=ROWS), ["in place"]),
+        (lambda: sparse.global_pool(ROWS, TWO, 1), ["row 1", "batch_size of 1"]),
+        (lambda: sparse.global_pool(ROWS, TWO, 3, out=ROWS.copy()), ["[2, 4]", "[3, 4]"]),
         (lambda: sparse.neighbors(TWO, (3, 3, 3), (1, 1)), ["dilation is [1, 1]"]),
         (lambda: sparse.neighbors(TWO, 3, 0), ["dilation"]),
         (lambda: sparse.neighbors(TWO).inverse(), ["no inverse"]),

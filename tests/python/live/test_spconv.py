@@ -2,8 +2,6 @@
 
 import copy
 import pickle
-import subprocess
-import sys
 
 import pytest
 import spconv.pytorch as real
@@ -44,7 +42,7 @@ class UNet(nn.Module):
         super().__init__()
         names = ("SubMConv", "SparseConv", "SparseInverseConv")
         same, down, up = (getattr(library, f"{name}{axes}d") for name in names)
-        flat, flat_stride = (3, 1, 1)[:axes], (2, 1, 1)[:axes]
+        flat, flat_stride = (3, 1, 1, 1)[:axes], (2, 1, 1, 1)[:axes]
         self.stem = library.SparseSequential(
             same(4, 16, 5, bias=False, indice_key="stem"),
             nn.BatchNorm1d(16),
@@ -67,7 +65,7 @@ class UNet(nn.Module):
         return self.head(x.replace_feature(torch.cat([x.features, self.inner(x).features], dim=1)))
 
 
-@pytest.mark.parametrize("shape", [(2, 17, 20, 23), (3, 30, 41)])
+@pytest.mark.parametrize("shape", [(2, 17, 20, 23), (3, 30, 41), (2, 300), (2, 9, 6, 7, 5)])
 def test_a_unet_matches_spconv_after_loading_its_state_dict(shape):
     reference, model = UNet(real, len(shape) - 1), UNet(ours, len(shape) - 1).eval()
     model.load_state_dict(reference.state_dict())
@@ -152,6 +150,14 @@ def test_misuse_is_a_clear_error():
         "batch index first": lambda: ours.SparseConvTensor(x.features, x.indices[:, 1:], [6, 6, 6], 1),
         r"row \d+ is .* out of range": lambda: ours.SparseConvTensor(x.features, x.indices, [6, 6, 3], 1).dense(),
         "on meta": lambda: ours.SubMConv3d(4, 4, 3).to("meta")(x),
+        "features is on meta": lambda: ours.SparseMaxPool3d(2)(x.replace_feature(x.features.to("meta"))),
+        r"needs \[voxels, 3\]": lambda: ours.SparseMaxPool2d(2)(x),
+        "computes no gradient": lambda: ours.SparseGlobalMaxPool()(x).sum().backward(),
+        "a sum pairs rows": lambda: x + moved,
+        "AddTable pairs rows": lambda: ours.AddTable()([x, moved]),
+        "JoinTable pairs rows": lambda: ours.JoinTable()([x, moved]),
+        "takes a list": lambda: ours.JoinTable()(x),
+        "channel count": lambda: ours.functional.sparse_add(x, x.replace_feature(x.features[:, :1])),
         "imported already": ours.install,
         r"features.detach\(\)": lambda: strop.sparse.conv(x.features, strop.sparse.neighbors(x.indices), None),
     }
@@ -168,32 +174,128 @@ def test_strop_sparse_reads_bfloat16_tensors():
     assert (strop.sparse.conv(features, neighbors, weight) == expected).all()
 
 
-MODEL_CODE = """
-import sys, strop
-assert "torch" not in sys.modules
-import strop.spconv
-strop.spconv.install()
-strop.spconv.install()
-
-import importlib.util, spconv, torch
-assert importlib.util.find_spec("spconv") and float(spconv.__version__[2:]) >= 2.2
-spconv.constants.SPCONV_USE_DIRECT_TABLE = False
-import spconv.pytorch as spconv
-from spconv.core import ConvAlgo
-from spconv.pytorch.conv import SparseConvolution
-
-coords = torch.tensor([[0, 1, 2, 3], [0, 1, 2, 4]], dtype=torch.int32)
-x = spconv.SparseConvTensor(torch.ones(2, 1), coords, list(coords.max(0)[0] + 1)[1:], 1)
-layer = spconv.SubMConv3d(8, 2, 3, dilation=1, bias=True, indice_key="res", algo=ConvAlgo.MaskImplicitGemm).half()
-y = spconv.SparseConvTensor(x.features, x.indices, x.spatial_shape, x.batch_size, x.grid, x.voxel_num, x.indice_dict)
-y._features = torch.ones(2, 8).half()
-for name in "benchmark benchmark_record thrust_allocator _timer force_algo int8_scale".split():
-    setattr(y, name, getattr(x, name))
-assert spconv is strop.spconv and spconv.modules.is_spconv_module(layer) and isinstance(layer, SparseConvolution)
-assert layer(y).dense().shape == (1, 2, 2, 3, 5)
-"""
+SHAPES = [(2, 60), (2, 9, 12), (2, 7, 8, 9), (1, 5, 6, 5, 7)]
 
 
-def test_install_lets_model_code_run_unchanged():
-    done = subprocess.run([sys.executable, "-c", MODEL_CODE], capture_output=True, text=True, timeout=120)
-    assert done.returncode == 0, done.stderr
+def assert_same_tensor(found, expected):
+    assert found.spatial_shape == expected.spatial_shape
+    assert sorted(found.indices.tolist()) == sorted(expected.indices.tolist())
+    torch.testing.assert_close(found.dense(), expected.dense(), rtol=0, atol=2e-6)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize(
+    "geometry", [(2, 2, 0, 1), (3, 2, 1, 1), (3, 1, 0, 1), (3, 2, 1, 2), (1, 1, 0, 1), (1, 2, 0, 1)]
+)
+def test_transposed_layers_match_spconv(shape, geometry):
+    reference, layer = (
+        getattr(library, f"SparseConvTranspose{len(shape) - 1}d")(3, 5, *geometry) for library in (real, ours)
+    )
+    layer.load_state_dict(reference.state_dict())
+    arguments = voxels(shape, 3)
+    found = layer(ours.SparseConvTensor(*arguments))
+    assert_same_tensor(found, run_real(reference, arguments))
+    sizes = (arguments[2], layer.kernel_size, layer.stride, layer.padding, layer.dilation)
+    assert ours.ops.get_deconv_output_size(*sizes, layer.output_padding) == found.spatial_shape
+    assert ours.ops.get_conv_output_size(*sizes) == real.ops.get_conv_output_size(*sizes)
+
+
+def test_output_padding_and_the_inverse_of_a_transposed_layer_match_spconv():
+    def make(library):
+        options = {"output_padding": [1, 0], "transposed": True, "indice_key": "up", "record_voxel_count": True}
+        up = library.conv.SparseConvolution(2, 3, 4, 3, 2, 1, **options)
+        return library.SparseSequential(up, library.SparseInverseConv2d(4, 2, 3, "up"))
+
+    reference, model, arguments = make(real), make(ours), voxels((2, 9, 12), 3)
+    model.load_state_dict({name: value for name, value in reference.state_dict().items() if "max_num" not in name})
+    assert_same_tensor(model[0](ours.SparseConvTensor(*arguments)), run_real(reference[0], arguments))
+    assert_same_tensor(model(ours.SparseConvTensor(*arguments)), run_real(reference, arguments))
+    assert model[0].get_max_num_voxels() == reference[0].get_max_num_voxels() > 0
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("geometry", [(2,), (3, 2, 1), (3, 1, 2, 2)])
+def test_max_pooling_matches_spconv_but_keeps_negative_maxima(shape, geometry):
+    axes, (features, *rest) = len(shape) - 1, voxels(shape, 3)
+
+    def make(library):
+        pool = getattr(library, f"SparseMaxPool{axes}d")(*geometry, indice_key="p")
+        return library.SparseSequential(
+            pool, nn.ReLU(), getattr(library, f"SparseInverseConv{axes}d")(3, 2, geometry[0], "p")
+        )
+
+    reference, model, x = make(real), make(ours), ours.SparseConvTensor(features, *rest)
+    model.load_state_dict(reference.state_dict())
+    assert_same_tensor(model(x), run_real(reference, (features, *rest)))
+    # spconv's CPU build starts each maximum at 0, so it is given features that are all above that.
+    raised = run_real(reference[0], (features.double() + 8, *rest))
+    assert_same_tensor(model[0](x), raised.replace_feature((raised.features - 8).float()))
+
+
+@pytest.mark.parametrize("shape", SHAPES[:3])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_average_pooling_matches_dense_torch(shape, dtype):
+    """spconv's CPU build has none. Its GPU build divides by the number of voxels in the window."""
+    axes, (features, *rest) = len(shape) - 1, voxels(shape, 3)
+    x, dense_pool = ours.SparseConvTensor(features.to(dtype), *rest), getattr(nn.functional, f"avg_pool{axes}d")
+    layers = {2: getattr(ours, f"SparseAvgPool{axes}d")(3, 2, 1), 1: ours.pool.SparseAvgPool(axes, 3, subm=True)}
+    for stride, layer in layers.items():
+        sums, counts = (dense_pool(y.dense().double(), 3, stride, 1) for y in (x, x.replace_feature(features * 0 + 1)))
+        found = layer(x)
+        assert found.indices.tolist() == (x.indices if layer.subm else counts[:, 0].nonzero()).tolist()
+        expected = (sums / counts).movedim(1, -1)[found.indices.long().unbind(1)]
+        assert found.features.dtype == dtype
+        torch.testing.assert_close(found.features.double(), expected, rtol=torch.finfo(dtype).eps / 2, atol=1e-6)
+
+
+def test_global_pooling_matches_torch():
+    """spconv's CPU build has none."""
+    features, indices, shape, _ = voxels((3, 20, 20, 20), 5)
+    x = ours.SparseConvTensor(features, indices, shape, 4)
+    largest, means = ours.SparseGlobalMaxPool()(x), ours.SparseGlobalAvgPool()(x)
+    members = [features[indices[:, 0] == member] for member in range(3)]
+    assert torch.equal(largest[:3], torch.stack([rows.amax(dim=0) for rows in members]))
+    torch.testing.assert_close(means[:3], torch.stack([rows.mean(dim=0) for rows in members]), rtol=0, atol=1e-7)
+    assert not largest[3].any() and not means[3].any()
+
+
+def test_tables_match_spconv():
+    def make(library):
+        def branches():
+            return library.ConcatTable().add(library.Identity()).add(library.SubMConv2d(4, 4, 3))
+
+        return library.SparseSequential(branches(), library.AddTable(), branches(), library.JoinTable())
+
+    reference, model, arguments = make(real), make(ours), voxels((2, 9, 12), 4)
+    model.load_state_dict(reference.state_dict())
+    assert_same_tensor(model(ours.SparseConvTensor(*arguments)), run_real(reference, arguments))
+
+
+def test_sparse_add_matches_spconv():
+    operands = [voxels((2, 7, 8, 9), 3, share) for share in (0.2, 0.5, 0.1)]
+    tensors = [ours.SparseConvTensor(*arguments) for arguments in operands]
+    expected = real.functional.sparse_add(*(real.SparseConvTensor(*arguments) for arguments in operands))
+    empty = ours.SparseConvTensor(*voxels((2, 7, 8, 9), 3, 0))
+    for found in (ours.functional.sparse_add(*tensors, empty), ours.tables.AddTableMisaligned()(tensors)):
+        assert torch.equal(found.indices, expected.indices)
+        assert_same_tensor(found, expected)
+    assert ours.functional.sparse_add(empty, empty).features.shape == (0, 3)
+
+
+def test_sparse_add_keeps_maps_only_with_the_order_that_they_were_made_for():
+    layer = ours.SubMConv3d(3, 3, 3, indice_key="a")
+    whole = layer(ours.SparseConvTensor(*voxels((2, 7, 8, 9), 3)))
+    part = whole.select_by_index(torch.arange(20, 0, -1))
+    total = ours.functional.sparse_add(part, whole)
+    assert torch.equal(total.indices, whole.indices) and total.indice_dict == whole.indice_dict != part.indice_dict
+    assert torch.equal(total.dense(), whole.dense() + part.dense())
+    assert not ours.functional.sparse_add(whole, ours.SparseConvTensor(*voxels((2, 7, 8, 9), 3))).indice_dict
+
+
+def test_duplicates_can_be_added_or_removed():
+    x = ours.SparseConvTensor(torch.tensor([[1.0], [2], [4]]), torch.tensor([[0, 5], [0, 3], [0, 5]]).int(), [8], 1)
+    for merged, expected in (
+        (ours.functional.sparse_add(x), [[2], [5]]),
+        (ours.spatial.RemoveDuplicate()(x), [[2], [1]]),
+    ):
+        assert (merged.indices.tolist(), merged.features.tolist()) == ([[0, 3], [0, 5]], expected)
