@@ -1,9 +1,11 @@
 include(cmake/Isas.cmake)
 strop_add_isas(strop)
 
-# The quantisers are plain loops that the compiler vectorises. No trap is ever enabled, so the flag changes no result.
+# The quantisers and the voxel generator are plain loops that the compiler vectorises. No trap is ever enabled, so the
+# flag changes no result.
 file(GLOB weight_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/weights/*.cpp
-  ${PROJECT_SOURCE_DIR}/src/quantize/error_feedback.cpp ${PROJECT_SOURCE_DIR}/src/quantize/input_factor.cpp)
+  ${PROJECT_SOURCE_DIR}/src/quantize/error_feedback.cpp ${PROJECT_SOURCE_DIR}/src/quantize/input_factor.cpp
+  ${PROJECT_SOURCE_DIR}/src/sparse/voxels.cpp)
 set_source_files_properties(${weight_sources} PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 set_source_files_properties(${PROJECT_SOURCE_DIR}/src/store/codec.cpp ${PROJECT_SOURCE_DIR}/src/store/row_hash.cpp

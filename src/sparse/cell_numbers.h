@@ -13,26 +13,29 @@ namespace strop::sparse {
 template <class Key>
 class CellNumbers {
  public:
-  static constexpr std::int32_t kNone = -1;
-
-  /// Keys beyond the first `most` get no number.
+  /// All keys beyond the first `most` get the number `most`.
   explicit CellNumbers(std::size_t most)
-      : most_(most),
-        table_(std::bit_ceil(kSlotsPerKey * (most + 1)), kNone),
+      : most_(static_cast<std::uint32_t>(most)),
+        table_(std::bit_ceil(kSlotsPerKey * (most + 1)), most_),
         shift_(64 - std::countr_zero(table_.size())),
-        keys_(most * sizeof(Key)) {}
+        keys_((most + 1) * sizeof(Key)) {}
 
   void prefetch(Key key) const { __builtin_prefetch(&table_[home_of(key)]); }
 
-  std::int32_t number(Key key) {
+  // Whether a key is new is a coin toss, so that takes no branch. An empty slot holds `most_` and stands for the next
+  // number, whose key is written in advance. Only a collision fails the comparison.
+  std::uint32_t number(Key key) {
     Key* const keys = keys_.as<Key>();
-    std::size_t slot = home_of(key);
-    for (; table_[slot] != kNone; slot = (slot + 1) & (table_.size() - 1)) {
-      if (keys[table_[slot]] == key) return table_[slot];
+    const std::uint32_t next = count_;
+    keys[next] = key;
+    for (std::size_t slot = home_of(key);; slot = (slot + 1) & (table_.size() - 1)) {
+      const std::uint32_t found = std::min(table_[slot], next);
+      if (keys[found] != key) [[unlikely]]
+        continue;
+      table_[slot] = found;
+      count_ = std::min(next + (found == next), most_);
+      return found;
     }
-    if (count_ == most_) return kNone;
-    keys[count_] = key;
-    return table_[slot] = static_cast<std::int32_t>(count_++);
   }
 
   /// By number.
@@ -49,9 +52,9 @@ class CellNumbers {
     return (hash ^ (hash >> 32)) * kGolden >> shift_;
   }
 
-  std::size_t most_;
-  std::size_t count_ = 0;
-  std::vector<std::int32_t> table_;
+  std::uint32_t most_;
+  std::uint32_t count_ = 0;
+  std::vector<std::uint32_t> table_;
   int shift_;
   Buffer keys_;
 };

@@ -1,7 +1,6 @@
 #include "strop/voxels.h"
 
 #include <limits>
-#include <numeric>
 
 #include "base/error.h"
 #include "base/overlap.h"
@@ -14,20 +13,17 @@ struct Voxels::State {
   std::size_t slots = 0;
   std::size_t outside = 0;
   std::size_t past_max_voxels = 0;
+  std::size_t past_max_points = 0;
   std::vector<std::int32_t> coords;
   std::vector<std::int32_t> counts;
   std::vector<std::int32_t> voxel_of_point;
-  std::vector<std::uint32_t> kept;    ///< the points that were kept, voxel after voxel
-  std::vector<std::uint32_t> starts;  ///< of each voxel in `kept`
-
-  std::span<const std::uint32_t> points_of(std::size_t voxel) const {
-    return std::span(kept).subspan(starts[voxel], counts[voxel]);
-  }
+  std::vector<std::uint32_t> slot_of_point;  ///< at least `slots` for a point that was not kept
 };
 
 namespace {
 
 constexpr int kMostPoints = std::numeric_limits<int>::max();
+constexpr std::uint32_t kNoSlot = std::numeric_limits<std::uint32_t>::max();
 
 // A point's first column is a key's last field.
 int field_of(std::size_t column) { return kAxes - static_cast<int>(column); }
@@ -55,31 +51,34 @@ class Voxelizer {
     });
     std::fill_n(keys + points.rows, kAhead, kOutside);
     assign_voxels(keys, points.rows);
+    limit_counts();
   }
 
  private:
-  static constexpr Key kOutside = ~Key{0};
+  static constexpr Key kOutside = Key{1} << (8 * sizeof(Key) - 1);  ///< and every key above it
   static constexpr std::size_t kAhead = 16;
 
   // It divides, as spconv does: a product with the reciprocal would move some points that lie on a boundary.
   template <class Real>
   void find_cells(const PointRows<Real>& points, std::size_t first, std::size_t last, Key* keys) const {
     constexpr std::size_t kBlock = 512;
-    const std::size_t channels = points.channels;
     const KeyLayout layout = layout_;
+    std::array<std::int32_t, kBlock> cells;
     for (std::size_t start = first; start < last; start += kBlock) {
-      const std::size_t end = std::min(start + kBlock, last);
-      std::fill(keys + start, keys + end, 0);
+      const std::size_t count = std::min(kBlock, last - start);
+      Key* const out = keys + start;
+      std::fill_n(out, count, 0);
       for (std::size_t column = 0; column < state_.axes; ++column) {
-        const Real* const positions = points.data + column;
+        const Real* const positions = points.data + start * points.channels + column;
         const Real lower = grid_.point_range()[column];
         const Real size = grid_.voxel_size()[column];
-        const auto cells = static_cast<Real>(grid_.spatial_shape()[state_.axes - 1 - column]);
-        for (std::size_t point = start; point < end; ++point) {
-          const Real cell = (positions[point * channels] - lower) / size;
-          const bool inside = cell >= 0 && cell < cells;
-          keys[point] |= inside ? layout.place<Key>(field_of(column), static_cast<std::int32_t>(cell)) : kOutside;
+        const auto end = static_cast<Real>(grid_.spatial_shape()[state_.axes - 1 - column]);
+        for (std::size_t i = 0; i < count; ++i) {
+          const Real cell = (positions[i * points.channels] - lower) / size;
+          cells[i] = static_cast<std::int32_t>(cell >= 0 && cell < end ? cell : -1);
         }
+        // The ones of -1 reach the key's top bit.
+        for (std::size_t i = 0; i < count; ++i) out[i] |= layout.place<Key>(field_of(column), cells[i]);
       }
     }
   }
@@ -88,18 +87,41 @@ class Voxelizer {
     constexpr std::size_t kPointsPerPoll = 1U << 20;
     const std::size_t most = std::min<std::size_t>(points, limits_.max_voxels.value_or(kMostPoints));
     CellNumbers<Key> numbers(most);
-    state_.voxel_of_point.resize(points);
+    state_.voxel_of_point.assign(points, -1);
+    state_.slot_of_point.assign(points, kNoSlot);
+    state_.counts.resize(most);
     std::int32_t* const voxel_of_point = state_.voxel_of_point.data();
+    std::uint32_t* const slot_of_point = state_.slot_of_point.data();
+    std::int32_t* const counts = state_.counts.data();
     for (std::size_t first = 0; first < points; first += kPointsPerPoll) {
       if (poll_) poll_();
-      for (std::size_t point = first; point < std::min(first + kPointsPerPoll, points); ++point) {
+      const std::size_t last = std::min(first + kPointsPerPoll, points);
+      std::size_t outside = 0;
+      for (std::size_t point = first; point < last; ++point) {
         numbers.prefetch(keys[point + kAhead]);
-        voxel_of_point[point] = keys[point] == kOutside ? -1 : numbers.number(keys[point]);
+        if (keys[point] >= kOutside) {
+          ++outside;
+        } else if (const std::size_t voxel = numbers.number(keys[point]); voxel < most) {
+          voxel_of_point[point] = static_cast<std::int32_t>(voxel);
+          slot_of_point[point] = counts[voxel]++;
+        } else {
+          ++state_.past_max_voxels;
+        }
       }
+      state_.outside += outside;
     }
-    state_.outside = std::count(keys, keys + points, kOutside);
-    state_.past_max_voxels = std::ranges::count(state_.voxel_of_point, -1) - state_.outside;
+    state_.counts.resize(numbers.keys().size());
     write_coords(numbers.keys());
+  }
+
+  void limit_counts() {
+    std::vector<std::int32_t>& counts = state_.counts;
+    const int slots = limits_.max_points ? *limits_.max_points : counts.empty() ? 0 : std::ranges::max(counts);
+    state_.slots = slots;
+    for (std::int32_t& count : counts) {
+      state_.past_max_points += std::max(count - slots, 0);
+      count = std::min(count, slots);
+    }
   }
 
   void write_coords(std::span<const Key> cells) {
@@ -122,29 +144,6 @@ class Voxelizer {
   std::shared_ptr<ThreadPool> pool_ = shared_pool();
 };
 
-// A counting sort of the points by their voxel.
-void list_points(Voxels::State& state, std::optional<int> max_points) {
-  const std::vector<std::int32_t>& voxel_of_point = state.voxel_of_point;
-  std::vector<std::int32_t>& counts = state.counts;
-  counts.resize(state.coords.size() / state.axes);
-  std::vector<std::int32_t> ranks(voxel_of_point.size());
-  for (std::size_t point = 0; point < ranks.size(); ++point) {
-    ranks[point] = voxel_of_point[point] < 0 ? kMostPoints : counts[voxel_of_point[point]]++;
-  }
-  const int slots = max_points ? *max_points : counts.empty() ? 0 : std::ranges::max(counts);
-  state.slots = slots;
-  state.starts.resize(counts.size());
-  std::uint32_t total = 0;
-  for (std::size_t voxel = 0; voxel < counts.size(); ++voxel) {
-    counts[voxel] = std::min(counts[voxel], slots);
-    state.starts[voxel] = std::exchange(total, total + counts[voxel]);
-  }
-  state.kept.resize(total);
-  for (std::size_t point = 0; point < ranks.size(); ++point) {
-    if (ranks[point] < slots) state.kept[state.starts[voxel_of_point[point]] + ranks[point]] = point;
-  }
-}
-
 template <class Real>
 std::shared_ptr<const Voxels::State> voxelize(const PointRows<Real>& points, const VoxelGrid& grid,
                                               const VoxelLimits& limits, const Poll& poll) {
@@ -164,7 +163,6 @@ std::shared_ptr<const Voxels::State> voxelize(const PointRows<Real>& points, con
   } else {
     Voxelizer<WideKey>(*state, grid, limits, poll).run(points);
   }
-  list_points(*state, limits.max_points);
   return state;
 }
 
@@ -184,13 +182,9 @@ void check_values(const Voxels::State& state, const PointRows<float>& values, st
   }
 }
 
-// Positions on a map are large beside their differences, so the sums are doubles.
-void write_mean(const PointRows<float>& values, std::span<const std::uint32_t> points, float* out) {
-  for (std::size_t channel = 0; channel < values.channels; ++channel) {
-    double sum = 0;
-    for (const std::uint32_t point : points) sum += values.data[point * values.channels + channel];
-    out[channel] = static_cast<float>(sum / static_cast<double>(points.size()));
-  }
+// A loop, since memmove takes longer to call than a few channels take to copy.
+void copy_channels(const float* from, std::size_t channels, float* to) {
+  for (std::size_t channel = 0; channel < channels; ++channel) to[channel] = from[channel];
 }
 
 }  // namespace
@@ -207,10 +201,7 @@ std::span<const std::int32_t> Voxels::voxel_of_point() const { return state_->vo
 std::size_t Voxels::slots() const { return state_->slots; }
 std::size_t Voxels::points_outside() const { return state_->outside; }
 std::size_t Voxels::points_past_max_voxels() const { return state_->past_max_voxels; }
-
-std::size_t Voxels::points_past_max_points() const {
-  return voxel_of_point().size() - points_outside() - points_past_max_voxels() - state_->kept.size();
-}
+std::size_t Voxels::points_past_max_points() const { return state_->past_max_points; }
 
 std::vector<std::int32_t> Voxels::batch_coords(std::int32_t batch_index) const {
   const std::size_t axes = state_->axes;
@@ -222,32 +213,56 @@ std::vector<std::int32_t> Voxels::batch_coords(std::int32_t batch_index) const {
 }
 
 void Voxels::gather(const PointRows<float>& values, std::span<float> output, Fill fill) const {
-  check_values(*state_, values, output, slots());
+  const State& state = *state_;
+  check_values(state, values, output, state.slots);
   const std::size_t channels = values.channels;
-  const std::size_t width = slots() * channels;
+  const auto slot_at = [&](std::size_t voxel, std::size_t slot) {
+    return &output[(voxel * state.slots + slot) * channels];
+  };
   const std::shared_ptr<ThreadPool> threads = shared_pool();
-  Shares(*threads, size()).run([&](std::size_t, std::size_t first, std::size_t last) {
-    for (std::size_t voxel = first; voxel < last; ++voxel) {
-      float* out = output.data() + voxel * width;
-      float* const end = out + width;
-      const std::span<const std::uint32_t> points = state_->points_of(voxel);
-      for (const std::uint32_t point : points) out = std::copy_n(values.data + point * channels, channels, out);
-      if (fill == Fill::kZero || out == end) {
-        std::fill(out, end, 0.0F);
-        continue;
+  if (fill == Fill::kZero) {
+    Shares(*threads, output.size()).run([&](std::size_t, std::size_t first, std::size_t last) {
+      std::fill(output.begin() + first, output.begin() + last, 0.0F);
+    });
+  } else {
+    std::vector<float> means(size() * channels);
+    mean(values, means);
+    Shares(*threads, size()).run([&](std::size_t, std::size_t first, std::size_t last) {
+      for (std::size_t voxel = first; voxel < last; ++voxel) {
+        for (std::size_t slot = state.counts[voxel]; slot < state.slots; ++slot) {
+          copy_channels(&means[voxel * channels], channels, slot_at(voxel, slot));
+        }
       }
-      write_mean(values, points, out);
-      for (float* slot = out + channels; slot != end; slot += channels) std::copy_n(out, channels, slot);
+    });
+  }
+  Shares(*threads, values.rows).run([&](std::size_t, std::size_t first, std::size_t last) {
+    for (std::size_t point = first; point < last; ++point) {
+      const std::size_t slot = state.slot_of_point[point];
+      if (slot >= state.slots) continue;
+      copy_channels(values.data + point * channels, channels, slot_at(state.voxel_of_point[point], slot));
     }
   });
 }
 
+// A thread takes a range of voxels, so each sum follows the points' order. Positions on a map are large beside their
+// differences, so the sums are doubles.
 void Voxels::mean(const PointRows<float>& values, std::span<float> output) const {
-  check_values(*state_, values, output, 1);
+  const State& state = *state_;
+  check_values(state, values, output, 1);
+  const std::size_t channels = values.channels;
   const std::shared_ptr<ThreadPool> threads = shared_pool();
   Shares(*threads, size()).run([&](std::size_t, std::size_t first, std::size_t last) {
+    std::vector<double> sums((last - first) * channels);
+    for (std::size_t point = 0; point < values.rows; ++point) {
+      const auto voxel = static_cast<std::size_t>(state.voxel_of_point[point]);
+      if (voxel < first || voxel >= last || state.slot_of_point[point] >= state.slots) continue;
+      for (std::size_t i = 0; i < channels; ++i)
+        sums[(voxel - first) * channels + i] += values.data[point * channels + i];
+    }
     for (std::size_t voxel = first; voxel < last; ++voxel) {
-      write_mean(values, state_->points_of(voxel), output.data() + voxel * values.channels);
+      for (std::size_t i = 0; i < channels; ++i) {
+        output[voxel * channels + i] = static_cast<float>(sums[(voxel - first) * channels + i] / state.counts[voxel]);
+      }
     }
   });
 }
