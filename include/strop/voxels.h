@@ -19,16 +19,16 @@ class VoxelGrid {
  public:
   /// `voxel_size` follows the points' columns, as in (x, y, z). `point_range` holds the lower bounds and then the upper
   /// ones. An axis has (upper - lower) / size cells, rounded to the nearest whole number.
-  VoxelGrid(std::vector<float> voxel_size, std::vector<float> point_range);
+  VoxelGrid(std::vector<double> voxel_size, std::vector<double> point_range);
 
-  const std::vector<float>& voxel_size() const { return voxel_size_; }
-  const std::vector<float>& point_range() const { return point_range_; }
+  const std::vector<double>& voxel_size() const { return voxel_size_; }
+  const std::vector<double>& point_range() const { return point_range_; }
   /// The cells on each axis in the order of a voxel's coordinates, which is reversed: (z, y, x).
   const std::vector<int>& spatial_shape() const { return spatial_shape_; }
 
  private:
-  std::vector<float> voxel_size_;
-  std::vector<float> point_range_;
+  std::vector<double> voxel_size_;
+  std::vector<double> point_range_;
   std::vector<int> spatial_shape_;
 };
 

@@ -127,7 +127,7 @@ void make_voxels(Voxels* self, const Points<Real>& points, const VoxelGrid& grid
 
 void bind_voxels(nb::module_& module) {
   nb::class_<VoxelGrid>(module, "VoxelGrid")
-      .def(nb::init<std::vector<float>, std::vector<float>>())
+      .def(nb::init<std::vector<double>, std::vector<double>>())
       .def_prop_ro("spatial_shape", &VoxelGrid::spatial_shape);
 
   nb::class_<Voxels>(module, "Voxels")

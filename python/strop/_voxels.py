@@ -68,7 +68,7 @@ def voxelize(
     `voxel_size` is (x, y, z) too, and `point_range` holds the lower bounds and then the upper ones. `max_voxels` keeps
     the voxels that the points reach first, and `max_points` each voxel's first points.
     """
-    grid = make_grid(voxel_size, point_range)
+    grid = _core.VoxelGrid(numbers("the voxel size", voxel_size), numbers("the point range", point_range))
     positions = _features.view("points", points)
     if positions.ndim != 2:
         raise Error(f"points has shape {list(positions.shape)}, expected [points, channels]")
@@ -79,16 +79,11 @@ def voxelize(
     return Voxels(made, grid.spatial_shape)
 
 
-def make_grid(voxel_size: Sequence[float], point_range: Sequence[float]) -> _core.VoxelGrid:
-    return _core.VoxelGrid(numbers("the voxel size", voxel_size), numbers("the point range", point_range))
-
-
 def numbers(name: str, values: Iterable[Any]) -> list[float]:
-    """Rounded to float32, as the grid holds them."""
     array = _arguments.array(name, values)
     if array.ndim != 1 or array.dtype.kind not in "fiu":
         raise Error(f"{name} must be a sequence of numbers, found {values!r:.80}")
-    return [float(value) for value in array.astype(np.float32)]
+    return [float(value) for value in array]
 
 
 def _limit(name: str, value: int | None) -> int | None:

@@ -7,7 +7,7 @@
 
 namespace strop::sparse {
 
-VoxelGrid::VoxelGrid(std::vector<float> voxel_size, std::vector<float> point_range)
+VoxelGrid::VoxelGrid(std::vector<double> voxel_size, std::vector<double> point_range)
     : voxel_size_(std::move(voxel_size)), point_range_(std::move(point_range)) {
   const std::size_t axes = voxel_size_.size();
   if (axes < 1 || axes > kAxes) fail("the voxel size has {} entries, but a grid has 1 to {} axes", axes, kAxes);
@@ -16,11 +16,12 @@ VoxelGrid::VoxelGrid(std::vector<float> voxel_size, std::vector<float> point_ran
          point_range_.size(), axes, 2 * axes);
   }
   for (std::size_t axis = axes; axis-- > 0;) {
-    const float size = voxel_size_[axis];
-    const float lower = point_range_[axis];
-    const float upper = point_range_[axes + axis];
+    const double size = voxel_size_[axis];
+    const double lower = point_range_[axis];
+    const double upper = point_range_[axes + axis];
     if (!(size > 0)) fail("entry {} of the voxel size is {}, but must be above 0", axis, size);
-    const float cells = std::round((upper - lower) / size);
+    // In float, as spconv does, which decides a tie such as 1 / 0.4.
+    const float cells = std::round(static_cast<float>(upper - lower) / static_cast<float>(size));
     if (!(cells >= 1)) {
       fail(
           "axis {} of the point range goes from {} to {}, which holds no voxel of size {}. Give the lower bounds of "

@@ -70,8 +70,8 @@ class Voxelizer {
       std::fill_n(out, count, 0);
       for (std::size_t column = 0; column < state_.axes; ++column) {
         const Real* const positions = points.data + start * points.channels + column;
-        const Real lower = grid_.point_range()[column];
-        const Real size = grid_.voxel_size()[column];
+        const auto lower = static_cast<Real>(grid_.point_range()[column]);
+        const auto size = static_cast<Real>(grid_.voxel_size()[column]);
         const auto end = static_cast<Real>(grid_.spatial_shape()[state_.axes - 1 - column]);
         for (std::size_t i = 0; i < count; ++i) {
           const Real cell = (positions[i * points.channels] - lower) / size;

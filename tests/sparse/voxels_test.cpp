@@ -49,7 +49,7 @@ TEST_F(SparseVoxels, ManyPointsMatchALookupTableOnNarrowAndWideKeys) {
     expected.push_back(numbers.try_emplace(cell, static_cast<int>(numbers.size())).first->second);
   }
   set_threads(3);
-  for (const float upper : {30.0F, 2e9F}) {
+  for (const double upper : {30.0, 2e9}) {
     const Voxels voxels({points.data(), kPoints, 3}, VoxelGrid({1, 1, 1}, {0, 0, 0, upper, upper, upper}));
     EXPECT_EQ(listed(voxels.voxel_of_point()), expected);
     const std::vector<float> ones(kPoints, 1);

@@ -8,8 +8,8 @@ except ModuleNotFoundError as _error:
     ) from _error
 
 from . import _install, conv, core, functional, identity, modules, ops, pool, spatial, tables, utils
+from ._duplicates import allow_duplicates
 from ._install import install
-from ._maps import allow_duplicates
 from .conv import (
     SparseConv1d,
     SparseConv2d,

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _arguments, _features, _voxels
+from .. import _arguments, _core, _features, _voxels
 from .._core import Error
 from . import _missing
 
@@ -23,10 +23,15 @@ def reversed_range(bounds: Sequence[float]) -> list[float]:
     return [*bounds[:axes][::-1], *bounds[axes:][::-1]]
 
 
+def _as_float32(name: str, values: Sequence[float]) -> list[float]:
+    """spconv rounds them so, even for float64 points."""
+    return [float(np.float32(value)) for value in _voxels.numbers(name, values)]
+
+
 def meta_data(vsize_xyz: Sequence[float], coors_range_xyz: Sequence[float]) -> MetaData:
-    shape = _voxels.make_grid(vsize_xyz, coors_range_xyz).spatial_shape
+    sizes, bounds = _as_float32("vsize_xyz", vsize_xyz), _as_float32("coors_range_xyz", coors_range_xyz)
+    shape = _core.VoxelGrid(sizes, bounds).spatial_shape
     strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
-    sizes, bounds = _voxels.numbers("vsize_xyz", vsize_xyz), _voxels.numbers("coors_range_xyz", coors_range_xyz)
     return sizes[::-1], shape, strides, reversed_range(bounds)
 
 
@@ -72,6 +77,6 @@ class Generator:
         if voxels.points_past_max_voxels:
             # The text has no count that varies, so that Python shows it once and not for every cloud.
             message = f"a cloud has more than max_num_voxels={self.max_num_voxels} voxels, and the rest are left out"
-            warnings.warn(message, RuntimeWarning, stacklevel=1)
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
         gathered = voxels.gather(points, "mean" if empty_mean else "zero")
         return (gathered, voxels.coords.copy(), voxels.counts.copy()), voxels.voxel_of_point

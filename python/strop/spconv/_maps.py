@@ -8,12 +8,11 @@ import torch
 
 from .. import sparse
 from .._core import Error
-from . import _missing, _native
+from . import _duplicates, _missing, _native
 from .core import SparseConvTensor, expand_nd
 from .modules import SparseModule
 
 _VOXEL_COUNT = "max_num_voxels_during_training"
-_duplicates_allowed = False
 
 PerAxis = int | Sequence[int]
 
@@ -106,7 +105,8 @@ class MappedLayer(SparseModule):
         if not self.subm:
             output.indices, output.spatial_shape = data.out_indices.clone(), list(data.out_spatial_shape)
         if (count := self.get_max_num_voxels()) is not None:
-            setattr(self, _VOXEL_COUNT, count.clamp(min=len(output.indices)))
+            with torch.inference_mode():  # The layer may have been made in that mode.
+                count.clamp_(min=len(output.indices))
         return data.neighbors
 
 
@@ -123,7 +123,7 @@ def _make(layer: MappedLayer, x: SparseConvTensor) -> IndiceData:
         neighbors = sparse.transposed_neighbors(indices, shape, *geometry, output_padding, **options)
     else:
         neighbors = sparse.strided_neighbors(indices, shape, *geometry, **options)
-    _refuse_duplicates(neighbors.duplicates)
+    _duplicates.refuse(neighbors.duplicates)
     return IndiceData(
         neighbors=neighbors,
         indices=indices,
@@ -153,18 +153,4 @@ def _check_reuse(data: IndiceData, layer: MappedLayer, x: SparseConvTensor) -> N
         raise Error(
             f"{key} was made for other coordinates ({len(data.out_indices)} in a grid of {data.out_spatial_shape}) "
             f"than this tensor's ({len(x.indices)} in {list(x.spatial_shape)}). Use a key for each set of voxels"
-        )
-
-
-def allow_duplicates(allowed: bool = True) -> None:
-    """Treats repeated coordinates as spconv's CPU build does, which finds only the first of each as a neighbour."""
-    global _duplicates_allowed
-    _duplicates_allowed = allowed
-
-
-def _refuse_duplicates(count: int) -> None:
-    if count > 0 and not _duplicates_allowed:
-        raise Error(
-            f"{count} rows of indices are duplicates, whose features a neighbour search would miss. Merge them with "
-            "functional.sparse_add(x), or call strop.spconv.allow_duplicates() to get spconv's results"
         )

@@ -10,6 +10,7 @@ import torch
 
 from .. import sparse
 from .._core import Error
+from . import _duplicates
 
 
 class ConvAlgo(enum.Enum):
@@ -127,6 +128,7 @@ class SparseConvTensor:
         for row in ((self.indices < 0) | (self.indices >= limits)).any(dim=1).nonzero()[:1, 0].tolist():
             raise Error(f"indices row {row} is {self.indices[row].tolist()}, which is out of range {limits.tolist()}")
         grid = scatter_nd(self.indices, self.features, (self.batch_size, *self.spatial_shape, *self.features.shape[1:]))
+        _duplicates.refuse(len(self.indices) - len(self._cell_numbers().unique()))
         return grid.movedim(-1, 1).contiguous() if channels_first else grid
 
     def __add__(self, other: "SparseConvTensor | torch.Tensor") -> "SparseConvTensor":
@@ -136,6 +138,11 @@ class SparseConvTensor:
         return self.replace_feature(self.features + other.features)
 
     __radd__ = __add__
+
+    def _cell_numbers(self) -> torch.Tensor:
+        """Each row's place in the dense grid."""
+        strides = [math.prod(self.spatial_shape[axis:]) for axis in range(len(self.spatial_shape) + 1)]
+        return (self.indices.long() * torch.tensor(strides, device=self.indices.device)).sum(dim=1)
 
     def _check_same_voxels(self, other: "SparseConvTensor", purpose: str) -> None:
         if other.indices is not self.indices and not torch.equal(self.indices, other.indices):

@@ -13,6 +13,8 @@ from . import _missing
 float32, int32, int16, int8, float64, bool_, uint8, float16, int64, uint16, uint32, uint64 = range(12)
 _TYPES = [np.dtype(code) for code in ("f4", "i4", "i2", "i1", "f8", "?", "u1", "f2", "i8", "u2", "u4", "u8")]
 _CPU = -1
+# cumm's is a package, and so the import of one of its modules can be explained.
+__path__: list[str] = []
 
 
 class Tensor:

@@ -11,8 +11,8 @@ from strop import sparse
 
 def reference(points, size, bounds, max_voxels):
     """For each cell, in the order of first appearance, the rows of its points."""
-    size, (lower, upper) = np.float32(size), np.float32(bounds).reshape(2, -1)
-    shape = np.floor(((upper - lower) / size).astype(np.float64) + 0.5)
+    size, (lower, upper) = np.array(size, points.dtype), np.array(bounds, points.dtype).reshape(2, -1)
+    shape = np.round((upper - lower) / size)
     cells = np.floor((points[:, : len(size)] - lower) / size)
     voxels = {}
     for row in np.flatnonzero(((cells >= 0) & (cells < shape)).all(axis=1)):
@@ -70,6 +70,12 @@ def test_results_depend_on_neither_threads_nor_the_size_of_the_grid(request):
         return [array.tobytes() for array in (voxels.coords, voxels.voxel_of_point, voxels.gather(points, "mean"))]
 
     assert run(1, 40) == run(3, 40) == run(2, 2_000_000_000)
+
+
+def test_float64_points_keep_their_precision_far_from_the_origin():
+    northings = 5_400_000.3 + np.array([[0.05], [0.15], [0.95]])
+    voxels = sparse.voxelize(northings, [0.1], [5_400_000.3, 5_400_001.3])
+    assert (voxels.spatial_shape, voxels.coords.tolist()) == ((10,), [[0], [1], [9]])
 
 
 def test_arrays_outlive_their_voxels_and_any_layout_serves():

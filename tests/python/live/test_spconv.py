@@ -294,6 +294,8 @@ def test_sparse_add_keeps_maps_only_with_the_order_that_they_were_made_for():
 
 def test_duplicates_can_be_added_or_removed():
     x = ours.SparseConvTensor(torch.tensor([[1.0], [2], [4]]), torch.tensor([[0, 5], [0, 3], [0, 5]]).int(), [8], 1)
+    with pytest.raises(strop.Error, match="1 rows of indices are duplicates"):
+        x.dense()
     for merged, expected in (
         (ours.functional.sparse_add(x), [[2], [5]]),
         (ours.spatial.RemoveDuplicate()(x), [[2], [1]]),

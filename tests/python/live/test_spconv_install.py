@@ -80,6 +80,8 @@ for module, names in json.loads(sys.argv[1]).items():
             assert f"does not have {module}.{name}." in failure(strop.Error, "found()")
 assert "int8" in failure(ModuleNotFoundError, "import spconv.pytorch.quantization")
 assert "int8" in failure(strop.Error, "spconv.quantization.get_default_spconv_qconfig_mapping")
+if sys.argv[2] != "cumm first":
+    assert "voxel generator needs" in failure(ModuleNotFoundError, "import cumm.tensorview.gemm")
 assert "spconv.algo" in failure(ModuleNotFoundError, "from spconv.algo import CONV")
 assert "strop.sparse" in failure(strop.Error, "class Mine(spconv.functional.SubMConvFunction): pass\\nMine.apply()")
 assert "strop.sparse" in failure(AttributeError, "layer(y).indice_dict['res'].indice_pairs")

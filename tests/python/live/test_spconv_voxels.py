@@ -53,6 +53,12 @@ def test_voxels_and_their_order_equal_spconvs(axes, dtype, limits):
     assert_same(on_torch(cloud), theirs_on_torch(cloud))
 
 
+def test_a_range_that_ends_in_the_middle_of_a_cell_gives_spconvs_grid():
+    for size in (0.4, 0.08, 0.016, 2):
+        grid = ([size, size], [0, -0.3, 1, 0.7])
+        assert generators.Point2VoxelCPU2d.calc_meta_data(*grid) == real.Point2VoxelCPU2d.calc_meta_data(*grid)
+
+
 def test_the_static_method_fills_the_callers_tensors_as_spconvs_does():
     points, (size, bounds, channels) = case(2)
 
