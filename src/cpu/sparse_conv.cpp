@@ -96,18 +96,32 @@ class Convolution {
   }
 
   // All taps are listed before any is multiplied, so that a kernel can prefetch across their borders.
-  void list_pairs(std::size_t first, std::size_t last, Workspace& space) const {
+  [[gnu::flatten]] void list_pairs(std::size_t first, std::size_t last, Workspace& space) const {
     space.pairs.clear();
     space.batches.clear();
-    walk_.for_each(first, last, [&](std::size_t tap, std::uint32_t input, std::size_t place) {
-      const RowPair pair{input, sum_row(place, first)};
-      // Only duplicate coordinates feed one output twice under a tap, which a kernel cannot do in one call.
-      if (space.batches.empty() || space.batches.back().tap != tap || space.pairs.back().output == pair.output) {
-        space.batches.push_back({tap, 0});
-      }
-      space.pairs.push_back(pair);
-      space.batches.back().end = space.pairs.size();
-    });
+    std::size_t tap = 0;
+    std::size_t begin = 0;
+    const auto end_batch = [&] {
+      if (space.pairs.size() > begin) space.batches.push_back({tap, space.pairs.size()});
+      begin = space.pairs.size();
+    };
+    const auto begin_tap = [&](std::size_t next) {
+      end_batch();
+      tap = next;
+    };
+    const auto add = [&](std::uint32_t input, std::size_t place) {
+      space.pairs.push_back({input, sum_row(place, first)});
+    };
+    if (map_.duplicates == 0) {
+      walk_.for_each(first, last, begin_tap, add);
+    } else {
+      // Duplicates may feed one output twice under a tap, which a kernel cannot do in one call.
+      walk_.for_each(first, last, begin_tap, [&](std::uint32_t input, std::size_t place) {
+        if (space.pairs.size() > begin && space.pairs.back().output == sum_row(place, first)) end_batch();
+        add(input, place);
+      });
+    }
+    end_batch();
     space.pairs.resize(space.pairs.size() + IndexedProduct::kGroupRows);
   }
 

@@ -101,9 +101,9 @@ void pool(const Features<const void>& input, const Neighbors& neighbors, Reducti
     const std::size_t first = tile * tile_rows;
     const std::size_t last = std::min(first + tile_rows, output.rows);
     PooledRows pooled(reduction, last - first, input.channels);
-    walk.for_each(first, last, [&](std::size_t /*tap*/, std::uint32_t row, std::size_t place) {
-      pooled.add(place - first, input, row);
-    });
+    const auto add = [&](std::uint32_t row, std::size_t place) { pooled.add(place - first, input, row); };
+    walk.for_each(
+        first, last, [](std::size_t /*tap*/) {}, add);
     for (std::size_t place = first; place < last; ++place) {
       store_row(kernels, pooled.finish(place - first), output, walk.output_row(place));
     }

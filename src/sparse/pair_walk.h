@@ -19,17 +19,18 @@ class PairWalk {
 
   std::uint32_t output_row(std::size_t place) const { return row_of(output_order_, place); }
 
-  /// Calls `visit(tap, input row, output place)`, one tap after another, in an order that the tiling does not change.
-  /// A submanifold map starts with its centre tap.
-  template <class Visit>
-  void for_each(std::size_t first, std::size_t last, const Visit& visit) const {
+  /// Calls `begin_tap(tap)` and then `visit(input row, output place)` for each of its pairs, in an order that the
+  /// tiling does not change. A submanifold map starts with its centre tap.
+  template <class BeginTap, class Visit>
+  void for_each(std::size_t first, std::size_t last, const BeginTap& begin_tap, const Visit& visit) const {
     const auto visit_tap = [&](const LinkRuns& runs, int output, std::size_t tap) {
+      begin_tap(tap);
       const auto before = [&](const Link& link) { return link[output] < first; };
       auto run = std::ranges::partition_point(runs, [&](std::span<const Link> links) { return before(links.back()); });
       for (; run != runs.end() && run->front()[output] < last; ++run) {
         for (auto link = std::ranges::partition_point(*run, before); link != run->end(); ++link) {
           if ((*link)[output] >= last) break;
-          visit(tap, row_of(input_order_, (*link)[1 - output]), (*link)[output]);
+          visit(row_of(input_order_, (*link)[1 - output]), (*link)[output]);
         }
       }
     };
@@ -38,7 +39,8 @@ class PairWalk {
       for (std::size_t tap = 0; tap < stored; ++tap) visit_tap(map_.taps[tap], inverse_ ? kFrom : kTo, tap);
       return;
     }
-    for (std::size_t place = first; place < last; ++place) visit(stored, input_order_[place], place);
+    begin_tap(stored);
+    for (std::size_t place = first; place < last; ++place) visit(input_order_[place], place);
     for (std::size_t i = 0; i < stored; ++i) visit_tap(map_.taps[i], kTo, stored - 1 - i);
     for (std::size_t i = 0; i < stored; ++i) visit_tap(map_.taps[i], kFrom, stored + 1 + i);
   }

@@ -66,9 +66,9 @@ class StridedLinker {
       for (const Step& t : steps_[0]) {
         for (const Step& z : steps_[1]) {
           for (const Step& y : steps_[2]) {
-            for (const Step& x : steps_[3]) {
-              add(links_[t.tap + z.tap + y.tap + x.tap], from, inputs_[from] + t.shift + z.shift + y.shift + x.shift);
-            }
+            const int tap = t.tap + z.tap + y.tap;
+            const Key key = inputs_[from] + t.shift + z.shift + y.shift;
+            for (const Step& x : steps_[3]) add(links_[tap + x.tap], from, key + x.shift);
             found += steps_[3].size();
           }
         }

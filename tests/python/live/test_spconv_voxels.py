@@ -79,6 +79,10 @@ def test_unused_slots_get_their_own_voxels_mean():
     slots = generators.Point2VoxelCPU1d(*arguments).point_to_voxel_empty_mean(points)[0]
     assert slots.numpy()[..., 0].tolist() == expected
     assert utils.PointToVoxel(*arguments)(torch.from_numpy(points), empty_mean=True)[0][..., 0].tolist() == expected
+    buffers = [np.zeros(shape) for shape in ((5, 3, 1), (5, 1), 5, 0, 4)]
+    meta = generators.Point2VoxelCPU1d.calc_meta_data(*arguments[:2])
+    generators.Point2VoxelCPU1d.point_to_voxel_empty_mean_static(points, *buffers, *meta)
+    assert buffers[0][:2, :, 0].tolist() == expected
     theirs = real.Point2VoxelCPU1d(*arguments).point_to_voxel_empty_mean(real_tv.from_numpy(points))[0]
     assert theirs.numpy()[..., 0].tolist() == [expected[0], [4, 4, 4.5]]
 
