@@ -17,6 +17,10 @@ find_path(editline_folder histedit.h HINTS ${editline_hints} PATH_SUFFIXES inclu
 find_library(strop_editline edit HINTS ${editline_hints} PATH_SUFFIXES lib)
 strop_expect(editline editline_folder)
 strop_expect(editline strop_editline)
+find_path(vulkan_folder vulkan/vulkan_core.h)
+strop_expect(vulkan vulkan_folder)
+find_program(strop_glslc glslc)
+strop_expect(glslc strop_glslc)
 
 if(STROP_BUILD_PYTHON)
   find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)

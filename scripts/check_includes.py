@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # Model files hold no intrinsics, threads or CUDA, although the back ends stand above them.
-BARRED = {"src/models": ("src/cpu", "src/gpu", "src/cuda")}
+BARRED = {"src/models": ("src/cpu", "src/gpu", "src/cuda", "src/vulkan")}
 
 
 def folder_of(path: Path, root: Path) -> str:

@@ -47,6 +47,8 @@ void keep_heap_compact();
 void release_free_memory();
 /// The names under which the dynamic loader may find a BLAS library, best first.
 std::span<const char* const> blas_libraries();
+/// Likewise, Vulkan's loader.
+std::span<const char* const> vulkan_loaders();
 
 struct Core {
   std::vector<int> cpus;      ///< its hyperthreads; empty where threads cannot be bound

@@ -124,6 +124,11 @@ std::span<const char* const> blas_libraries() {
   return kNames;
 }
 
+std::span<const char* const> vulkan_loaders() {
+  static constexpr const char* kNames[] = {"libvulkan.so.1"};
+  return kNames;
+}
+
 std::string cpu_name() {
   std::string name = field("/proc/cpuinfo", "model name");
   if (!name.empty()) return name;

@@ -123,6 +123,13 @@ std::span<const char* const> blas_libraries() {
   return kNames;
 }
 
+// The dynamic loader does not search Homebrew's folders.
+std::span<const char* const> vulkan_loaders() {
+  static constexpr const char* kNames[] = {"libvulkan.1.dylib", "/opt/homebrew/lib/libvulkan.1.dylib",
+                                           "/usr/local/lib/libvulkan.1.dylib"};
+  return kNames;
+}
+
 std::string cpu_name() {
   char name[128] = "";
   std::size_t size = sizeof name - 1;

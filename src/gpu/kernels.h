@@ -35,11 +35,14 @@ struct Kernels {
   bool (*can_fuse_norm)(const Driver& driver, int depth);
   /// How many slots a tile of ExpertTiles may have, from 4 to ProductArguments::kMostTileRows.
   int (*most_tile_rows)(const Driver& driver, int depth);
-  /// For up to kFewRows rows, and for any number with experts. A row's bits do not depend on how many there are.
+  /// For up to kFewRows rows, and for experts that many_rows does not take. A row's bits do not depend on how many
+  /// there are.
   Launcher<ProductArguments> few_rows;
   /// It is asked with a program's most rows, and must serve for fewer. Null if many_rows needs nothing.
   ProductNeeds (*many_rows_needs)(const Driver& driver, const ProductArguments& arguments, std::size_t expansion_bytes);
   void (*many_rows)(Stream& stream, const ProductArguments& arguments, const ProductRoom& room);
+  /// If it is not 0, many_rows takes experts too, in tiles of so many slots, where they have enough slots each.
+  int many_rows_slots;
 
   Launcher<RouteArguments> route;
   Launcher<SortSlotsArguments> sort_slots;

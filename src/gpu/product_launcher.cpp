@@ -47,15 +47,32 @@ ProductInput ProductLauncher::input_of(const Linear& op) const {
           .rotated = info(layout.format).is_rotated()};
 }
 
+// A tile of experts should be a quarter full on average.
+bool ProductLauncher::has_many_rows(const Linear& op, int rows) const {
+  if (rows <= kFewRows || op.routes == kAbsent) return rows > kFewRows;
+  const int tile_slots = model_.driver.kernels().many_rows_slots;
+  return tile_slots != 0 && 4 * rows * slots_of(op) >= tile_slots * layout_of(op).experts;
+}
+
 // Each expert may leave one tile partly empty.
 ExpertTiles ProductLauncher::expert_tiles(const Linear& op, int rows) const {
+  if (op.routes == kAbsent) return {};
+  const Kernels& kernels = model_.driver.kernels();
   const MatrixLayout& layout = layout_of(op);
   const int slots = rows * slots_of(op);
-  const int most = rows <= kFewRows ? 4 : model_.driver.kernels().most_tile_rows(model_.driver, layout.depth);
-  const int tile_slots = std::min(rows, most);
+  const int few = rows <= kFewRows ? 4 : kernels.most_tile_rows(model_.driver, layout.depth);
+  const int tile_slots = std::min(rows, has_many_rows(op, rows) ? kernels.many_rows_slots : few);
+  const int inputs = model_.graph.values[op.input].width / layout.depth;
   return {.count = std::min(slots, slots / tile_slots + layout.experts),
           .tile_slots = tile_slots,
-          .slots_for_each_input = model_.graph.values[op.input].width == layout.depth ? slots_of(op) : 1};
+          .slots_for_each_input = slots_of(op) / inputs,
+          .inputs_for_each_row = inputs};
+}
+
+// Enough for the tiles of so many rows or fewer.
+std::size_t ProductLauncher::tile_floats(const Linear& op, int rows) const {
+  if (op.routes == kAbsent) return 0;
+  return round_up(static_cast<std::size_t>(rows) * slots_of(op) * (1 + ProductArguments::kMostTileRows), 64);
 }
 
 // None, unless the norm needs a launch of its own.
@@ -67,21 +84,20 @@ std::size_t ProductLauncher::normed_floats(const Linear& op, int rows) const {
   return round_up(static_cast<std::size_t>(rows) * model_.graph.values[op.input].width, 64);
 }
 
-// The normed input comes first, and then the tiles or what many rows need.
+// The normed input comes first, then the tiles, and then what many rows need.
 std::size_t ProductLauncher::reserve_scratch_floats(const Linear& op, int rows) {
-  const std::size_t normed = normed_floats(op, rows);
-  if (op.routes != kAbsent)
-    return normed + static_cast<std::size_t>(rows) * slots_of(op) * (1 + ProductArguments::kMostTileRows);
+  const std::size_t before = normed_floats(op, rows) + tile_floats(op, rows);
   const auto needs_of = model_.driver.kernels().many_rows_needs;
-  if (rows <= kFewRows || needs_of == nullptr) return normed;
+  if (!has_many_rows(op, rows) || needs_of == nullptr) return before;
   std::size_t floats = 0;
   for (const Projections& batch : batches_of(op)) {
-    const ProductArguments arguments{.rows = {.most = rows}, .input = input_of(op), .projections = batch};
+    const ProductArguments arguments{
+        .rows = {.most = rows}, .input = input_of(op), .projections = batch, .experts = expert_tiles(op, rows)};
     const ProductNeeds needs = needs_of(model_.driver, arguments, model_.options.expansion_bytes);
     model_.reserve_workspace(needs.workspace_bytes);
     floats = std::max(floats, needs.scratch_floats);
   }
-  return normed + floats;
+  return before + floats;
 }
 
 void ProductLauncher::launch(const Linear& op, const RowSpan& rows, float* scratch) {
@@ -97,15 +113,15 @@ void ProductLauncher::launch(const Linear& op, const RowSpan& rows, float* scrat
     input.norm = {};
     scratch += floats;
   }
-  const bool routed = op.routes != kAbsent;
-  if (routed) {
+  if (op.routes != kAbsent) {
     arguments.experts = expert_tiles(op, rows.most);
     arguments.experts.numbers = reinterpret_cast<int*>(scratch);
     kernels.sort_slots(stream, {rows, layout_of(op).experts, slots_of(op), view(op.routes), arguments.experts});
+    scratch += tile_floats(op, rows.most);
   }
   for (const Projections& batch : batches_of(op)) {
     arguments.projections = batch;
-    if (routed || rows.most <= kFewRows) {
+    if (!has_many_rows(op, rows.most)) {
       kernels.few_rows(stream, arguments);
     } else {
       kernels.many_rows(stream, arguments, {scratch, model_.workspace(), model_.options.expansion_bytes});

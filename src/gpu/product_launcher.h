@@ -25,7 +25,9 @@ class ProductLauncher {
   const MatrixLayout& layout_of(const Linear& op) const;
   int slots_of(const Linear& op) const;
   std::size_t normed_floats(const Linear& op, int rows) const;
+  bool has_many_rows(const Linear& op, int rows) const;
   ExpertTiles expert_tiles(const Linear& op, int rows) const;
+  std::size_t tile_floats(const Linear& op, int rows) const;
 
   ResidentModel& model_;
   std::span<const View> views_;

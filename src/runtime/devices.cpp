@@ -4,11 +4,12 @@
 #include "cpu/device_row.h"
 #include "cuda/device_row.h"
 #include "program/backend.h"
+#include "vulkan/device_row.h"
 
 namespace strop {
 
 std::span<const DeviceRow* const> device_rows() {
-  static constexpr std::array kRows = {&cpu::kDeviceRow, &cuda::kDeviceRow};
+  static constexpr std::array kRows = {&cpu::kDeviceRow, &cuda::kDeviceRow, &vulkan::kDeviceRow};
   return kRows;
 }
 

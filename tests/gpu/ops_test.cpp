@@ -269,6 +269,31 @@ TEST_F(GpuOps, ExpertsMatch) {
   }
 }
 
+// A back end may then take the tiles of its large product.
+TEST_F(GpuOps, AFewExpertsWithManySlotsMatch) {
+  const ValueId x = b_.norm("norm", input(70), {false, 1e-5F, vector(70)});
+  const ValueId routes = b_.route("routes", input(3), {.slots = 2});
+  const auto routed = [&](ValueId from, int columns, int depth) {
+    return b_.routed_linear("experts", from, {matrix(WeightFormat::kQ4, columns, depth, 3), vector(3 * columns)},
+                            routes);
+  };
+  const ValueId gated =
+      b_.multiply("gated", b_.activate("gate", routed(x, 37, 70), Activation::kSilu), routed(x, 37, 70));
+  EXPECT_TRUE(prepare(64, {b_.mix_slots("mixed", routed(gated, 9, 37), routes)}).agree(draw({{57, 0}})));
+}
+
+// So wide that a small GPU's blocks take several panels each.
+TEST_F(GpuOps, WideProductsOfAFewRowsMatch) {
+  std::vector<ValueId> outputs;
+  for (const int columns : {300, 530, 1050}) {
+    const ValueId x = input(40);
+    outputs.push_back(project(input(40), WeightFormat::kQ4, columns));
+    outputs.push_back(
+        b_.multiply("gated", project(x, WeightFormat::kBF16, columns), project(x, WeightFormat::kBF16, columns)));
+  }
+  EXPECT_TRUE(prepare(4, outputs).agree(draw({{3, 0}})));
+}
+
 TEST_F(GpuOps, RecurrentStatesGoOnStepBackAndAreCopied) {
   const auto scan = [&](int key_size, int value_size, bool corrects) {
     const auto keys = [&] { return b_.scale("keys", input(key_size), 1 / std::sqrt(static_cast<float>(key_size))); };

@@ -13,7 +13,7 @@ TEST(DeviceRow, IsFoundByNameAndByNumber) {
     EXPECT_EQ(&device_row(row->device), row);
   }
   EXPECT_EQ(parse_device("auto"), Device::kCpu);
-  EXPECT_TRUE(fails_with([] { parse_device("tpu"); }, {"\"tpu\"", "use auto, cpu or cuda"}));
+  EXPECT_TRUE(fails_with([] { parse_device("tpu"); }, {"\"tpu\"", "use auto, cpu, cuda or vulkan"}));
 }
 
 TEST(DeviceRow, AModelIsRefusedBeforeItsWeightsArePacked) {

@@ -45,6 +45,7 @@ struct ExpertTiles {
   int count = 0;
   int tile_slots = 0;
   int slots_for_each_input = 1;
+  int inputs_for_each_row = 1;
 };
 
 /// With experts, the views have a row for each slot.

@@ -8,6 +8,8 @@ from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
+from lavapipe import lavapipe
+from recorded import MODELS
 
 import strop
 
@@ -40,7 +42,7 @@ def test_its_libraries_are_bundled(binary):
 def test_each_library_has_its_licence():
     licences = {file.stem: file.read_text() for file in distribution("strop").files if "licenses" in file.parts}
     names = [library.name.rpartition("-")[0] for library in BUNDLED.iterdir()]
-    names += ["nlohmann-json", "CLI11", "nanobind", "robin-map"]
+    names += ["nlohmann-json", "CLI11", "nanobind", "robin-map", "Vulkan-Headers"]
     if b"-arch sm_80" in (PACKAGE / "bin" / "strop").read_bytes():
         names.append("cudart")
     for name in names:
@@ -63,6 +65,14 @@ def test_the_package_downloads_from_an_inactive_environment(elsewhere, monkeypat
 def test_the_command_and_the_package_run_a_hub_model(elsewhere):
     output = subprocess.check_output([COMMAND, "run", "openai-community/gpt2", "One, two,", "-n", "3"], text=True)
     assert output.rstrip("\n") == strop.load("openai-community/gpt2").generate("One, two,", 3).text == " three, four"
+
+
+@pytest.mark.skipif(not lavapipe(), reason="needs lavapipe, which scripts/test-vulkan installs")
+def test_it_holds_the_vulkan_back_end(elsewhere, monkeypatch):
+    for name, value in lavapipe().items():
+        monkeypatch.setenv(name, value)
+    expected = strop.load(MODELS / "llama").generate("The razor", 5).ids
+    assert strop.load(MODELS / "llama", device="vulkan").generate("The razor", 5).ids == expected
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["inspect", b"no such \xff/"], []])

@@ -60,7 +60,7 @@ def test_cmake_looks_for_every_library_that_the_scripts_install(tmp_path):
     hidden += [f"-DCMAKE_FIND_ROOT_PATH={tmp_path}"]
     hidden += [f"-DCMAKE_DISABLE_FIND_PACKAGE_{name}=ON" for name in ("PkgConfig", "Python")]
     missing = advised(ROOT, tmp_path, "-DSTROP_BUILD_PYTHON=ON", *hidden)
-    assert missing == listed("build", "python") - {"g++", "cmake", "ninja-build"}
+    assert missing == listed("build", "python") - {"g++", "cmake", "ninja-build", "glslc"}
 
 
 @debian_names

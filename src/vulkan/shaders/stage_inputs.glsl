@@ -1,0 +1,16 @@
+// Norms and rotates a product's inputs on their way into shared memory. The arguments have `source` and `rotation`,
+// and IS_ROTATED says whether the weights are.
+#include "norm.glsl"
+#include "staging.glsl"
+
+// The quads that this thread stages of one row. If they are rotated, mix_quads has to follow.
+void stage_row(int index, Address row, vec2 measures, int first) {
+  ROLLED for (int quad = THREAD; quad < kChunkQuads; quad += kThreads) {
+    const int k = first + 4 * quad;
+    vec4 x = load_quad(row, k, a.source.depth);
+    if (a.source.norm.gain != kNull) x = normed(a.source.norm, measures, x, k);
+    const int doublings = IS_ROTATED ? doublings_at(k, a.source.depth) : -1;
+    if (doublings >= 0) x = mix_within_quad(x * signed_factors(a.rotation.signs[k >> 5 & 7], a.rotation.factors[doublings], k));
+    STAGED(index, quad) = x;
+  }
+}
