@@ -1,309 +1,121 @@
-"""Tests and measures the CUDA back end within ten minutes, with no network. scripts/gpu-check runs this.
+"""Tests and measures each GPU back end that this machine can run, and writes a report.
 
-The exit status is 0 if every step ran and was correct. Speed targets are for an H100, and do not change it.
+The exit status is 0 if a GPU was found and no step failed. A step whose tools are missing does not change it, and nor
+does a speed target, which is for an H100.
 """
 
 import argparse
 import dataclasses
-import importlib.util
-import json
 import math
-import os
-import random
-import re
-import shutil
-import signal
-import statistics
-import subprocess
+import platform
 import sys
-import sysconfig
 import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-from bench.common.random_checkpoints import random_checkpoint
-from bench.common.side_by_side import (
-    BenchError,
-    positive,
-    progress,
-    results_folder,
-    run_rounds,
-    save_results,
-    show,
-    table,
-)
-from bench.gpu import translator as gpu_translator
+from bench.common.side_by_side import BenchError, escape, positive, progress, results_folder, save_results, table
+from bench.gpu.steps import Outcome, Steps
 
-BENCH = Path(__file__).resolve().parents[1]
-DATA = BENCH.parent / "tests" / "data"
-# Each step's title and seconds. The limits let one that hangs leave time for the others.
-STEPS = {
-    "device": ("Device", 30),
-    "ops": ("Op suite", 90),
-    "parity": ("Model parity", 150),
-    "decode": ("Llama 3.2 1B, decoding", 60),
-    "prefill": ("Llama 3.2 1B, prefill", 150),
-    "gemm": ("Tuned GEMM", 90),
-    "sparse": ("Sparse convolution", 40),
-    "translator": ("ModernBERT translator", 150),
-    "sanitizer": ("compute-sanitizer", math.inf),
+TITLES = {
+    "device": "Device",
+    "ops": "Op suite",
+    "parity": "Model parity",
+    "decode": "Decoding",
+    "prefill": "Prefill against PyTorch",
+    "gemm": "Tuned GEMM",
+    "sparse": "Sparse convolution",
+    "translator": "ModernBERT translator",
+    "sanitizer": "compute-sanitizer",
+    "validation": "Validation layer",
 }
-TOKENS_IN, TOKENS_OUT = 12, 9
-SANITIZERS = ("memcheck", "racecheck", "synccheck", "initcheck")
-ONCE = ["--samples", "1", "--sample-ms", "0", "--warmup-ms", "0"]
+# Each device's steps and their seconds. The limits let one that hangs leave time for the others. Vulkan's allow for a
+# laptop, whose driver also has to compile every shader.
+LIMITS = {
+    "cuda": {
+        "device": 30,
+        "ops": 90,
+        "parity": 150,
+        "decode": 90,
+        "prefill": 150,
+        "gemm": 90,
+        "sparse": 40,
+        "translator": 150,
+        "sanitizer": math.inf,
+    },
+    "vulkan": {"device": 90, "ops": 600, "parity": 240, "decode": 400, "gemm": 200, "sparse": 90, "validation": 600},
+}
+ALL_SECONDS = {"cuda": 570, "vulkan": 1800}
 
 
-@dataclasses.dataclass
-class Outcome:
-    status: str
-    summary: str
-    figures: Any = None
-    seconds: float = 0
-
-
-def against_target(met: bool, summary: str, figures: Any) -> Outcome:
-    return Outcome("target met" if met else "target missed", summary, figures)
-
-
-def has_pytorch() -> bool:
-    return all(importlib.util.find_spec(name) for name in ("torch", "transformers", "safetensors"))
-
-
-class Check:
-    def __init__(self, options: argparse.Namespace) -> None:
-        self.work: Path = options.work
-        self.output: Path = options.output
-        self.rehearsal: bool = options.rehearse is not None
-        self.strop = options.rehearse / "strop_stand_in" if self.rehearsal else options.kit / "strop"
-        self.tests = options.rehearse / "strop_cuda_tests" if self.rehearsal else options.kit / "strop_gpu_tests"
-        if not (self.strop.exists() and self.tests.exists()):
-            raise BenchError(f"{self.strop.parent} lacks the executables. Run `scripts/gpu-check pack` where nvcc is")
-        # Where there is no toolkit, PyTorch's wheels may have brought cuBLASLt.
-        wheels = sorted(Path(sysconfig.get_path("purelib")).glob("nvidia/*/lib"))
-        libraries = [options.kit / "lib", os.environ.get("LD_LIBRARY_PATH"), *wheels]
-        self.variables = {
-            "LD_LIBRARY_PATH": ":".join(str(folder) for folder in libraries if folder),
-            "STROP_TEST_DATA": str(DATA),
-        }
-        self.quick = ONCE if self.rehearsal else []
-        self.rounds: int = 1 if self.rehearsal else options.rounds
-        self.torch_device = "cpu" if self.rehearsal else "cuda"
-        self.deadline = self.end = time.monotonic() + options.seconds
-
-    def run(self, command: Sequence[object], variables: dict[str, str] | None = None, request: str = "") -> str:
-        """Returns standard output. At the step's deadline the command is ended, with all that it started."""
-        arguments = [str(part) for part in command]
-        pipe = subprocess.PIPE
-        environment = os.environ | (variables or {})
-        with subprocess.Popen(
-            arguments, stdin=pipe, stdout=pipe, stderr=pipe, errors="replace", env=environment, start_new_session=True
-        ) as process:
-            try:
-                output, errors = process.communicate(request, max(self.deadline - time.monotonic(), 0))
-                fault = f"status {process.returncode}" if process.returncode else None
-            except (subprocess.TimeoutExpired, KeyboardInterrupt) as reason:
-                os.killpg(process.pid, signal.SIGKILL)
-                if isinstance(reason, KeyboardInterrupt):
-                    raise
-                (output, errors), fault = process.communicate(), "out of time"
-        with (self.output / "log.txt").open("a", encoding="utf-8") as log:
-            log.write(f"$ {' '.join(arguments)}\n{output[-200_000:]}{errors[-200_000:]}\n")
-        if fault:
-            raise BenchError(f"{Path(arguments[0]).name}, {fault}: {(errors.strip() or output.strip())[-300:]}")
-        return output
-
-    def on_gpu(self, *arguments: object) -> Any:
-        return json.loads(self.run([self.strop, *arguments, "--device", "cuda", "--json"], self.variables))
-
-    def in_python(self, function: str, **arguments: object) -> Any:
-        command = [sys.executable, BENCH / "common/side_by_side.py", f"bench.gpu.{function}"]
-        return json.loads(self.run(command, request=json.dumps(arguments, default=str)))
-
-    def run_tests(self, pattern: str, *prefix: str, **variables: str) -> str:
-        command = [*prefix, self.tests, "--gtest_brief=1", f"--gtest_filter={pattern}"]
-        output = self.run(command, self.variables | variables)
-        if not re.search(r"\[  PASSED  \] [1-9]", output):
-            raise BenchError(f"no test matches {pattern}")
-        return output
-
-    def llama(self) -> Path:
-        return DATA / "models" / "llama-tied" if self.rehearsal else random_checkpoint("llama-3.2-1b", self.work)
-
-    def translator_folder(self) -> Path | None:
-        """None without the packages that make it."""
-        if not has_pytorch():
-            return None
-        folder = self.work / ("translator-tiny" if self.rehearsal else "translator-bf16")
-        if not (folder / "model.safetensors").exists():
-            self.in_python("translator.write_checkpoint", folder=folder, tiny=self.rehearsal)
-        return folder
-
-    def device(self) -> Outcome:
-        report = self.on_gpu("bench", "machine", *self.quick)
-        bandwidth = show(report["ceilings"]["read_bytes_per_second"], 0, 1e-9)
-        return Outcome("passed", f"{report['machine']['gpu']}; it reads {bandwidth} GB/s", report)
-
-    def ops(self) -> Outcome:
-        output = self.run_tests("CudaRuntime.*" if self.rehearsal else "*")
-        return Outcome("passed", output.rpartition("[  PASSED  ] ")[2].partition(".")[0])
-
-    def parity(self) -> Outcome:
-        folders = [folder for folder in (self.llama(), self.translator_folder()) if folder]
-        output = self.run_tests("CudaCheckpoints.*", STROP_CHECKPOINTS=":".join(map(str, folders)))
-        found = re.findall(r"distance from the CPU: (\S+)", output)
-        distances = {folder.name: float(text) for folder, text in zip(folders, found, strict=True)}
-        listed = ", ".join(f"{distance:.1e} on {name}" for name, distance in distances.items())
-        return Outcome("passed", f"logits differ from the CPU's by this share of the largest: {listed}", distances)
-
-    def translator(self) -> Outcome:
-        folder = self.translator_folder()
-        if folder is None:
-            return Outcome("NOT RUN", "it needs torch, transformers and safetensors")
-        count = 2 if self.rehearsal else 100
-        draw, characters = random.Random(0), gpu_translator.characters()
-        lines = ["".join(draw.choices(characters, k=TOKENS_IN - 2)) for _ in range(count)]
-        (self.work / "lines.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
-
-        def strop() -> Any:
-            files = ["--input", self.work / "lines.txt", "-o", self.work / "lines.jsonl"]
-            report = self.on_gpu("bench", "latency", folder, *files, "-n", TOKENS_OUT, "--no-split", "--warm", count)
-            if (report["tokens_in"], report["tokens_out"]) != (count * TOKENS_IN, count * TOKENS_OUT):
-                raise BenchError(f"{count} lines took {report['tokens_in']} tokens and gave {report['tokens_out']}")
-            return report
-
-        def pytorch() -> Any:
-            sizes = {"tokens_in": TOKENS_IN, "tokens_out": TOKENS_OUT, "lines": count}
-            return self.in_python("translator.time_pytorch", folder=folder, device=self.torch_device, **sizes)
-
-        turns = run_rounds({"strop": strop, "pytorch": pytorch}, self.rounds)
-        own, ratio = turns.spread("strop", "p50_ms"), turns.ratio("pytorch", "strop", "p50_ms")
-        summary = f"{show(own)} ms a line (target 2), {show(ratio)} times as fast as PyTorch's graph (target 1.5)"
-        if own is None or ratio is None:
-            return Outcome("FAILED", f"{summary}; {turns.errors()[0]}", dataclasses.asdict(turns))
-        return against_target(own["median"] <= 2 and ratio["median"] >= 1.5, summary, dataclasses.asdict(turns))
-
-    def decode(self) -> Outcome:
-        sizes = ["--prompt", 2, "--tokens", 2, "--rounds", 1] if self.rehearsal else ["--prompt", 128, "--tokens", 128]
-        report = self.on_gpu("bench", "decode", self.llama(), *sizes, *self.quick)
-        share, speed = report["decode"]["share_of_ceiling"], report["decode"]["tokens_per_second"]
-        summary = f"{show(speed, 0)} tokens/s, {show(share, 0, 100)}% of the read bandwidth (target 60)"
-        return against_target(share["median"] >= 0.6, summary, report)
-
-    def prefill(self) -> Outcome:
-        if not has_pytorch():
-            return Outcome("NOT RUN", "it needs torch, transformers and safetensors")
-        lengths, repeats = ([2], 1) if self.rehearsal else ([512, 2048], 10)
-
-        def milliseconds(length: int) -> Any:
-            sizes = ["--prompt", length, "--depth", 1, "--tokens", 1, "--rounds", 1 if self.rehearsal else 4]
-            report = self.on_gpu("bench", "decode", self.llama(), *sizes, *self.quick)
-            return 1000 * length / report["prefill"]["tokens_per_second"]["median"]
-
-        def strop() -> Any:
-            return {f"{way}_ms_{n}": ms for n in lengths for ms in [milliseconds(n)] for way in ("eager", "graph")}
-
-        def pytorch() -> Any:
-            sizes = {"lengths": lengths, "repeats": repeats}
-            return self.in_python("prefill.time_pytorch", folder=self.llama(), device=self.torch_device, **sizes)
-
-        turns = run_rounds({"strop": strop, "pytorch": pytorch}, self.rounds)
-        if turns.errors():
-            return Outcome("FAILED", turns.errors()[0], dataclasses.asdict(turns))
-        parts, met = [], True
-        for n in lengths:
-            eager, graph = (turns.ratio("pytorch", "strop", f"{way}_ms_{n}") for way in ("eager", "graph"))
-            met = met and all(ratio is not None and ratio["median"] >= 1 for ratio in (eager, graph))
-            own = show(turns.spread("strop", f"eager_ms_{n}"))
-            parts.append(f"{n} tokens in {own} ms, {show(eager)} of PyTorch's speed and {show(graph)} of its graph's")
-        return against_target(met, "; ".join(parts) + " (target 1)", dataclasses.asdict(turns))
-
-    def gemm(self) -> Outcome:
-        shapes = "32x32x32 128x128x128 512x512x512 1024x1024x1024 256x1024x128 1024x128x256 127x193x61 513x257x129"
-        options = [f"--shape={shape}" for shape in shapes.split()[: 1 if self.rehearsal else None]]
-        folder = self.work / "gpu-tuning"
-        shutil.rmtree(folder, ignore_errors=True)
-        self.on_gpu("tune", "search", *options, "--budget", 0.1 if self.rehearsal else 24, "-o", folder)
-        report = self.on_gpu("tune", "replay", folder, "-o", folder / "replay", *self.quick)
-        if report["vendor"] is None:
-            return Outcome("NOT RUN", f"the vendor is {report['vendor_note']}", report)
-        device, host = (
-            statistics.geometric_mean(row["selected_over_vendor"]["median"] for row in report[clock])
-            for clock in ("throughput", "latency")
-        )
-        summary = f"{device:.2f} of cuBLASLt's speed in device time (target 0.90), and {host:.2f} in host time"
-        return against_target(device >= 0.9, summary, report)
-
-    def sparse(self) -> Outcome:
-        cases = ["--case=6x8", "--rounds=1"] if self.rehearsal else ["--case=64x64", "--case=128x128"]
-        report = self.on_gpu("bench", "sparse", *cases, *self.quick)
-        rates = ", ".join(f"{case['useful_flops_per_second'] / 1e9:.0f}" for case in report["cases"])
-        return Outcome("passed", f"{rates} useful GFLOP/s", report)
-
-    def sanitizer(self) -> Outcome:
-        tool = shutil.which("compute-sanitizer", path=os.environ.get("PATH", "") + ":/usr/local/cuda/bin")
-        if tool is None or self.rehearsal:
-            return Outcome("NOT RUN", "it needs compute-sanitizer and a GPU")
-
-        def under(name: str) -> str | None:
-            # Some tests make CUDA calls fail on purpose.
-            flags = [f"--tool={name}", "--error-exitcode=1", "--report-api-errors=no", "--print-limit=20"]
-            try:
-                self.run_tests("*", tool, *flags)
-            except BenchError as error:
-                return f"{name}: {error}"
-            return None
-
-        with ThreadPoolExecutor(len(SANITIZERS)) as pool:
-            faults = [fault for fault in pool.map(under, SANITIZERS) if fault]
-        return Outcome("FAILED" if faults else "passed", "; ".join(faults) or ", ".join(SANITIZERS))
-
-    def step(self, action: Callable[[], Outcome], seconds: float) -> Outcome:
+def run_steps(steps: Steps, options: argparse.Namespace) -> Iterator[tuple[str, Outcome]]:
+    end = time.monotonic() + (options.seconds or ALL_SECONDS[steps.device_name])
+    for key, seconds in LIMITS[steps.device_name].items():
+        if key != "device" and key not in options.steps:
+            continue
         start = time.monotonic()
-        self.deadline = min(start + seconds, self.end)
+        steps.deadline = min(start + seconds, end)
         try:
-            outcome = action()
+            outcome = getattr(steps, key)()
         except (BenchError, OSError) as error:
             outcome = Outcome("FAILED", str(error))
         outcome.seconds = time.monotonic() - start
-        return outcome
+        # A GPU that opens and then computes wrongly is a finding. One that is not there is none, unless it was named.
+        if (
+            key == "device"
+            and not options.device
+            and "cannot be used" in outcome.summary
+            and "wrongly" not in outcome.summary
+        ):
+            outcome.status = "NOT RUN"
+        yield TITLES[key], outcome
+        if key == "device" and outcome.status != "passed":
+            return
 
-    def run_steps(self, chosen: Sequence[str]) -> bool:
-        self.output.mkdir(parents=True, exist_ok=True)
-        self.work.mkdir(parents=True, exist_ok=True)
-        (self.output / "log.txt").write_text("")
-        title = "A rehearsal on the host, whose figures mean nothing" if self.rehearsal else "GPU check"
-        outcomes: dict[str, Outcome] = {}
-        for key, (name, seconds) in STEPS.items():
-            if key != "device" and key not in chosen:
-                continue
-            outcome = outcomes[name] = self.step(getattr(self, key), seconds)
-            if key == "device" and outcome.status == "FAILED":
-                raise BenchError(outcome.summary)
-            progress(f"{name}: {outcome.status}: {outcome.summary}")
-            rows = [
-                {"Step": step, "Status": one.status, "Seconds": f"{one.seconds:.0f}", "Result": one.summary}
-                for step, one in outcomes.items()
-            ]
-            markdown = f"# {title}\n\n{table(rows)}"
-            save_results(self.output, {step: dataclasses.asdict(one) for step, one in outcomes.items()}, markdown)
-        print(markdown, end="")
-        return not any(one.status in ("FAILED", "NOT RUN") for one in outcomes.values())
+
+def section(steps: Steps, outcomes: dict[str, Outcome]) -> str:
+    rows = [
+        {"Step": title, "Status": one.status, "Seconds": f"{one.seconds:.0f}", "Result": one.summary}
+        for title, one in outcomes.items()
+    ]
+    note = "The sizes are tiny, so the figures mean nothing.\n\n" if steps.tiny else ""
+    return f"\n## {steps.device_name}\n\n{note}{table(rows)}"
+
+
+def check(options: argparse.Namespace) -> bool:
+    devices = [Steps(options, name) for name in ([options.device] if options.device else LIMITS)]
+    options.output.mkdir(parents=True, exist_ok=True)
+    options.work.mkdir(parents=True, exist_ok=True)
+    (options.output / "log.txt").write_text("")
+    results: dict[str, dict[str, Outcome]] = {}
+    sections = {"": f"# GPU check\n\n{escape(platform.platform())}\n"}
+    for steps in devices:
+        outcomes = results[steps.device_name] = {}
+        for title, outcome in run_steps(steps, options):
+            progress(f"{steps.device_name}: {title}: {outcome.status}: {outcome.summary}")
+            outcomes[title] = outcome
+            sections[steps.device_name] = section(steps, outcomes)
+            figures = {
+                name: {step: dataclasses.asdict(one) for step, one in own.items()} for name, own in results.items()
+            }
+            save_results(options.output, figures, "".join(sections.values()))
+    print("".join(sections.values()), end="")
+    progress(f"\nThe report is the folder {options.output}")
+    statuses = {one.status for own in results.values() for one in own.values()}
+    return "passed" in statuses and "FAILED" not in statuses
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("scripts/gpu-check", description=__doc__)
     add = parser.add_argument
-    add("-o", "--output", type=results_folder, required=True, help="folder for results.json, results.md and log.txt")
-    add("--kit", type=Path, required=True, help="what `scripts/gpu-check pack` made")
+    add("-o", "--output", type=results_folder, default="gpu-report", help="the report's folder (default gpu-report)")
+    add("--device", choices=LIMITS, help="only this one, which must then be there")
+    add("--kit", type=Path, required=True, help="a build folder with the tests, or what `scripts/gpu-check pack` made")
     add("--work", type=Path, required=True, help="keeps the random checkpoints, 3.2 GB")
-    add("--steps", nargs="+", choices=STEPS, default=STEPS, metavar="STEP", help="only some of: " + ", ".join(STEPS))
+    add("--steps", nargs="+", choices=TITLES, default=TITLES, metavar="STEP", help="only some of: " + ", ".join(TITLES))
     add("--rounds", type=positive, default=3, help="of each comparison with PyTorch (default 3)")
-    add("--seconds", type=positive, default=570, help="for all steps together (default 570)")
-    add("--rehearse", type=Path, metavar="FOLDER", help="use tiny sizes and the stand-in, from build/test/tests")
-    given = parser.parse_args()
+    add("--seconds", type=positive, help="for all steps of a device (default 570 for cuda, 1800 for vulkan)")
+    add("--rehearse", action="store_true", help="use tiny sizes, a few tests and, for cuda, the stand-in")
     try:
-        sys.exit(0 if Check(given).run_steps(given.steps) else 1)
+        sys.exit(0 if check(parser.parse_args()) else 1)
     except (BenchError, OSError) as error:
         sys.exit(f"gpu-check: {error}")

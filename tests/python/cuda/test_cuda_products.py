@@ -113,14 +113,21 @@ def test_benchmarks_use_the_gpus_ceilings(stand_in):
 
 
 def test_the_gpu_check_fails_clearly_without_a_kit_or_a_gpu(strop_executable, tmp_path):
-    def check():
+    def check(*options):
         root = Path(__file__).parents[3]
-        command = [sys.executable, "-m", "bench.gpu.check", "--kit", tmp_path, "--work", tmp_path, "-o", tmp_path]
-        done = subprocess.run(command, capture_output=True, text=True, env=os.environ | NO_GPU, cwd=root, check=False)
-        assert (done.returncode, done.stdout) == (1, "")
+        folders = ["--kit", tmp_path, "--work", tmp_path, "-o", tmp_path]
+        hidden = os.environ | NO_GPU | {"STROP_VULKAN_LOADER": str(tmp_path / "absent")}
+        command = [sys.executable, "-m", "bench.gpu.check", *folders, *options]
+        done = subprocess.run(command, capture_output=True, text=True, env=hidden, cwd=root, check=False)
+        assert done.returncode == 1
         return done.stderr
 
     assert "scripts/gpu-check pack" in check()
-    for name in ("strop", "strop_gpu_tests"):
+    (tmp_path / "tests").mkdir()
+    for name in ("strop", "tests/strop_gpu_tests"):
         (tmp_path / name).symlink_to(strop_executable)
-    assert "cuda cannot be used" in check()
+    said = check()
+    for device in ("cuda", "vulkan"):
+        assert f"{device}: Device: NOT RUN" in said and f"{device} cannot be used" in said
+    assert "cuda: Device: FAILED" in check("--device", "cuda")
+    assert "cuda cannot be used" in (tmp_path / "results.md").read_text()
