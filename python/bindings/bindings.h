@@ -39,6 +39,7 @@ void bind_capture(nb::module_& module);
 void bind_chat(nb::module_& module);
 void bind_edits(nb::module_& module);
 void bind_embed(nb::module_& module);
+void bind_lens(nb::module_& module);
 void bind_matmul(nb::module_& module);
 void bind_model(nb::module_& module);
 void bind_sparse(nb::module_& module);

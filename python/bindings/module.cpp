@@ -78,6 +78,7 @@ NB_MODULE(_core, module) {
   bind_translate(module);
   bind_translate_document(module);
   bind_embed(module);
+  bind_lens(module);
   bind_capture(module);
   bind_sparse(module);
   bind_store(module);

@@ -202,6 +202,14 @@ class Model:
         decoded = _arguments.token_ids([] if decoder_ids is None else decoder_ids, self.vocab_size)
         return _edits.patch_sweep(self._native, self._prompt(ids), decoded, variants, positions, tokens)
 
+    def lens(self, text: str | _arguments.TokenIds, output: _arguments.Path | None = None, *, title: str = "") -> str:
+        """`strop lens`: one self-contained HTML page with the logit lens and each head's attention.
+
+        It is also written to `output`, if that is given, where it replaces only an earlier page.
+        """
+        path = b"" if output is None else _arguments.path(output)
+        return _core.lens_page(self._native, self._prompt(text), _arguments.text("title", title), path)
+
     @property
     def embedder(self) -> _embed.EmbedderInfo | None:
         """The width, the limit and the prompts of `embed` or `rerank`. None for a model that can do neither."""

@@ -14,6 +14,7 @@ void add_inspect(Command& parent);
 void add_quantize(Command& parent);
 void add_sweep(Command& parent);
 void add_capture(Command& parent);
+void add_lens(Command& parent);
 void add_tune(Command& parent);
 void add_serve(Command& parent);
 void add_pull(Command& parent);

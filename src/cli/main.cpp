@@ -20,6 +20,7 @@ void declare_commands(Command& root) {
   add_rerank(root);
   add_tokenize(root);
   add_inspect(root);
+  add_lens(root);
   add_capture(root);
   add_store(root);
   add_quantize(root);

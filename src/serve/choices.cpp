@@ -4,6 +4,7 @@
 
 #include "generate/stop_filter.h"
 #include "grammar/answer_shape.h"
+#include "tokenizer/token_text.h"
 
 namespace strop::serve {
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/base64.h"
 #include "base/error.h"
 #include "embed/passes.h"
 #include "serve/routes.h"
@@ -52,18 +53,6 @@ Reply reply_with_pooled(const ServedModel& served, const char* key, Report list,
                         .add("model", served.listing.name)
                         .add(key, std::move(list))
                         .add("usage", Report::record().add("prompt_tokens", tokens).add("total_tokens", tokens)));
-}
-
-std::string to_base64(std::span<const std::byte> bytes) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string text;
-  for (std::size_t at = 0; at < bytes.size(); at += 3) {
-    const std::size_t count = std::min<std::size_t>(3, bytes.size() - at);
-    unsigned bits = 0;
-    for (std::size_t i = 0; i < count; ++i) bits |= std::to_integer<unsigned>(bytes[at + i]) << (16 - 8 * i);
-    for (std::size_t i = 0; i < 4; ++i) text += i <= count ? kDigits[bits >> (18 - 6 * i) & 63] : '=';
-  }
-  return text;
 }
 
 PooledInput embedding_input(const InputMaker& maker, const Json& entry, const std::string& name) {

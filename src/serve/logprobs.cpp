@@ -1,14 +1,13 @@
 #include "serve/logprobs.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/error.h"
 #include "generate/model_state.h"
 #include "generate/sampler.h"
 #include "runtime/forward.h"
 #include "text/utf8.h"
-#include "tokenizer/byte_alphabet.h"
+#include "tokenizer/token_text.h"
 
 namespace strop::serve {
 namespace {
@@ -61,20 +60,6 @@ std::vector<ScoredToken> placed_in(std::string_view text, const Tokenizer& token
 
 std::size_t count_characters(std::string_view text) {
   return std::ranges::count_if(text, [](char byte) { return !is_continuation_byte(byte); });
-}
-
-std::string token_bytes(const Tokenizer& tokenizer, TokenId id) {
-  if (id >= tokenizer.vocab_size()) return "";
-  const std::string alone = tokenizer.decode({&id, 1});
-  if (const std::string spelling = tokenizer.token(id); alone.find(kReplacementCharacter) != std::string::npos &&
-                                                        spelling.find(kReplacementCharacter) == std::string::npos) {
-    const bool is_byte = spelling.size() == 6 && spelling.starts_with("<0x");
-    return is_byte ? std::string(1, static_cast<char>(std::stoi(spelling.substr(3, 2), nullptr, 16)))
-                   : spelled_bytes(spelling);
-  }
-  // A text's first token may lose its leading space.
-  const std::string twice = tokenizer.decode(std::array{id, id});
-  return twice.starts_with(alone) ? twice.substr(alone.size()) : alone;
 }
 
 PromptScores score_prompt(const Model& model, std::span<const TokenId> ids, std::string_view text, int likeliest,

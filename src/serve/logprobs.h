@@ -20,8 +20,6 @@ PromptScores score_prompt(const Model& model, std::span<const TokenId> ids, std:
                           const Poll& poll);
 
 std::size_t count_characters(std::string_view text);
-/// What a token adds in the middle of a text. It may be part of a character.
-std::string token_bytes(const Tokenizer& tokenizer, TokenId id);
 
 Report chat_logprobs(const Tokenizer& tokenizer, std::span<const ScoredToken> tokens);
 Report completion_logprobs(const Tokenizer& tokenizer, std::span<const ScoredToken> tokens);

@@ -13,6 +13,7 @@ FILES = [
         for name in ("results.json", "results.md", "tuning.json")
     ),
     ("bench latency", "out"),
+    ("lens", "out"),
 ]
 
 

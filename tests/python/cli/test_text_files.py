@@ -46,6 +46,7 @@ def written(_, folder):
 PROSE = {
     "run": (False, "run {llama} --input {file} -n 4 -t 1", part("ids", "prompt_tokens")),
     "tokenize": (False, "tokenize {llama} --input {file}", part("ids")),
+    "lens": (False, "lens {llama} --input {file} -t 1 -o out/page.html", written),
     "translate": (True, "translate {translator} --input {file} -n 4 -t 1", part("text", "source_tokens")),
     "bench latency": (True, "bench latency {translator} --input {file} -n 4 -t 1", part("output", "tokens_in")),
     "capture": (True, "capture {llama} --input {file} --tap blocks.0.hook_resid_post -t 1 -o out", written),
@@ -103,7 +104,7 @@ def zstd(data):
     return b"\x28\xb5\x2f\xfd\x00\x58" + (len(data) << 3 | 1).to_bytes(3, "little") + data
 
 
-@pytest.mark.parametrize("option", [option for option in PROSE if option != "ple-text"])
+@pytest.mark.parametrize("option", [option for option in PROSE if option not in ("ple-text", "lens")])
 def test_every_form_gives_the_same_documents(result_of, option):
     _, call, pick = PROSE[option]
     texts = [*LINES, 'He said, "no".']

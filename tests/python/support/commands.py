@@ -18,6 +18,7 @@ CALLS = {
     "rerank": "{reranker} a b -t 1",
     "tokenize": "{llama} a",
     "inspect": "{llama}",
+    "lens": "{llama} a -t 1 -o out",
     "capture": "{llama} --input {ids} --tap blocks.0.hook_resid_post --shard-rows 5 -t 1 -o out",
     "store info": "{store}",
     "store verify": "{store}",
