@@ -18,8 +18,7 @@ constexpr double kOperationsBetweenPolls = 2e10;
 
 class Replay final : public Executable {
  public:
-  Replay(Device& device, Program program)
-      : device_(device), program_(std::move(program)), order_(device.graph, program_) {
+  Replay(Device& device, Program program) : device_(device), program_(std::move(program)), order_(program_) {
     for (std::size_t id = 0; id < program_.placements.size(); ++id) {
       const Placement& place = program_.placements[id];
       frame_.slots.push_back({nullptr, static_cast<std::size_t>(place.width)});

@@ -18,7 +18,7 @@ class GraphReplay final : public Executable {
       : model_(model),
         stream_(model.stream),
         program_(std::move(program)),
-        order_(model.graph, program_),
+        order_(program_),
         frame_(model.driver),
         launcher_(model, program_, frame_) {
     for (ValueId id = 0; id < std::ssize(program_.placements); ++id) {

@@ -4,7 +4,7 @@
 
 namespace strop {
 
-RowOrder::RowOrder(const Graph& /*graph*/, const Program& program) : gives_last_rows_(program.gives_last_rows) {
+RowOrder::RowOrder(const Program& program) : gives_last_rows_(program.gives_last_rows) {
   for (std::size_t id = 0; id < program.placements.size(); ++id) {
     const int input = program.placements[id].input;
     if (input == kAbsent) continue;

@@ -11,7 +11,7 @@ namespace strop {
 /// result, since all of a run's keys and values are cached before any query reads them.
 class RowOrder {
  public:
-  RowOrder(const Graph& graph, const Program& program);
+  explicit RowOrder(const Program& program);
 
   /// The same run, with at least one segment. It lasts until the next call.
   const RunArguments& arrange(const RunArguments& given);

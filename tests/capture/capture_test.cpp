@@ -44,6 +44,24 @@ TEST(Capture, NothingAfterTheLastTapRuns) {
   EXPECT_FALSE(calls_for("blocks.2.hook_resid_post").contains("lm_head"));
 }
 
+TEST(Capture, UnembeddingABatchsLastBlockGivesItsLogits) {
+  const Model model(kThreeLayers, {.threads = 1});
+  const std::vector<std::vector<TokenId>> batch{{1, 2, 3}, {7}};
+  const std::vector<std::string> taps{"blocks.2.hook_resid_post", "blocks.0.attn.hook_pattern"};
+  const auto values = activations_batch(model, batch, taps);
+  for (std::size_t i = 0; i < batch.size(); ++i) {
+    std::vector<float> expected(batch[i].size() * model.vocab_size());
+    std::vector<float> found(expected.size());
+    model.logits(batch[i], expected);
+    unembed(model, values[i][0].values, found);
+    EXPECT_EQ(found, expected);
+    EXPECT_EQ(values[i][1].width, batch[i].size());
+    EXPECT_THROW(unembed(model, std::span(values[i][0].values).subspan(1), found), Error);
+    EXPECT_THROW(unembed(model, values[i][0].values, std::span(found).subspan(1)), Error);
+  }
+  EXPECT_EQ(values[1][1].values, std::vector<float>(values[1][1].heads, 1));
+}
+
 TEST(Capture, BatchesHoldEveryTokenOnceAndKeepAWindowsCaches) {
   std::mt19937 random(0);
   std::vector<Window> windows;
