@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "runtime/forward.h"
@@ -20,7 +21,7 @@ void expect_detours_rejoin(const char* name, const LoadOptions& options, float t
   int checked = 0;
   for (const Tap& tap : model.taps) {
     if (tap.rejoined == kAbsent || tap.part == TapPart::kScores) continue;
-    const auto both = compute_values(session, tap.stack, input, std::array{tap.replaced, tap.rejoined});
+    const auto both = compute_values(session, tap.stack, input, std::array{tap.replaced, tap.rejoined, tap.value});
     float largest = 0;
     float error = 0;
     for (std::size_t i = 0; i < both[0].size(); ++i) {
