@@ -153,7 +153,7 @@ function paint(canvas, head, side) {
     }
   }
   const image = new ImageData(side, side);
-  const colour = style("--heat").split(" ").map(Number);
+  const colour = style("--dots").split(" ").map(Number);
   largest.forEach((code, pixel) => {
     image.data.set(colour, 4 * pixel);
     image.data[4 * pixel + 3] = 255 * strengthOf(code);
