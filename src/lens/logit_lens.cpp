@@ -72,7 +72,7 @@ std::vector<std::vector<LensCell>> logit_lens(const Model& model, std::span<cons
     for (std::size_t layer = 0; layer < residuals.size(); ++layer) {
       unembed_into(residuals[layer], logits);
       for (std::size_t row = 0; row < count; ++row) {
-        const LensRow own(std::span(logits).subspan(row * vocab_size, vocab_size));
+        const LensRow own({&logits[row * vocab_size], vocab_size});
         const std::size_t next = first + row + 1;
         cells[layer].push_back({.likeliest = own.likeliest(),
                                 .next = next < ids.size() ? own.guess(ids[next]) : LensGuess{},

@@ -48,7 +48,7 @@ void require_page_holds(const ModelGraph& model, std::size_t tokens) {
 }
 
 std::string token_label(const Model& model, TokenId id) {
-  const std::string bytes = model.has_tokenizer() ? token_bytes(model.tokenizer(), id) : "";
+  std::string bytes = model.has_tokenizer() ? token_bytes(model.tokenizer(), id) : "";
   if (bytes.empty()) return fmt::format("#{}", id);
   if (is_utf8(bytes)) return bytes;
   std::string label;
