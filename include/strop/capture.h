@@ -82,6 +82,12 @@ struct CaptureOptions {
   DocumentSource documents{};              ///< in place of any input
   /// Opens each input whose name ends in ".parquet". Without it, such a file is an Error.
   std::function<DocumentSource(const std::string& path)> open_parquet{};
+
+  /// Applied to every window, within which their positions count. The store records their hash.
+  std::vector<Edit> edits{};
+  /// Recorded beside that hash, which cannot cover what a function does. Without a name, a capture whose edits have a
+  /// function can be neither resumed nor cut into parts.
+  std::string edits_name{};
 };
 
 struct CaptureStatus {

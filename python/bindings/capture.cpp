@@ -102,6 +102,8 @@ void bind_capture(nb::module_& module) {
       .def_rw("prepend_bos", &CaptureOptions::prepend_bos)
       .def_rw("part", &CaptureOptions::part)
       .def_rw("parts", &CaptureOptions::parts)
+      .def_rw("edits", &CaptureOptions::edits)
+      .def_rw("edits_name", &CaptureOptions::edits_name)
       .def_rw("shard_rows", &CaptureOptions::shard_rows)
       .def("set_output", [](CaptureOptions& options, const nb::bytes& path) { options.output = string_of(path); })
       .def("set_files",

@@ -1,6 +1,6 @@
 from collections.abc import Sequence
 
-from . import _arguments, _core, _corpus
+from . import _arguments, _core, _corpus, _edits
 from ._core import Error
 from ._model import Model
 from ._store import Store, tap_names
@@ -24,6 +24,8 @@ def capture(
     source: str | None = None,
     target: str | None = None,
     shard_rows: int | None = None,
+    edits: _edits.Edits = None,
+    edits_name: str | None = None,
     weights: _arguments.Path = "exact",
     kv: str | None = None,
     threads: int | None = None,
@@ -38,6 +40,7 @@ def capture(
     `input` is a file, a folder, a list of `pathlib.Path`, or any iterable of documents, such as a dataset. A document
     is a string, token ids, a list of chat messages, or a dict with one of those under `field`.
     `model` is a `Model`, or else it and the options from `weights` on are as for `load`.
+    `edits` apply to every window. If one is a function, resuming and sharding need an `edits_name` that stands for it.
     `shard` is (I, N), and `source` and `target` are --from and --to.
     """
     if not isinstance(shard, tuple | list) or len(shard) != 2:
@@ -54,6 +57,8 @@ def capture(
     options.source = "" if source is None else _arguments.text("source", source)
     options.target = "" if target is None else _arguments.text("target", target)
     options.shard_rows = 0 if shard_rows is None else _arguments.integer("shard_rows", shard_rows, range(1, 2**31))
+    options.edits = _edits.native(edits)
+    options.edits_name = "" if edits_name is None else _arguments.text("edits_name", edits_name)
     options.set_output(_arguments.path(output))
     loading = (
         _arguments.path(weights),

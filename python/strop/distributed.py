@@ -121,6 +121,8 @@ def capture(
     options |= {"threads": threads, "weights": _absolute_if_file(weights)}
     if options.get("adapter"):
         options["adapter"] = _absolute_if_file(options["adapter"])
+    if isinstance(options.get("edits"), Iterator):
+        options["edits"] = list(options["edits"])
     output = _absolute(output)
     scratch = output.with_name(output.name + ".parts")
     parts = [scratch / f"{index}-of-{shards}" for index in range(shards)]

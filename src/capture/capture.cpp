@@ -14,6 +14,7 @@
 #include "cpu/kernels.h"
 #include "generate/model_state.h"
 #include "models/tap_names.h"
+#include "runtime/edits.h"
 #include "store/layout.h"
 #include "store/manifest.h"
 
@@ -29,6 +30,7 @@ std::uint64_t weight_of(const CaptureDocument& document) {
 
 void check_options(const CaptureOptions& options) {
   store::parse_dtype(options.dtype);
+  if (options.edits.empty() && !options.edits_name.empty()) fail("edits_name is given, but there are no edits");
   if (options.output.empty()) fail("no output folder is named");
   if (options.shard_rows < 0) fail("a shard cannot have {} rows; give 1 or more", options.shard_rows);
   if (options.parts < 1 || options.part < 0 || options.part >= options.parts) {
@@ -126,10 +128,29 @@ class CaptureJob {
     if (!options_.from.empty()) layout_.settings["from"] = options_.from;
     if (!options_.to.empty()) layout_.settings["to"] = options_.to;
     if (cutter.adds_bos()) layout_.settings["prepend_bos"] = "true";
+    if (!options_.edits.empty()) bind_edits();
     read_corpus(cutter);
     if (!options_.dry_run) layout_.settings.merge(model_settings(model_.name, model_.checkpoint, model, poll_));
     status_.counting = false;
     status_.bytes = store::estimate_bytes(layout_, status_.rows);
+  }
+
+  void bind_edits() {
+    edits_.emplace(model_.graph, options_.edits, EditedInput{.tokens = context_, .is_open = true});
+    if (std::ranges::count(edits_->all(), Stack::kDecoder, &BoundEdit::stack) > 0)
+      fail("an edit is in the decoder, and a capture runs only the encoder. Leave it out");
+    for (Tap& tap : taps_) tap.value = edits_->observed(model_.graph, tap);
+    std::string& recorded = layout_.settings["edits"] = "hash " + edits_->digest();
+    for (const Edit& edit : options_.edits) recorded += ", " + edit.tap;
+    if (!options_.edits_name.empty()) layout_.settings["edits_name"] = options_.edits_name;
+    if (!edits_->has_function() || !options_.edits_name.empty()) return;
+    constexpr const char* kReason = "an edit is a function, and only edits_name could tell it from another";
+    if (options_.parts > 1) fail("{}. Give all parts the same edits_name", kReason);
+    if (std::error_code ignored; std::filesystem::exists(options_.output / store::kManifestName, ignored)) {
+      fail(
+          "{}: a store exists here already, and cannot be resumed: {}. Capture into another folder, with an edits_name",
+          options_.output.string(), kReason);
+    }
   }
 
   // The settings that it adds are the same for every kind of source, encoding, name and part of one corpus. So a part
@@ -212,7 +233,8 @@ class CaptureJob {
     turn([] {}, poll_);
     // Its last window has pages in the session's cache, so it is destroyed in a turn too.
     const auto destroy = [&](const TapRunner* runner) { model_.run_alone(0, [&] { delete runner; }, {}); };
-    const std::unique_ptr<TapRunner, decltype(destroy)> program(new TapRunner(session, taps_, rows_at_once), destroy);
+    const std::unique_ptr<TapRunner, decltype(destroy)> program(
+        new TapRunner(session, taps_, rows_at_once, edits_ ? &*edits_ : nullptr), destroy);
     const auto start = std::chrono::steady_clock::now();
     const auto seconds = [&] {
       return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -237,6 +259,7 @@ class CaptureJob {
   store::Layout layout_;
   std::vector<Tap> taps_;
   int context_ = 0;
+  std::optional<BoundEdits> edits_;
   RowFilter filter_;
   WindowSpool spool_;
   CaptureStatus status_;

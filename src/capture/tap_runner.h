@@ -13,7 +13,8 @@ int rows_of_a_run(const ModelGraph& model, Stack stack, int longest);
 /// Runs batches of windows as far as some taps of one stack need. Its outputs are their values, each once.
 class TapRunner {
  public:
-  TapRunner(Session& session, std::span<const Tap> taps, int max_rows);
+  /// `edits`, if there are any, must outlive it.
+  TapRunner(Session& session, std::span<const Tap> taps, int max_rows, const BoundEdits* edits = nullptr);
 
   int max_rows() const { return max_rows_; }
   /// By output.
@@ -31,6 +32,7 @@ class TapRunner {
   std::vector<std::size_t> output_of_;
   std::vector<ValueId> values_;
   Session& session_;
+  const BoundEdits* edits_;
   Sequence last_window_;
 };
 

@@ -265,3 +265,61 @@ def test_a_loaded_model_refuses_loading_options_and_changed_files(capture, model
     os.replace(tmp_path / "newer", copy / "model.safetensors")
     with pytest.raises(strop.Error, match="changed since the model was loaded"):
         capture(LINES, model=loaded)
+
+
+EARLIER = "blocks.0.hook_resid_post"
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [
+        strop.Edit(EARLIER, "add", 0.5),
+        strop.Edit("blocks.1.hook_resid_pre", "scale", 2),
+        strop.Edit("blocks.0.attn.hook_z", "set", 1, positions=[0], heads=[1]),
+        strop.Edit("blocks.0.attn.hook_pattern", "scale", 0.5),
+        strop.Edit(EARLIER, lambda rows, positions: rows * positions[:, None], with_positions=True),
+    ],
+    ids=lambda edit: edit.tap,
+)
+def test_edits_apply_to_each_window_as_in_activations(model, tmp_path, edit):
+    loaded, ids = strop.load(model), [number % 200 for number in range(610)]
+    windows, taps = [ids[:3], ids[:5], ids[:600], ids[600:]], [EARLIER, TAP]
+    store = strop.capture(loaded, [*windows[:2], ids], taps, tmp_path, dtype="f32", context=600, edits=[edit])
+    edited = [loaded.activations(window, taps, edits=[edit]) for window in windows]
+    for tap in taps:
+        assert np.array_equal(store.read(tap, slice(None)), np.concatenate([values[tap] for values in edited]))
+    assert not np.array_equal(edited[0][TAP], loaded.activations(windows[0], TAP)[TAP])
+
+
+def test_resuming_or_merging_with_other_edits_is_refused(capture, tmp_path):
+    def edits(kind="add", value=1, **options):
+        return [strop.Edit(EARLIER, kind, value, **options)]
+
+    parts = [capture(LINES[:4], f"part{index}", shard=(index, 2), edits=edits()) for index in range(2)]
+    assert contents(strop.Store.merge(parts, tmp_path / "merged").path) == contents(capture(LINES[:4], edits=edits()))
+    for other in (None, edits(value=2), edits("set"), edits(positions=[0]), edits() * 2):
+        with pytest.raises(strop.Error, match=f"its setting edits is .*{EARLIER}"):
+            capture(LINES[:4], "merged", edits=other)
+    with pytest.raises(strop.Error, match="its setting edits"):
+        strop.Store.merge([parts[0], capture(LINES[:4], shard=(1, 2), edits=edits(value=2))], tmp_path / "mixed")
+    with pytest.raises(strop.Error, match="position -1 counts from the end"):
+        capture(LINES, edits=edits(positions=[-1]))
+
+
+def test_a_function_needs_a_name_to_resume_or_shard(capture):
+    edits = [strop.Edit(EARLIER, np.tanh)]
+    capture(LINES[:2], "unnamed", edits=edits)
+    for options in ({"name": "unnamed"}, {"shard": (0, 2)}):
+        with pytest.raises(strop.Error, match="only edits_name could tell"):
+            capture(LINES[:2], edits=edits, **options)
+    first = contents(capture(LINES[:2], "named", edits=edits, edits_name="tanh"))
+    assert contents(capture(LINES[:2], "named", edits=edits, edits_name="tanh")) == first
+    with pytest.raises(strop.Error, match='edits_name is "tanh", not "sine"'):
+        capture(LINES[:2], "named", edits=[strop.Edit(EARLIER, np.sin)], edits_name="sine")
+
+
+def test_a_functions_error_leaves_a_loaded_model_usable(capture, model):
+    loaded = strop.load(model)
+    with pytest.raises(ZeroDivisionError):
+        capture(LINES, model=loaded, edits=[strop.Edit(EARLIER, lambda rows: 1 / 0)])
+    assert contents(capture(LINES[:4], model=loaded)) == contents(capture(LINES[:4]))

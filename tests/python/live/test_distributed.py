@@ -94,12 +94,16 @@ def test_an_iterator_and_several_files_give_the_store_of_one_run(cluster, tmp_pa
     documents = [*lines, "", "two\r\nlines", [5, 6], []]
     files = [write_lines(tmp_path / "b.txt", lines[:5]), write_lines(tmp_path / "a.txt", lines[5:])]
     records = ({"body": document} for document in documents)
+    edits = [strop.Edit("layers.0", "add", 1), strop.Edit("layers.1", lambda rows: -rows)]
+    options = {"edits": edits, "edits_name": "negated"}
     for name, corpus, same, more in [("records", records, documents, {"field": "body"}), ("files", files, lines, {})]:
-        store = strop.distributed.capture(MODEL, corpus, "layers.1", tmp_path / name, shards=2, **more)
-        assert contents(store.path) == contents(strop.capture(MODEL, same, "layers.1", tmp_path / f"{name}-1").path)
+        store = strop.distributed.capture(MODEL, corpus, "layers.1", tmp_path / name, shards=2, **more, **options)
+        assert contents(store.path) == contents(
+            strop.capture(MODEL, same, "layers.1", tmp_path / f"{name}-1", **options).path
+        )
         assert not (tmp_path / f"{name}.parts").exists()
     with pytest.raises(strop.Error, match="its setting input"):
-        strop.distributed.capture(MODEL, iter(lines[1:]), "layers.1", tmp_path / "files", shards=2)
+        strop.distributed.capture(MODEL, iter(lines[1:]), "layers.1", tmp_path / "files", shards=2, **options)
     with pytest.raises(strop.Error, match="path or hub name"):
         strop.distributed.capture(strop.load(MODEL), lines, "layers.1", tmp_path / "loaded", shards=2)
 
