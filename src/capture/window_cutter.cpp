@@ -39,7 +39,9 @@ bool is_chat(const CaptureDocument& document) { return !document.messages.empty(
 // A table gives every message each key that any has, and a template may take the mere key "tool_calls" for a call.
 void tidy_message(OrderedJson& message) {
   // Most templates would print nothing for a message of another form, such as ShareGPT's.
-  if (const OrderedJson* role = message.find("role"); role == nullptr || !role->is(OrderedJson::Kind::kString)) {
+  const OrderedJson* role = message.find("role");
+  const bool says_something = message.find("content") != nullptr || message.find("tool_calls") != nullptr;
+  if (role == nullptr || !role->is(OrderedJson::Kind::kString) || !says_something) {
     fail("each message must have a \"role\" and its \"content\", found {:.80}", message.dump());
   }
   for (std::size_t i = message.keys.size(); i-- > 0;) {
