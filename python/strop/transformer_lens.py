@@ -183,6 +183,8 @@ class Driver:
 class Bridge(RemoteBridge):  # type: ignore[misc]
     """A `RemoteBridge` whose hooks change the computation, so that `transformer_lens.patching` works on it."""
 
+    _hook_registry: dict[str, Any]
+
     to_tokens = TransformerBridge.to_tokens
     _to_tokens_and_mask = TransformerBridge._to_tokens_and_mask
     to_string = TransformerBridge.to_string
@@ -199,7 +201,7 @@ class Bridge(RemoteBridge):  # type: ignore[misc]
 
     @property
     def hook_dict(self) -> dict[str, Any]:
-        points: dict[str, Any] = self._hook_registry
+        points = self._hook_registry
         return points | {alias: points[tap] for alias, tap in self.driver.aliases.items()}
 
     def set_use_attn_result(self, use_attn_result: bool) -> None:
@@ -207,7 +209,8 @@ class Bridge(RemoteBridge):  # type: ignore[misc]
 
     def forward(self, input: Any = None, *, prepend_bos: bool | None = None, **options: Any) -> Any:
         if isinstance(input, str) or (isinstance(input, list) and input and isinstance(input[0], str)):
-            input = self.to_tokens(input, prepend_bos=prepend_bos, padding_side="right")
+            input, mask = self._to_tokens_and_mask(input, prepend_bos=prepend_bos, padding_side="right")
+            options.setdefault("attention_mask", mask)  # the loss leaves padding out
         hooks = [
             (tap, point)
             for tap, point in self._hook_registry.items()

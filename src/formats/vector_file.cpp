@@ -16,7 +16,7 @@ std::vector<float> floats_from(const Tensor& tensor) {
   // No product of a damaged shape can overflow this way.
   double count = 1;
   for (const std::int64_t size : tensor.shape) count *= static_cast<double>(size);
-  if (count * sizeof(Element) > static_cast<double>(tensor.bytes.size()))
+  if (count < 0 || count * sizeof(Element) > static_cast<double>(tensor.bytes.size()))
     fail("{}: it ends before its values do. Save it again", tensor.file);
   std::vector<float> values(static_cast<std::size_t>(count));
   for (std::size_t i = 0; i < values.size(); ++i) {

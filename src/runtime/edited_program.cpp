@@ -90,7 +90,8 @@ void EditedProgram::run(const RunArguments& arguments, std::span<const EditedSeg
                         const BoundEdits*& culprit) {
   std::map<ValueId, std::unique_ptr<float[]>> held;
   const auto hold = [&](ValueId value) {
-    return (held[value] = std::make_unique_for_overwrite<float[]>(arguments.tokens.size() * width(value))).get();
+    held[value].reset(new float[arguments.tokens.size() * width(value)]);
+    return held[value].get();
   };
   for (const SiteUse& use : uses_) {
     const EditSite& site = model_.edit_sites[use.site];

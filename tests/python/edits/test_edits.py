@@ -246,6 +246,20 @@ def test_an_exception_ends_only_its_own_request():
     assert len(failing[0].result.ids) == 3
 
 
+def test_an_interrupted_function_leaves_its_stream_usable(llama):
+    interrupts = [KeyboardInterrupt]
+
+    def once(rows, positions):
+        if interrupts and positions[0] == 9:
+            raise interrupts.pop()
+
+    stream = llama.stream(IDS, 8, edits=[Edit(RESID, once, with_positions=True)])
+    with pytest.raises(KeyboardInterrupt):
+        list(stream)
+    list(stream)
+    assert stream.result == llama.generate(IDS, 8)
+
+
 def test_a_function_may_call_another_model_but_not_its_own(llama):
     other = strop.load(MODELS / "llama", threads=2)
     patch = Edit(RESID, lambda rows: other.activations(IDS[::-1], RESID)[RESID])

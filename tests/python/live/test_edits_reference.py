@@ -139,9 +139,21 @@ def every_round(model: strop.Model, ids: list[int], decoder_ids: list[int] | Non
         }
 
 
+def shared_keys(reference: torch.nn.Module, changes: dict) -> dict:
+    """A hook inside attention does not reach Gemma 4's layers that take an earlier one's keys, so they repeat it."""
+    config = getattr(reference.config, "text_config", reference.config)
+    if not getattr(config, "num_kv_shared_layers", 0):
+        return {}
+    latest, repeated = {}, {}
+    for layer, kind in enumerate(config.layer_types):
+        tap = f"blocks.{layer}.attn.hook_rot_k"
+        repeated[tap] = latest[kind] = changes.get(tap) or latest[kind]
+    return repeated
+
+
 def run_hooked(reference: torch.nn.Module, changes: dict, run, has_two_stacks: bool = False):
     """The result of `run`, and the last block's output."""
-    with torch.no_grad(), InnerHooks(reference, changes) as inner:
+    with torch.no_grad(), InnerHooks(reference, changes | shared_keys(reference, changes)) as inner:
         hooks = Hooks(reference, changes, has_two_stacks)
         result = run()
     for handle in hooks.handles:
