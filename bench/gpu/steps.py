@@ -141,7 +141,7 @@ class Steps:
         self.tiny |= machine["gpu"].startswith(("llvmpipe", "SwiftShader"))
         if machine["gpu_memory_bytes"] < 3.5 * 2**30:
             self.shape = "smollm2-135m"
-        bandwidth = show(report["ceilings"]["read_bytes_per_second"], 0, 1e-9)
+        bandwidth = show(report["ceilings"]["read_bytes_per_second"], 1, 1e-9)
         return Outcome("passed", f"{machine['gpu']}, driver {machine['driver']}; it reads {bandwidth} GB/s", report)
 
     def op_suite(self) -> str:

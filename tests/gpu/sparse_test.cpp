@@ -62,6 +62,10 @@ TEST_F(GpuSparse, StridedInverseAndDuplicatesMatchTheCpu) {
   EXPECT_TRUE(matches_cpu(Neighbors::submanifold(coords, {.allow_duplicates = true}), 4, 4));
 }
 
+TEST_F(GpuSparse, TransposedMatchesTheCpu) {
+  EXPECT_TRUE(matches_cpu(Neighbors::transposed(voxels(12), {.stride = {2, 2, 2}, .spatial_shape = {7, 7, 7}}), 4, 6));
+}
+
 TEST_F(GpuSparse, HalfPrecisionIsRoundedOnce) {
   const Neighbors map = Neighbors::submanifold(voxels(40));
   const auto values = random_floats(random_, 5 * 27 * 3);
