@@ -172,7 +172,10 @@ struct TileShapes {
   int float_panels = 1;
   int integer_rows = 4;
   int integer_panels = 1;
-  int stream_bytes_ahead = 1536;  ///< how far ahead each stream of weights from memory is asked for
+  /// How far ahead each stream of weights from memory is asked for: floats, codes of eight bits, and smaller codes.
+  int float_bytes_ahead = 3072;
+  int wide_bytes_ahead = 1536;
+  int narrow_bytes_ahead = 1536;
 };
 
 struct KvTile;

@@ -42,9 +42,12 @@ Schedule streaming_schedule(const MatrixLayout& weights, int rows, int threads) 
   constexpr std::size_t kTaskBytes = 512U << 10;
   const FormatInfo& format = info(weights.format);
   const bool streams = !format.is_float() && rows <= 2;
-  const std::size_t ahead = shapes().stream_bytes_ahead;
+  const std::size_t ahead = format.bits == 8 ? shapes().wide_bytes_ahead : shapes().narrow_bytes_ahead;
   // A float tile asks this far ahead in each of its panels. More integer rows read a single stream.
-  const int prefetch = inputs_in(format.is_float() ? 2 * ahead : streams ? kWeightStreams * ahead : kFarBytes, format);
+  const int prefetch = inputs_in(format.is_float() ? shapes().float_bytes_ahead
+                                 : streams         ? kWeightStreams * ahead
+                                                   : kFarBytes,
+                                 format);
   const int step = streams ? kWeightStreams : 1;
   // A float tile needs several panels to hide the latency of its sums.
   const int narrowest = format.is_float() ? 2 : step;

@@ -111,7 +111,7 @@ class FormatTable {
 
   void add_plain() {
     const auto plain = [](const char* name, const char* stored_name, int bits, int zero) {
-      const InputType input = bits == 8 ? InputType::kWideTwice : InputType::kNarrow;
+      const InputType input = bits == 8 ? InputType::kFine : InputType::kNarrow;
       return FormatInfo{.name = name, .stored_name = stored_name, .input = input, .bits = bits, .zero = zero};
     };
     add(kQ8_0, plain("q8_0", "q8", 8, 128));

@@ -69,11 +69,11 @@ constexpr WeightFormat kIntegerFormats[] = {WeightFormat::kQ8, WeightFormat::kQ6
 constexpr WeightFormat kPlainFormats[] = {WeightFormat::kQ8_0, WeightFormat::kQ6_0, WeightFormat::kQ5_0,
                                           WeightFormat::kQ4_0, WeightFormat::kQ3_0, WeightFormat::kTernary};
 
-/// What a matmul turns its input into. Every type but the first is int8, under a scale for each block or, once rotated,
-/// for each span. AVX2 sums products in int16, so a scale is raised where its sums could overflow: see kMostLaneSum for
-/// narrow levels and kMostPairSum for wide ones. Every ISA rounds alike.
-/// kWideTwice rounds a block as kWide does, and then likewise what that rounding lost.
-enum class InputType : std::uint8_t { kF32, kNarrow, kWide, kWideTwice, kRotatedNarrow, kRotatedWide };
+/// What a matmul turns its input into. The narrow and wide types are int8, under a scale for each block or, once
+/// rotated, for each span. AVX2 sums products in int16, so a scale is raised where its sums could overflow: see
+/// kMostLaneSum for narrow levels and kMostPairSum for wide ones. Every ISA rounds alike. kFine has levels up to
+/// kMostFineLevel, under a scale for each block.
+enum class InputType : std::uint8_t { kF32, kNarrow, kWide, kFine, kRotatedNarrow, kRotatedWide };
 constexpr int kInputTypes = 6;
 
 /// Narrow levels lie from -kNarrowZero to kMostNarrowLevel. Wide ones are any int8.
@@ -83,6 +83,8 @@ constexpr int kMostNarrowLevel = 34;
 constexpr int kMostLaneSum = 32767 / kMostNarrowLevel - kBlockDepth / 4;
 /// Before rounding, bounds the magnitude of the sum of inputs 2i and 2i + 1.
 constexpr int kMostPairSum = 127;
+/// A fine level is 256 times one signed byte, plus another.
+constexpr int kMostFineLevel = 127 * 257;
 
 /// How a scale comes from its field. The first two lie before the blocks that they serve, the others in the header.
 enum class Scaling : std::uint8_t {

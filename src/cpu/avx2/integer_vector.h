@@ -28,6 +28,16 @@ struct IntegerVector : Vector {
                         _mm256_permutevar8x32_epi32(packed, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
   }
 
+  /// Writes 32 lanes as int16, each four of them in the order 0, 2, 1, 3.
+  STROP_INLINE static void store_even_and_odd(const Words (&lanes)[4], void* target) {
+    STROP_UNROLL for (int v = 0; v < 2; ++v) {
+      const __m256i packed =
+          _mm256_permute4x64_epi64(_mm256_packs_epi32(raw(lanes[2 * v]), raw(lanes[2 * v + 1])), 0xD8);
+      _mm256_storeu_si256(static_cast<__m256i*>(target) + v,
+                          _mm256_shufflehi_epi16(_mm256_shufflelo_epi16(packed, 0xD8), 0xD8));
+    }
+  }
+
   /// Four bytes of inputs, ready to meet every lane of weights. The four bytes after them may be read too.
   STROP_INLINE static Words input_word(const std::int32_t* word) { return words(_mm256_set1_epi32(*word)); }
   /// Adds each lane's four products. Without VNNI, each pair of them must fit int16.
@@ -44,6 +54,10 @@ struct IntegerVector : Vector {
   /// The sum of each lane's two int16 times their factors.
   STROP_INLINE static Words join_pairs(Words sum, Words factors) {
     return words(_mm256_madd_epi16(raw(sum), raw(factors)));
+  }
+  /// Unsigned bytes 0 and 2 of each lane as int16, or else bytes 1 and 3.
+  STROP_INLINE static Words bytes_as_pair(Words bytes, bool odd) {
+    return odd ? words(_mm256_srli_epi16(raw(bytes), 8)) : bytes & 0x00FF00FF;
   }
   /// Signed byte `index` of each lane, in both of its int16.
   STROP_INLINE static Words byte_as_pair(Words bytes, int index) {

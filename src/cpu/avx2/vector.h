@@ -16,8 +16,8 @@ struct Vector {
   static constexpr int kLanes = 8;
   /// Vector registers that a matmul tile may fill with sums.
   static constexpr int kAccumulators = 12;
-  // Zen 3 reads fastest with this short distance, which costs Zen 4 nearly a tenth.
-  static constexpr TileShapes kTiles{.stream_bytes_ahead = 576};
+  // Zen 3 reads fastest with these short distances.
+  static constexpr TileShapes kTiles{.float_bytes_ahead = 1152, .wide_bytes_ahead = 256, .narrow_bytes_ahead = 896};
 
   STROP_INLINE static Floats all(float value) { return _mm256_set1_ps(value); }
 

@@ -31,7 +31,8 @@ float extent_of(const float* block, bool wide) {
 
 // The scale that a block's extent gives, and the level of a value under it.
 struct InputScale {
-  explicit InputScale(float extent) : step(extent / 127), inverse(extent > 0x1p-100F ? 127 / extent : 0.0F) {}
+  explicit InputScale(float extent, float most = 127)
+      : step(extent / most), inverse(extent > 0x1p-100F ? most / extent : 0.0F) {}
   float level(float value) const { return std::nearbyint(value * inverse); }
 
   float step;
@@ -56,20 +57,14 @@ void round_to_levels(const float* row, int depth, std::byte* bytes) {
   if (Rotated) rotate_back(out, depth);
 }
 
-void round_twice(const float* row, int depth, std::byte* bytes) {
+void round_finely(const float* row, int depth, std::byte* bytes) {
   auto* out = reinterpret_cast<float*>(bytes);
+  std::fill(std::copy_n(row, depth, out), out + round_up(depth, kBlockDepth), 0.0F);
   for (int first = 0; first < depth; first += kBlockDepth, out += kBlockDepth) {
-    float rest[kBlockDepth]{};
-    std::copy_n(row + first, std::min(kBlockDepth, depth - first), rest);
-    std::fill_n(out, kBlockDepth, 0.0F);
-    for (int pass = 0; pass < 2; ++pass) {
-      const InputScale scale(extent_of(rest, true));
-      for (int k = 0; k < kBlockDepth; ++k) {
-        const float level = scale.level(rest[k]);
-        out[k] += level * scale.step;
-        rest[k] = std::fma(level, -scale.step, rest[k]);
-      }
-    }
+    float extent = 0;
+    for (int k = 0; k < kBlockDepth; ++k) extent = std::max(extent, std::fabs(out[k]));
+    const InputScale scale(extent, kMostFineLevel);
+    for (int k = 0; k < kBlockDepth; ++k) out[k] = scale.level(out[k]) * scale.step;
   }
 }
 
@@ -136,7 +131,7 @@ void add_products(Kernels& table) {
   table.inputs[static_cast<int>(InputType::kF32)] = {kInputBlockBytes, copy_floats};
   table.inputs[static_cast<int>(InputType::kNarrow)] = {kInputBlockBytes, round_to_levels<false, false>};
   table.inputs[static_cast<int>(InputType::kWide)] = {kInputBlockBytes, round_to_levels<false, true>};
-  table.inputs[static_cast<int>(InputType::kWideTwice)] = {kInputBlockBytes, round_twice};
+  table.inputs[static_cast<int>(InputType::kFine)] = {kInputBlockBytes, round_finely};
   table.inputs[static_cast<int>(InputType::kRotatedNarrow)] = {kInputBlockBytes, round_to_levels<true, false>};
   table.inputs[static_cast<int>(InputType::kRotatedWide)] = {kInputBlockBytes, round_to_levels<true, true>};
   table.multiply[static_cast<int>(WeightFormat::kF32)] = unpack_and_multiply<float>;

@@ -24,10 +24,12 @@ struct PlainInput {
   float padding;
 };
 
-/// Each pass after the first holds what the one before lost of the block.
-template <int Passes>
-struct PlainPasses {
-  PlainInput passes[Passes];
+/// A block of 16-bit levels. An ISA that sums pairs holds two words for each group, with its even and its odd inputs.
+/// The others hold all the groups' high bytes, and then their low ones.
+struct FineInput {
+  std::int32_t words[2 * kBlockGroups];
+  std::int32_t start;
+  float scale;
 };
 
 /// A block under its span's scale. Wide levels are summed over a whole span, whose start is in its first block.
@@ -44,7 +46,7 @@ class IntegerInputs {
   static void add_to(Kernels& table) {
     table.inputs[static_cast<int>(InputType::kNarrow)] = {sizeof(PlainInput), encode_plain<false>};
     table.inputs[static_cast<int>(InputType::kWide)] = {sizeof(PlainInput), encode_plain<true>};
-    table.inputs[static_cast<int>(InputType::kWideTwice)] = {sizeof(PlainPasses<2>), encode_plain<true, 2>};
+    table.inputs[static_cast<int>(InputType::kFine)] = {sizeof(FineInput), encode_fine};
     table.inputs[static_cast<int>(InputType::kRotatedNarrow)] = {sizeof(RotatedInput), encode_rotated<false>};
     table.inputs[static_cast<int>(InputType::kRotatedWide)] = {sizeof(RotatedInput), encode_rotated<true>};
   }
@@ -138,12 +140,14 @@ class IntegerInputs {
     }
   }
 
-  // The largest lane is what may become level 127. Lanes are compared as integers, where NaN is the largest, so that it
-  // reaches the scale.
+  // Magnitudes are compared as integers, where NaN is the largest, so that it reaches the scale.
+  STROP_INLINE static Words magnitude_bits(Floats value) { return reinterpret_cast<Words>(value) & 0x7FFFFFFF; }
+
+  // The largest lane is what may become level 127.
   template <bool Wide>
   STROP_INLINE static Words widen_extent(const Block& x, Words extent) {
     const auto include = [&](Floats value) __attribute__((always_inline)) {
-      extent = V::larger(extent, reinterpret_cast<Words>(value) & 0x7FFFFFFF);
+      extent = V::larger(extent, magnitude_bits(value));
     };
     Block magnitudes;
     STROP_UNROLL for (int v = 0; v < kVectors; ++v) {
@@ -175,9 +179,8 @@ class IntegerInputs {
     return static_cast<std::int32_t>((-kBias * sums.low & 0xFFFF) | static_cast<unsigned>(-kBias * sums.high) << 16);
   }
 
-  // Leaves in `x` what the rounding lost.
   template <bool Wide>
-  STROP_INLINE static void round_plain(Block& x, PlainInput& out) {
+  STROP_INLINE static void round_plain(const Block& x, PlainInput& out) {
     const auto extent = __builtin_bit_cast(float, V::largest(widen_extent<Wide>(x, Words{})));
     Words levels[kVectors];
     round_block(x, extent, levels, out.words);
@@ -189,18 +192,44 @@ class IntegerInputs {
       out.starts[part] = start_of<Wide>(parts[part]);
       out.sums[part] = out.scale * static_cast<float>(parts[part].low + parts[part].high);
     }
-    STROP_UNROLL for (int v = 0; v < kVectors; ++v) {
-      x[v] = V::fma(__builtin_convertvector(levels[v], Floats), V::all(-out.scale), x[v]);
-    }
   }
 
-  template <bool Wide, int Passes = 1>
+  template <bool Wide>
   static void encode_plain(const float* row, int depth, std::byte* out) {
-    auto* block = reinterpret_cast<PlainPasses<Passes>*>(out);
+    auto* block = reinterpret_cast<PlainInput*>(out);
     for (int k = 0; k < depth; k += kBlockDepth, ++block) {
       Block x;
       load_block(row + k, depth - k, x);
-      for (PlainInput& pass : block->passes) round_plain<Wide>(x, pass);
+      round_plain<Wide>(x, *block);
+    }
+  }
+
+  STROP_INLINE static void store_fine(const Words (&levels)[kVectors], FineInput& out) {
+    if constexpr (V::kSumsPairs) {
+      V::store_even_and_odd(levels, out.words);
+    } else {
+      Words bytes[kVectors];
+      STROP_UNROLL for (int v = 0; v < kVectors; ++v) bytes[v] = (levels[v] + 128) << 16 >> 24;
+      V::store_bytes(bytes, out.words);
+      STROP_UNROLL for (int v = 0; v < kVectors; ++v) bytes[v] = levels[v] << 24 >> 24;
+      V::store_bytes(bytes, out.words + kBlockGroups);
+    }
+  }
+
+  static void encode_fine(const float* row, int depth, std::byte* out) {
+    auto* block = reinterpret_cast<FineInput*>(out);
+    for (int k = 0; k < depth; k += kBlockDepth, ++block) {
+      Block x;
+      load_block(row + k, depth - k, x);
+      Words extents{};
+      STROP_UNROLL for (const Floats value : x) extents = V::larger(extents, magnitude_bits(value));
+      const auto extent = __builtin_bit_cast(float, V::largest(extents));
+      const float inverse = extent > 0x1p-100F ? kMostFineLevel / extent : 0.0F;
+      Words levels[kVectors];
+      STROP_UNROLL for (int v = 0; v < kVectors; ++v) levels[v] = V::nearest(x[v] * inverse) << 16 >> 16;
+      store_fine(levels, *block);
+      block->start = start_of<true>(lane_sums<kVectors>(levels));
+      block->scale = extent / kMostFineLevel;
     }
   }
 

@@ -35,6 +35,11 @@ class PackedLevels {
       low_[1] = V::look_up(low_[0], field(1, 2));
       low_[0] = V::look_up(low_[0], field(0, 2));
     }
+    if constexpr (Bits == 3) {
+      const Words codes = V::table(kCodes);
+      low_[1] = V::look_up(low_[0], move_field(codes, 0, 2, 0) | move_field(codes, 3, 1, 2));
+      low_[0] = V::look_up(low_[0], move_field(codes, 0, 3, 0));
+    }
     STROP_UNROLL for (int index = 0; index < kHighFields; ++index) {
       if constexpr (Table) {
         // Biased, a level's complement differs from it in every bit up to the bias's.
@@ -58,8 +63,9 @@ class PackedLevels {
     } else if constexpr (Bits == 2) {
       return V::look_up(low_[group % 2], field(group / 4, group / 2 % 2 * 4, 4));
     } else if constexpr (Bits == 3) {
-      return V::look_up(
-          low_[0], group < 6 ? field(group / 2, group % 2 * 3, 3) : field(group % 2, 6, 2) | field(2, group, 1, 2));
+      if (group < 6) return V::look_up(low_[0], field(group / 2, group % 2 * 3, 3));
+      // The last two groups share the move of their top bits, and each has a table that ignores the other's.
+      return V::look_up(low_[group % 2], field(group % 2, 6, 2) | field(2, 6, 2, 2));
     } else {
       Words levels = field(group % 4, group / 4 * 4, 4);
       if constexpr (Table) levels = V::look_up(low_[0], levels);

@@ -30,6 +30,8 @@ class IntegerProduct {
 
   static constexpr int kPanelVectors = kPanelWidth / V::kLanes;
   static constexpr int kLine = 64;
+  // A block's share of the headers is at most one more line.
+  static constexpr int kBlockLines = Levels::kBits + 1;
 
   // Up to this many rows are quicker without unpacking. Each count takes time to compile, so rare formats have one.
   static constexpr bool kRotated = std::is_same_v<Input, RotatedInput>;
@@ -39,15 +41,20 @@ class IntegerProduct {
     const Levels& reader;
     const std::byte* planes;
     const Scales& span_scales;
+    const std::byte* wanted;  ///< a later block
 
+    // Requests that are spread over a block's work hold it up less than a burst does.
+    STROP_INLINE void ask_memory(int step) const {
+      STROP_UNROLL for (int line = step * kBlockLines / kBlockGroups; line < (step + 1) * kBlockLines / kBlockGroups;
+                        ++line) STROP_PREFETCH_FAR(wanted + line * kLine);
+    }
     STROP_INLINE static constexpr int group_at(int step) { return Levels::group_at(step); }
     STROP_INLINE Words levels(int group, int v) const { return reader.read(planes, group, v); }
     STROP_INLINE const Scales& scales(int /*v*/) const { return span_scales; }
   };
 
-  // A block's share of the headers is at most one more line.
   STROP_INLINE static void prefetch(const std::byte* block) {
-    STROP_UNROLL for (int line = 0; line <= Levels::kBits; ++line) STROP_PREFETCH_FAR(block + line * kLine);
+    STROP_UNROLL for (int line = 0; line < kBlockLines; ++line) STROP_PREFETCH_FAR(block + line * kLine);
   }
 
   STROP_INLINE static std::size_t bytes_ahead(const Product& p, Tile tile) {
@@ -153,8 +160,8 @@ class IntegerProduct {
           const std::byte* wanted = p.weights.data + offset + (offset + near < stream_bytes ? near : far);
           const std::byte* planes = span + format.codes_at[b];
           for (int s = 0; s < streams; ++s, wanted += stream_bytes, planes += stream_bytes) {
-            prefetch(wanted);
-            Sums::add_block(PackedBlock{reader, planes, scales[s]}, inputs, b, totals[s]);
+            STROP_FORGET(inputs[0]);
+            Sums::add_block(PackedBlock{reader, planes, scales[s], wanted}, inputs, b, totals[s]);
           }
         }
         for (int s = 0; s < streams; ++s) {
@@ -187,7 +194,7 @@ class IntegerProducts {
     const bool offsets = format.offsets != Offsets::kNone;
     if (format.input == InputType::kRotatedWide) return among<RotatedSums<V, true>, 8>(format);
     if (format.input == InputType::kRotatedNarrow) return among<RotatedSums<V, false>, 2, 3, 4, 5, 6>(format);
-    if (format.input == InputType::kWideTwice) return among<PlainSums<V, true, false, false, 2>, 8>(format);
+    if (format.input == InputType::kFine) return among<FineSums<V>, 8>(format);
     if (format.input == InputType::kWide) {
       // Only where sums are in pairs do wide levels need kernels of their own.
       return offsets ? among<PlainSums<V, true, false, true>, 6, 8>(format)

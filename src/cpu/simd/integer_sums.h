@@ -9,7 +9,8 @@
 // the same bits. Each has:
 //   Scales::read(format, span, blocks)    decodes what the span holds beside its codes
 //   begin(input)                          what a span's total starts from; a total is floats or integers, held as Words
-//   add_block(weights, inputs, b, totals) where `weights` gives group_at(step), levels(group, v) and scales(v)
+//   add_block(weights, inputs, b, totals) where `weights` gives group_at(step), levels(group, v) and scales(v),
+//                                         and is told of each step once by ask_memory(step)
 //   finish(total, scales, v, input, sum)  adds a span's total to an output
 namespace strop::cpu::simd {
 
@@ -21,15 +22,16 @@ struct BlockSums {
   /// Each lane holds two int16 sums, which may wrap on the way: kMostLaneSum makes their final values fit.
   static constexpr bool kInPairs = V::kSumsPairs && !Wide;
 
-  template <int FirstStep, int Steps, class Weights, class Input, int Rows, int Vectors>
+  template <int FirstStep, int Steps, int FirstWord = 0, class Weights, class Input, int Rows, int Vectors>
   STROP_INLINE static void add(const Weights& weights, const Input* (&inputs)[Rows], int b,
                                Words (&sums)[Rows][Vectors]) {
     STROP_UNROLL for (int step = FirstStep; step < FirstStep + Steps; ++step) {
       const int group = Steps == kBlockGroups ? Weights::group_at(step) : step;
+      if constexpr (FirstWord == 0) weights.ask_memory(step);
       Words levels[Vectors];
       STROP_UNROLL for (int v = 0; v < Vectors; ++v) levels[v] = weights.levels(group, v);
       STROP_UNROLL for (int r = 0; r < Rows; ++r) {
-        add_group(levels, V::input_word(&inputs[r][b].words[group]), sums[r]);
+        add_group(levels, V::input_word(&inputs[r][b].words[FirstWord + group]), sums[r]);
       }
     }
   }
@@ -72,11 +74,11 @@ struct BlockSums {
 };
 
 /// Each block, or each half, has float scales on both sides.
-template <class V, bool Wide, bool Halves, bool HasOffsets, int Passes = 1>
+template <class V, bool Wide, bool Halves, bool HasOffsets>
 struct PlainSums {
   using Words = typename V::Words;
   using Floats = typename V::Floats;
-  using Input = PlainPasses<Passes>;
+  using Input = PlainInput;
   using Block = BlockSums<V, Wide>;
   // Narrow codes from 0 are multiplied as they are.
   static constexpr int kBias = HasOffsets && !Wide ? 0 : kLevelBias<V, Wide>;
@@ -94,17 +96,11 @@ struct PlainSums {
 
   STROP_INLINE static Words begin(const Input& /*input*/) { return Words{}; }
 
-  template <class Weights, int Rows, int Vectors>
+  template <int Part = 0, class Weights, int Rows, int Vectors>
   STROP_INLINE static void add_block(const Weights& weights, const Input* (&inputs)[Rows], int b,
                                      Words (&totals)[Rows][Vectors]) {
-    for (int pass = 0; pass < Passes; ++pass) add_pass(weights, b, inputs, pass, totals);
-  }
-
-  template <int Part = 0, class Weights, int Rows, int Vectors>
-  STROP_INLINE static void add_pass(const Weights& weights, int b, const Input* (&inputs)[Rows], int pass,
-                                    Words (&totals)[Rows][Vectors]) {
     const PlainInput* blocks[Rows];
-    STROP_UNROLL for (int r = 0; r < Rows; ++r) blocks[r] = &inputs[r][b].passes[pass];
+    STROP_UNROLL for (int r = 0; r < Rows; ++r) blocks[r] = &inputs[r][b];
     constexpr int kSteps = kBlockGroups / kParts;
     constexpr int kSlot = Halves ? 1 + Part : 0;
     Words sums[Rows][Vectors];
@@ -123,7 +119,72 @@ struct PlainSums {
         }
       }
     }
-    if constexpr (Part + 1 < kParts) add_pass<Part + 1>(weights, b, inputs, pass, totals);
+    if constexpr (Part + 1 < kParts) add_block<Part + 1>(weights, inputs, b, totals);
+  }
+
+  STROP_INLINE static Floats finish(Words total, const Scales& /*scales*/, int /*v*/, const Input& /*input*/,
+                                    Floats sum) {
+    return sum + reinterpret_cast<Floats>(total);
+  }
+};
+
+/// Wide levels times inputs of 16 bits, with float scales for each block.
+template <class V>
+struct FineSums {
+  using Words = typename V::Words;
+  using Floats = typename V::Floats;
+  using Input = FineInput;
+  using Block = BlockSums<V, true>;
+  using Scales = typename PlainSums<V, true, false, false>::Scales;
+  static constexpr int kBias = kLevelBias<V, true>;
+  static constexpr int kPanelVectors = kPanelWidth / V::kLanes;
+
+  STROP_INLINE static Words begin(const Input& /*input*/) { return Words{}; }
+
+  template <class Weights, int Rows, int Vectors>
+  STROP_INLINE static void add_block(const Weights& weights, const Input* (&inputs)[Rows], int b,
+                                     Words (&totals)[Rows][Vectors]) {
+    Words sums[Rows][Vectors]{};
+    if constexpr (!V::kSumsPairs) Block::template add<0, kBlockGroups>(weights, inputs, b, sums);
+    STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+      STROP_UNROLL for (Words& sum : sums[r]) sum = (sum << 8) + Block::start(inputs[r][b].start);
+    }
+    if constexpr (V::kSumsPairs) {
+      add_as_int16(weights, inputs, b, sums);
+    } else {
+      Block::template add<0, kBlockGroups, kBlockGroups>(weights, inputs, b, sums);
+    }
+    STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+      STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
+        const Floats scale = weights.scales(v).scales[b][v % kPanelVectors] * inputs[r][b].scale;
+        totals[r][v] = Block::fma(Block::to_floats(sums[r][v]), scale, totals[r][v]);
+      }
+    }
+  }
+
+  template <class Weights, int Rows, int Vectors>
+  STROP_INLINE static void add_as_int16(const Weights& weights, const Input* (&inputs)[Rows], int b,
+                                        Words (&sums)[Rows][Vectors]) {
+    STROP_UNROLL for (int word = 0; word < 2 * kBlockGroups; ++word) {
+      if (word % 2 == 0) weights.ask_memory(word / 2);
+      Words levels[Vectors];
+      STROP_UNROLL for (int v = 0; v < Vectors; ++v) levels[v] =
+          V::bytes_as_pair(weights.levels(word / 2, v), word % 2);
+      STROP_UNROLL for (int r = 0; r < Rows; ++r) {
+        const Words pair = V::input_word(&inputs[r][b].words[word]);
+        Words products[Vectors];
+        STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
+          Words product = V::join_pairs(levels[v], pair);
+          STROP_PIN(product);
+          products[v] = product;
+        }
+        STROP_UNROLL for (int v = 0; v < Vectors; ++v) {
+          Words sum = sums[r][v] + products[v];
+          STROP_PIN(sum);
+          sums[r][v] = sum;
+        }
+      }
+    }
   }
 
   STROP_INLINE static Floats finish(Words total, const Scales& /*scales*/, int /*v*/, const Input& /*input*/,

@@ -59,6 +59,7 @@ class IntegerTiles {
     const UnpackedSpan* spans[PanelCount];
     int block;
 
+    STROP_INLINE static void ask_memory(int /*step*/) {}
     STROP_INLINE static constexpr int group_at(int step) { return step; }
     STROP_INLINE Words levels(int group, int v) const {
       return spans[v / kPanelVectors]->levels[block][group][v % kPanelVectors];

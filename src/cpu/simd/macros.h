@@ -18,5 +18,8 @@
 #endif
 #endif
 
+// Makes the compiler load through a pointer anew. Left alone, it lifts more loads out of a loop than it has registers.
+#define STROP_FORGET(pointer) asm volatile("" : "+r"(pointer))
+
 // Asks memory for a line on behalf of the second-level cache, which keeps more misses in flight than the first.
 #define STROP_PREFETCH_FAR(address) __builtin_prefetch(address, 0, 2)
