@@ -86,12 +86,12 @@ class SegmentFactor {
         poll_(poll) {}
 
   // Fills the upper triangle with X'X of the reordered inputs times `scale`. The first `rotated_depth` of them are
-  // rotated.
-  void multiply_inputs(const InputSample& sample, float scale, int rotated_depth) {
+  // rotated. The segments share `reordered`, since fresh memory is slow to come by.
+  void multiply_inputs(const InputSample& sample, float scale, int rotated_depth, Buffer& reordered) {
     constexpr int kStrip = 240;
     // Rows that lie a power of two apart would compete for the same cache sets.
     const std::size_t stride = size_ + kPanelWidth;
-    const Buffer reordered(sample.rows * stride * sizeof(float));
+    reordered.reserve(sample.rows * stride * sizeof(float));
     pool_.for_each(sample.rows, [&](std::size_t row, int /*thread*/) {
       const float* values = sample.values + row * sample.width;
       float* out = reordered.as<float>() + row * stride;
@@ -171,9 +171,10 @@ InputFactor factor_inputs(const InputSample& sample, bool rotated, int widest_se
       std::min(factor.size(), round_up(ceil_div(factor.size(), ceil_div(sample.width, widest_segment)), kSpanDepth));
   factor.coupling = Buffer(sizeof(float) * factor.size() * factor.segment);
   const auto scale = static_cast<float>(1 / std::sqrt(typical_energy(energies, sample.width)));
+  Buffer reordered;
   for (int first = 0; first < factor.size(); first += factor.segment) {
     SegmentFactor segment(factor, first, pool, poll);
-    segment.multiply_inputs(sample, scale, rotated ? std::min(factor.segment, sample.width - first) : 0);
+    segment.multiply_inputs(sample, scale, rotated ? std::min(factor.segment, sample.width - first) : 0, reordered);
     segment.cholesky(Damping(factor.segment, sample.rows));
     segment.make_unit();
   }

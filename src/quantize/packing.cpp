@@ -70,7 +70,7 @@ class StagePacker {
 
   // An MLP's wide hidden values are sparse, so they gain little from more neighbours.
   int widest_segment() const {
-    return calibration_.effort == Effort::kTrial ? 1024 : std::max(calibration_.reader.dimensions.width, 3072);
+    return calibration_.effort == Effort::kTrial ? 1024 : std::max(calibration_.reader.dimensions.width, 2048);
   }
 
   void pack_expert(const InputSample& sample, std::span<const MatrixId> matrices, int expert) {

@@ -1,6 +1,7 @@
 #include "quantize/stages.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "base/buffer.h"
@@ -72,9 +73,8 @@ Activations Stages::start(Text text) const {
 
 void Stages::run(int stage, Text text, Activations& state, std::span<const ValueId> wanted, MatrixId substituted,
                  const Poll& poll) {
-  const int begin = stage == 0 ? 0 : stages_[stage - 1].end;
   const int end = stages_[stage].end;
-  std::erase_if(state, [&](const auto& entry) { return last_reader_[entry.first] < begin; });
+  if (stage > 0) forget_after(stage - 1, state);
   const auto is_kept = [&](ValueId value) {
     return last_reader_[value] >= end || std::ranges::count(wanted, value) != 0;
   };
@@ -116,6 +116,30 @@ void Stages::run(int stage, Text text, Activations& state, std::span<const Value
     }
   }
   std::erase_if(state, [&](const auto& entry) { return !is_kept(entry.first); });
+}
+
+void Stages::forget_after(int stage, Activations& state) const {
+  std::erase_if(state, [&](const auto& entry) { return last_reader_[entry.first] < stages_[stage].end; });
+}
+
+std::vector<ValueId> Stages::untouched_by(int stage, MatrixId matrix) const {
+  const int begin = stage == 0 ? 0 : stages_[stage - 1].end;
+  std::set<ValueId> reached;
+  std::set<ValueId> untouched;
+  std::map<CacheId, std::vector<ValueId>> cached;
+  for (int node = 0; node < stages_[stage].end; ++node) {
+    const Op& op = model_.graph.nodes[node].op;
+    std::vector<ValueId> inputs = inputs_of(op);
+    if (const auto* write = std::get_if<CacheWrite>(&op)) cached[write->cache] = inputs;
+    if (node < begin) continue;
+    if (const auto* attention = std::get_if<Attention>(&op))
+      std::ranges::copy(cached[attention->cache], std::back_inserter(inputs));
+    const auto is_reached = [&](ValueId value) { return reached.contains(value); };
+    if (matrix_of(op) != matrix && std::ranges::none_of(inputs, is_reached)) continue;
+    std::ranges::remove_copy_if(inputs, std::inserter(untouched, untouched.end()), is_reached);
+    std::ranges::copy(outputs_of(op), std::inserter(reached, reached.end()));
+  }
+  return {untouched.begin(), untouched.end()};
 }
 
 void Stages::release(int stage) const {

@@ -38,6 +38,11 @@ class Stages {
   /// kAbsent, has the other weights.
   void run(int stage, Text text, Activations& state, std::span<const ValueId> wanted, MatrixId substituted,
            const Poll& poll);
+  /// Drops what no later stage reads.
+  void forget_after(int stage, Activations& state) const;
+  /// The values of a stage that a matrix does not reach, but that ops which it reaches read. A run with a substitute
+  /// for the matrix need not compute them again if its state has them.
+  std::vector<ValueId> untouched_by(int stage, MatrixId matrix) const;
   /// Lets a stage's weights leave memory.
   void release(int stage) const;
 

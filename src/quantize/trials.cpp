@@ -100,13 +100,7 @@ class TrialRun {
         stages_.run(stage, opening(probe.window), probe.state, {}, kAbsent, phase.poll());
         phase.advance(1);
       }
-      const Activations before = state;
-      stages_.run(stage, text_, state, {}, kAbsent, phase.poll());
-      for (const Stages::Use& use : tried_in(stage)) {
-        Activations changed = before;
-        stages_.run(stage, text_, changed, {}, use.matrix, phase.poll());
-        launch_probes(stage, use, state, changed);
-      }
+      try_stage(stage, state, phase.poll());
       stages_.release(stage);
     }
     finish_probes(state, phase);
@@ -133,6 +127,23 @@ class TrialRun {
         runs += (is_in_layer(use) ? 1 : text_.size()) * std::max(stages_.count() - 1 - stage, 1);
     }
     return static_cast<double>(runs);
+  }
+
+  // Takes `state` through the stage, and launches a probe for each of its matrices.
+  void try_stage(int stage, Activations& state, const Poll& poll) {
+    const Activations before = state;
+    std::vector<ValueId> reusable;
+    for (const Stages::Use& use : tried_in(stage))
+      std::ranges::copy(stages_.untouched_by(stage, use.matrix), std::back_inserter(reusable));
+    stages_.run(stage, text_, state, reusable, kAbsent, poll);
+    const Activations inner = state;
+    stages_.forget_after(stage, state);
+    for (const Stages::Use& use : tried_in(stage)) {
+      Activations changed = before;
+      for (const ValueId value : stages_.untouched_by(stage, use.matrix)) changed.emplace(value, inner.at(value));
+      stages_.run(stage, text_, changed, {}, use.matrix, poll);
+      launch_probes(stage, use, state, changed);
+    }
   }
 
   Activations opening_rows(Activations state, int window) const {
