@@ -6,17 +6,20 @@ It needs matplotlib. The figures that it draws are saved beside the chart, as qu
 """
 
 import argparse
+import io
 import json
 from pathlib import Path
 
+import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
 from bench.common.side_by_side import Figures, atomically
-from bench.llama_cpp.readme_chart import INK, svg_of
 from bench.quantize.compare import news_and_code
 
 TITLE = "Quality against size"
+# An image cannot know the page's colour, so this has a contrast of 4 or more on white and on near-black.
+INK = "#717b86"
 STYLES = {"Strop": ("#2f81f7", "o-"), "Strop, uncalibrated": ("#2f81f7", "x"), "ik_llama.cpp": ("#d9822b", "s")}
 
 
@@ -55,6 +58,18 @@ def plot(headline: Figures) -> Figure:
     return figure
 
 
+def draw(headline: Figures) -> str:
+    """The same figures give the same bytes, and text stays text."""
+    svg = io.StringIO()
+    with matplotlib.rc_context():
+        matplotlib.rc("svg", fonttype="none", hashsalt="strop")
+        matplotlib.rc("text", color=INK, parse_math=False)
+        matplotlib.rc("font", **{"sans-serif": ["Helvetica", "Arial", "DejaVu Sans"]})
+        metadata = {"Title": TITLE, "Date": None, "Creator": None}
+        plot(headline).savefig(svg, format="svg", transparent=True, metadata=metadata)
+    return svg.getvalue()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("results", nargs="?", type=Path, help="none: draw the figures that quality.json has")
@@ -67,7 +82,7 @@ def main() -> None:
         with atomically(figures) as partial:
             partial.write_text(json.dumps(headline_of(json.loads(options.results.read_text())), indent=1) + "\n")
     with atomically(options.folder / "quality.svg") as partial:
-        partial.write_text(svg_of(lambda: plot(json.loads(figures.read_text())), TITLE), encoding="utf-8")
+        partial.write_text(draw(json.loads(figures.read_text())), encoding="utf-8")
 
 
 if __name__ == "__main__":

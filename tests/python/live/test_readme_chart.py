@@ -4,37 +4,19 @@ import importlib
 import xml.etree.ElementTree as ET
 from pathlib import Path
 
-import pytest
+
+def point(engine, name, megabytes, news, code):
+    scores = {"prose": {"mean_kl": 9}, "news": {"mean_kl": news}, "code": {"mean_kl": code}}
+    return {"engine": engine, "name": name, "bytes": megabytes * 10**6, "scores": scores}
 
 
-@pytest.fixture
-def chart(monkeypatch):
+def test_each_point_is_drawn_at_its_size_and_its_mean_of_news_and_code(monkeypatch):
     monkeypatch.syspath_prepend(Path(__file__).parents[3])
-    return importlib.import_module("bench.llama_cpp.readme_chart")
-
-
-def run(**parts):
-    machine = {"cpu": "<$CPU$>", "threads": 2, "isa": "avx2"}
-    return {"machine": machine, "peer": {"llama_cpp_python": "1", "isa": "AVX2"}, "speed": [], "depth": []} | parts
-
-
-def case(ratio, **more):
-    spread = ratio and {"median": ratio, "min": ratio, "max": ratio}
-    figures = {"ratio": spread, "strop": spread, "peer": spread}
-    return [{"shape": "llama-3.2-1b", "weights": "q4", "decode": figures, **more}]
-
-
-def test_each_ratio_is_drawn_to_scale(chart):
-    headline = chart.headline_of([run(speed=case(9)), run(speed=case(3), depth=case(0.75, depth=4096))])
+    chart = importlib.import_module("bench.quantize.readme_chart")
+    points = [point("Strop", "--bits 4", 900, 0.01, 0.03), point("ik_llama.cpp", "<$Q4$>", 950, 0.04, 0.06)]
+    headline = chart.headline_of({"model": "owner/model", "tokens": 100, "points": points})
     (axes,) = chart.plot(headline).axes
-    assert [bar.get_width() for bar in axes.patches] == [3, 0.75] and axes.get_xlim()[0] == 0
+    assert [line.get_xydata().tolist() for line in axes.lines] == [[[900, 0.02]], [[950, 0.05]]]
     svg = chart.draw(headline)
-    texts = set(ET.fromstring(svg).itertext())
-    assert {"3.00×", "0.75×", "Llama 3.2 1B, q4, after 4,096 tokens"} <= texts
-    assert any(text.startswith("<$CPU$>, 2 threads") for text in texts)
+    assert {"<$Q4$>", "Quality against size: model"} <= set(ET.fromstring(svg).itertext())
     assert chart.draw(headline) == svg
-
-
-def test_a_failed_round_is_refused(chart):
-    with pytest.raises(chart.BenchError, match="failed"):
-        chart.headline_of([run(speed=case(None))])
