@@ -7,7 +7,6 @@
 namespace strop {
 
 Buffer::Buffer(std::size_t size) : size_(size) {
-  constexpr std::size_t kHugePage = 2U << 20;
   void* memory = nullptr;
   if (::posix_memalign(&memory, size >= kHugePage ? kHugePage : kCacheLine, size) != 0) {
     fail("out of memory: {} MB could not be allocated. Free some memory, or use smaller weights (q8 or q4)",

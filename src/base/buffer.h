@@ -7,6 +7,7 @@
 namespace strop {
 
 constexpr std::size_t kCacheLine = 64;
+constexpr std::size_t kHugePage = 2U << 20;
 
 /// Uninitialised memory, aligned to a cache line, in huge pages if it is large.
 class Buffer {

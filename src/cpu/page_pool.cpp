@@ -12,7 +12,6 @@ namespace strop::cpu {
 // Kernels read whole panels, unwritten lanes included; zeros keep slow subnormals out of them. In a virtual machine the
 // first touch of a huge page takes milliseconds, so the threads take one each.
 void PagePool::zero_ahead() {
-  constexpr std::size_t kHugePage = 2U << 20;
   constexpr int kMostAtOnce = 4;
   const Buffer& slab = slabs_.back();
   const std::size_t end = std::min(round_up(used_, kHugePage * std::min(threads_.size(), kMostAtOnce)), slab.size());

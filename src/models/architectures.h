@@ -27,7 +27,6 @@ void describe_modernbert_translator(const Checkpoint& checkpoint, const Policy& 
 struct Architecture {
   const char* model_type;
   void (*describe)(const Checkpoint&, const Policy&, ModelGraph&);
-  bool has_encoder = false;
   bool is_encoder_only = false;
 };
 
@@ -64,12 +63,12 @@ inline constexpr Architecture kArchitectures[] = {
     {.model_type = "roberta", .describe = describe_bert, .is_encoder_only = true},
     {.model_type = "xlm-roberta", .describe = describe_bert, .is_encoder_only = true},
     {.model_type = "modernbert", .describe = describe_modernbert, .is_encoder_only = true},
-    {"t5", describe_t5, true},
-    {"mt5", describe_t5, true},
-    {"bart", describe_bart, true},
-    {"marian", describe_marian, true},
-    {"m2m_100", describe_m2m100, true},
-    {"jmangatranslator-fast", describe_modernbert_translator, true},
+    {"t5", describe_t5},
+    {"mt5", describe_t5},
+    {"bart", describe_bart},
+    {"marian", describe_marian},
+    {"m2m_100", describe_m2m100},
+    {"jmangatranslator-fast", describe_modernbert_translator},
 };
 
 }  // namespace strop

@@ -62,12 +62,6 @@ int memory_rows(const ModelGraph& model, int source_tokens) {
   return source_tokens + static_cast<int>(model.graph.vectors[learned].size()) / model.dimensions.width;
 }
 
-bool has_encoder(const Json& config) {
-  const std::string& type = config["model_type"].string();
-  return std::ranges::any_of(kArchitectures,
-                             [&](const Architecture& known) { return known.has_encoder && type == known.model_type; });
-}
-
 ModelGraph describe_model(const Checkpoint& checkpoint, const LoadOptions& options) {
   const bool as_quantized = checkpoint.is_quantized() && options.weights == "exact";
   std::string kv = options.kv;

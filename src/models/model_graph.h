@@ -104,9 +104,6 @@ void require_logits(const ModelGraph& model);
 /// How many keys cross-attention has for a source of this length.
 int memory_rows(const ModelGraph& model, int source_tokens);
 
-/// Whether config.json names an encoder-decoder architecture.
-bool has_encoder(const Json& config);
-
 /// "Shorten it", and what else gives an input room in this model's context.
 std::string context_advice(const ModelGraph& model);
 
