@@ -11,7 +11,7 @@ namespace strop::vulkan {
 /// A shader with its specialisation constants.
 struct Kernel {
   static constexpr int kUsualThreads = 128;
-  using Constants = std::array<int, 5>;
+  using Constants = std::array<int, 7>;
 
   const Shader* shader;
   Constants constants = {};  ///< those with the ids from 2 on

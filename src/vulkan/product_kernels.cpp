@@ -115,11 +115,14 @@ void launch_product(gpu::Stream& stream, const ProductPlan& plan, const gpu::Pro
   end_run();
 }
 
-// Formats that differ only in their scales and levels share one.
+// Formats that need the same loads share one.
 Kernel few_rows_kernel(const gpu::PackedMatrix& matrix, int tile_rows) {
   const gpu::IntegerFormat& format = matrix.integers;
   const int float_format = format.bits == 0 ? static_cast<int>(WeightFormat{matrix.format}) : 0;
-  return {&shaders::few_rows, {tile_rows, format.bits, float_format, format.has_table, format.rotated}};
+  const bool has_fields = format.floats_bytes == 0 && format.field_bits != 0;
+  const bool has_offsets = Offsets{format.offsets} != Offsets::kNone;
+  return {&shaders::few_rows,
+          {tile_rows, format.bits, float_format, format.has_table, format.rotated, has_fields, has_offsets}};
 }
 
 // A workgroup prepares the input once for all its panels, so it takes up to four while that leaves enough workgroups.

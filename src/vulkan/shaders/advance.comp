@@ -1,6 +1,6 @@
 #version 460
-// One step of a Chain. One workgroup takes the rows in turn, because older versions of MoltenVK have no atomic operations
-// on device addresses. A row that has ended keeps its token and position, so later steps repeat its last.
+// One step of a Chain. One workgroup takes the rows in turn, because older versions of MoltenVK have no atomic
+// operations on device addresses. A row that has ended keeps its token and position, so later steps repeat its last.
 #include "choose.glsl"
 
 layout(buffer_reference, std430, buffer_reference_align = 8) coherent buffer SharedFrame { Frame frame; };
@@ -27,7 +27,8 @@ void ban(int id) { SharedInts(OWN.banned.ids).at[atomicAdd(bans, 1)] = id; }
 void ban_completion(Address words, int count) {
   const int start = OWN.history.size - (count - 1);
   bool matches = start >= 0;
-  for (int i = 0; matches && i + 1 < count; ++i) matches = SharedInts(words).at[i] == SharedInts(OWN.history.ids).at[start + i];
+  for (int i = 0; matches && i + 1 < count; ++i)
+    matches = SharedInts(words).at[i] == SharedInts(OWN.history.ids).at[start + i];
   if (matches) ban(SharedInts(words).at[count - 1]);
 }
 

@@ -13,7 +13,8 @@ layout(constant_id = 4) const int kQuads = 1;  // of queries
 const int kVectors = 4 * kQuads;
 #include "query_vectors.glsl"
 
-const int kInFlight = 2;
+// A few queries leave a thread little to do but wait for memory, so it asks for more at once.
+const int kInFlight = kCommonBits == 0 ? 1 : 4 / kQuads;
 const int kScoreParts = 8;
 
 // By quad and key. In the end, two for each thread.
@@ -36,7 +37,8 @@ void find_queries(int first_row) {
   ivec4 query = ivec4(first_row, GROUP.y * group, 0, 0);
   if (row < count_rows(a.op.rows) && index % a.row_pitch < group) {
     const int segment = STATE(a.op.rows, first_row).segment + (a.op.partials == kNull ? GROUP.z : 0);
-    if (STATE(a.op.rows, row).segment == segment) query = ivec4(row, query.y + index % a.row_pitch, keys_seen(a.op, row));
+    if (STATE(a.op.rows, row).segment == segment)
+      query = ivec4(row, query.y + index % a.row_pitch, keys_seen(a.op, row));
   }
   tile_queries[THREAD] = query;
   query_positions[THREAD] = STATE(a.op.rows, query.x).position;
@@ -46,13 +48,22 @@ void add_products(KvPart kv, int first_quad, Address position) {
   const int units = units_of(kv);
   vec4 products[kQuads];
   UNROLL for (int q = 0; q < kQuads; ++q) products[q] = vec4(0);
-  mat2x4 next = read_unit(kv, position, GROUP.y, 0);
-  ROLLED for (int unit = 0; unit < units; ++unit) {
-    const mat2x4 key = next;
-    next = read_unit(kv, position, GROUP.y, min(unit + 1, units - 1));
-    const int quad = first_quad + 2 * unit;
-    UNROLL for (int i = 0; i < kVectors; ++i)
-      products[i / 4][i % 4] += dot(key[0], VECTOR_QUAD(i, quad)) + dot(key[1], VECTOR_QUAD(i, quad + 1));
+  ROLLED for (int first_unit = 0; first_unit < units; first_unit += kInFlight) {
+    // A unit past the end repeats the last and counts for nothing, so that no branch keeps the loads apart.
+    mat2x4 key[kInFlight];
+    UNROLL for (int u = 0; u < kInFlight; ++u)
+      key[u] = read_unit(kv, position, GROUP.y, min(first_unit + u, units - 1));
+    // Unrolled, this would make a compiler hold every query in registers.
+    ROLLED for (int side = 0; side < 2; ++side) {
+      UNROLL for (int u = 0; u < kInFlight; ++u) {
+        const vec4 own = u != 0 && first_unit + u >= units ? vec4(0) : side == 0 ? key[u][0] : key[u][1];
+        const int quad = first_quad + 2 * min(first_unit + u, units - 1) + side;
+        UNROLL for (int i = 0; i < kVectors; ++i) {
+          const vec4 query = VECTOR_QUAD(i, quad);
+          UNROLL for (int d = 0; d < 4; ++d) products[i / 4][i % 4] = fma(own[d], query[d], products[i / 4][i % 4]);
+        }
+      }
+    }
   }
   const float scale = read_scale(kv, position, GROUP.y);
   UNROLL for (int q = 0; q < kQuads; ++q) scores[q] += products[q] * scale;
@@ -102,7 +113,8 @@ void turn_scores_into_weights() {
     bests[THREAD] = best;
   }
   barrier();
-  ROLLED for (int q = 0; q < kQuads; ++q) weights[q * kThreads + THREAD] = weights_of(weights[q * kThreads + THREAD], bests[q]);
+  ROLLED for (int q = 0; q < kQuads; ++q)
+    weights[q * kThreads + THREAD] = weights_of(weights[q * kThreads + THREAD], bests[q]);
   barrier();
 }
 
@@ -180,10 +192,10 @@ void run() {
     const int count = slice < slices ? min(kThreads, end - first) : 0;
     ROLLED for (int first_key = slice; first_key < count; first_key += kInFlight * slices) {
       UNROLL for (int k = 0; k < kInFlight; ++k) {
-        // A key past the end repeats the first and counts for nothing, so that no branch keeps the loads apart.
-        const bool counts = first_key + k * slices < count;
+        const bool counts = k == 0 || first_key + k * slices < count;
         const int key = counts ? first_key + k * slices : first_key;
-        const mat2x4 value = read_unit(a.op.cache.values, position_in(a.op.cache, cache, first + key), GROUP.y, own_unit);
+        const mat2x4 value =
+            read_unit(a.op.cache.values, position_in(a.op.cache, cache, first + key), GROUP.y, own_unit);
         vec4 weight = weights[own_quad * kThreads + key] * float(counts);
         total += weight;
         if (kMayBeCoded) weight *= value_scales[key];
@@ -202,7 +214,8 @@ void run() {
     barrier();
     if (slice == 0) {
       mat2x4 sum = mat2x4(0);
-      for (int other = THREAD; other < slices * lanes; other += lanes) sum += mat2x4(weights[other], weights[kThreads + other]);
+      for (int other = THREAD; other < slices * lanes; other += lanes)
+        sum += mat2x4(weights[other], weights[kThreads + other]);
       if (i < 4) {
         VECTOR_QUAD(4 * own_quad + i, 2 * own_unit) = sum[0];
         VECTOR_QUAD(4 * own_quad + i, 2 * own_unit + 1) = sum[1];

@@ -52,7 +52,8 @@ Address partial_of(AttentionArguments op, int row, int head, int split) {
 // What the softmax takes for the product of a query and a key that lies `distance` after it.
 float score_of_product(AttentionArguments op, float product, int head, int distance) {
   if (op.relative_bias != kNull)
-    product += float_at(op.relative_bias, head * op.bias_size + clamp(op.bias_size / 2 + distance, 0, op.bias_size - 1));
+    product +=
+        float_at(op.relative_bias, head * op.bias_size + clamp(op.bias_size / 2 + distance, 0, op.bias_size - 1));
   const float score = product * op.scale;
   return op.softcap != 0 ? op.softcap * hyperbolic_tangent(score / op.softcap) : score;
 }

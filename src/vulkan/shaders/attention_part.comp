@@ -42,13 +42,16 @@ float product_with(Address position) {
 
 void write_scores(ivec2 seen) {
   const Address query = after_floats(row_of(a.op.queries, ROW), HEAD * a.op.cache.head_size);
-  for (int quad = THREAD; quad < key_quads(a.op.cache); quad += kThreads) VECTOR_QUAD(0, quad) = query_quad(a.op.cache, query, quad);
+  for (int quad = THREAD; quad < key_quads(a.op.cache); quad += kThreads)
+    VECTOR_QUAD(0, quad) = query_quad(a.op.cache, query, quad);
   barrier();
   rotate_queries(a.op.cache);
   ROLLED for (int key = THREAD; key < a.keys; key += kThreads) {
     uint bits = kSignBit | kInfinityBits;
-    if (key >= seen.x && key < seen.y)
-      bits = floatBitsToUint(score_of_product(a.op, product_with(position_of(key)), HEAD, key - STATE(a.op.rows, ROW).position));
+    if (key >= seen.x && key < seen.y) {
+      const int distance = key - STATE(a.op.rows, ROW).position;
+      bits = floatBitsToUint(score_of_product(a.op, product_with(position_of(key)), HEAD, distance));
+    }
     Words(row_of(a.op.result, ROW)).at[HEAD * a.keys + key] = bits;
   }
 }

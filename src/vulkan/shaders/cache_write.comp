@@ -16,13 +16,14 @@ DEFINE_REDUCTION(largest_of_all, uint, max)
 
 uint bf16_bits(float value) {
   const uint bits = floatBitsToUint(value);
-  return bits + 0x7FFFu + (bits >> 16 & 1u) >> 16;
+  return (bits + 0x7FFFu + (bits >> 16 & 1u)) >> 16;
 }
 
 // Returns the bits of the scale. Sums are taken relative to the largest magnitude, so that no square overflows.
 uint encode(KvPart kv, bool unbiased, Address codes) {
   uint largest_bits = 0;
-  for (int i = THREAD; i < kv.size; i += kThreads) largest_bits = max(largest_bits, floatBitsToUint(head_part[i]) & ~kSignBit);
+  for (int i = THREAD; i < kv.size; i += kThreads)
+    largest_bits = max(largest_bits, floatBitsToUint(head_part[i]) & ~kSignBit);
   largest_bits = largest_of_all(largest_bits);
   const bool usable = is_finite(largest_bits) && largest_bits >= floatBitsToUint(1e-25);
   const float largest = usable ? uintBitsToFloat(largest_bits) : 1;
@@ -45,7 +46,8 @@ uint encode(KvPart kv, bool unbiased, Address codes) {
         code = int(value * inverse_scale + (value < 0 ? -0.5 : 0.5)) & 0xFF;
       } else {
         for (int m = 1; m < magnitudes; ++m)
-          code += int(abs(value) > deviation * (0.5 * (kv_level(a.cache, kv.bits, m - 1) + kv_level(a.cache, kv.bits, m))));
+          code +=
+              int(abs(value) > deviation * (0.5 * (kv_level(a.cache, kv.bits, m - 1) + kv_level(a.cache, kv.bits, m))));
         const float level = kv_level(a.cache, kv.bits, code);
         fit += level * (unbiased ? abs(value) / largest : level);
         if (value < 0) code += magnitudes;
@@ -66,7 +68,8 @@ void run() {
   KvPart kv = a.cache.values;
   if (!of_values) kv = a.cache.keys[GROUP.z - 1];
   if (kv.size == 0) return;
-  const Address source = after_floats(of_values ? row_of(a.values, ROW) : row_of(a.keys.source, ROW), head * a.cache.head_size);
+  const Address source =
+      after_floats(of_values ? row_of(a.values, ROW) : row_of(a.keys.source, ROW), head * a.cache.head_size);
   const int first_key = GROUP.z == 2 ? units_of(a.cache.keys[0]) * kUnit : 0;
   const Address codes = after_bytes(own_position(), codes_of(kv, head));
   for (int i = THREAD; i < units_of(kv) * kUnit; i += kThreads) {

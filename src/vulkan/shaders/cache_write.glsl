@@ -20,7 +20,7 @@ uint f16_bits(float value) {
   const bool is_normal = exponent > 112;
   const uint wide = is_normal ? magnitude - (112u << 23) : magnitude & 0x7FFFFFu | 0x800000u;
   const int dropped = is_normal ? 13 : min(126 - exponent, 31);
-  const uint rounded = wide + (1u << dropped - 1) - 1 + (wide >> dropped & 1u) >> dropped;
+  const uint rounded = (wide + (1u << (dropped - 1)) - 1 + (wide >> dropped & 1u)) >> dropped;
   return bits >> 16 & 0x8000u | (magnitude > kInfinityBits ? 0x7E00u : min(rounded, 0x7C00u));
 }
 

@@ -10,7 +10,9 @@
 const int kInFlight = 8;
 
 // Before any has been changed, the logits can come through every cache.
-uint logit_bits(int id, bool is_first_pass) { return is_first_pass ? ReadWords(row_of(a.logits, ROW)).at[id] : LOGITS.at[id]; }
+uint logit_bits(int id, bool is_first_pass) {
+  return is_first_pass ? ReadWords(row_of(a.logits, ROW)).at[id] : LOGITS.at[id];
+}
 
 // Of the thread's share of the logits. In the first pass, one that is not finite beats all.
 Ranked own_best(bool is_first_pass) {

@@ -45,7 +45,8 @@ void run() {
     const int k = first + 4 * quad;
     vec4 x = STAGED(0, quad);
     const int doublings = FORMAT.rotated != 0 ? doublings_at(k, depth) : -1;
-    if (doublings >= 0) x = mix_within_quad(x) * signed_factors(a.rotation.signs[k >> 5 & 7], a.rotation.factors[doublings], k);
+    if (doublings >= 0)
+      x = mix_within_quad(x) * signed_factors(a.rotation.signs[k >> 5 & 7], a.rotation.factors, doublings, k);
     store_quad(row_of(a.result, ROW), k, depth, x);
   }
 }

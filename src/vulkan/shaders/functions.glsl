@@ -17,7 +17,8 @@ float hyperbolic_tangent(float x) {
 float normal_below(float x) {
   const float z = abs(x) * 0.70710678;
   const float t = 1 / (1 + 0.3275911 * z);
-  const float series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+  const float series =
+      t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
   const float tail = 0.5 * series * bounded_exp(-z * z);
   return x < 0 ? tail : 1 - tail;
 }

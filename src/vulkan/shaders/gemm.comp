@@ -37,11 +37,13 @@ void run() {
   ROLLED for (int start = 0; start < g.depth; start += kTileDepth) {
     for (int i = THREAD; i < kTileRows * kDepthQuads; i += kThreads) {
       const int row = i / kDepthQuads, quad = i % kDepthQuads;
-      LEFT(row, quad) = load_quad(row_at(g.left, g.left_stride, top + row), start + 4 * quad, top + row < g.rows ? g.depth : 0);
+      LEFT(row, quad) =
+          load_quad(row_at(g.left, g.left_stride, top + row), start + 4 * quad, top + row < g.rows ? g.depth : 0);
     }
     for (int i = THREAD; i < kTileDepth * kTileQuads; i += kThreads) {
       const int k = i / kTileQuads, quad = i % kTileQuads;
-      RIGHT(k, quad) = load_quad(row_at(g.right, g.right_stride, start + k), first + 4 * quad, start + k < g.depth ? g.columns : 0);
+      RIGHT(k, quad) =
+          load_quad(row_at(g.right, g.right_stride, start + k), first + 4 * quad, start + k < g.depth ? g.columns : 0);
     }
     multiply_step();
   }
@@ -49,7 +51,8 @@ void run() {
     vec4 sums[kOwnQuads];
     pop_row(sums);
     const int row = top + own_row(r);
+    const int end = row < g.rows ? g.columns : 0;
     UNROLL for (int q = 0; q < kOwnQuads; ++q)
-      store_quad(row_at(g.result, g.result_stride, row), first + 4 * own_quad(q), row < g.rows ? g.columns : 0, sums[q]);
+      store_quad(row_at(g.result, g.result_stride, row), first + 4 * own_quad(q), end, sums[q]);
   }
 }

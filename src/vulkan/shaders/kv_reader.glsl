@@ -30,7 +30,8 @@ mat2x4 read_unit(KvPart kv, Address position, int head, int index) {
   }
   const uint codes = bits_from(position, offset);
   mat2x4 unit;
-  UNROLL for (int i = 0; i < kUnit; ++i) unit[i / 4][i % 4] = kv_levels[bits / 2 * 16 + int(codes >> i * bits & (1u << bits) - 1)];
+  UNROLL for (int i = 0; i < kUnit; ++i)
+    unit[i / 4][i % 4] = kv_levels[bits / 2 * 16 + int(codes >> i * bits & (1u << bits) - 1)];
   return unit;
 }
 

@@ -19,5 +19,5 @@ void run() {
   const Address result = after_floats(row_of(a.result, ROW), GROUP.x * width);
   const vec2 measures = measure_row(a.group, source);
   for (int k = 4 * THREAD; k < width; k += 4 * kThreads)
-    store_quad(result, k, width, normed(a.group, measures, load_quad(source, k, width), k));
+    store_quad(result, k, width, load_normed(a.group, measures, source, k, width));
 }

@@ -53,7 +53,7 @@ struct ColumnTile {
 ColumnTile column_tile(int index) {
   ROLLED for (int which = 0;; ++which) {
     const int panels = is_gated(which) ? max(a.group_panels >> 1, 1) : a.group_panels;
-    const int tiles = panels_of(PROJECTION(which).matrix.columns) + panels - 1 >> findMSB(panels);
+    const int tiles = (panels_of(PROJECTION(which).matrix.columns) + panels - 1) >> findMSB(panels);
     if (index < tiles) return ColumnTile(which, index * panels, panels);
     index -= tiles;
   }

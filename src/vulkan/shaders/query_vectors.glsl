@@ -10,13 +10,11 @@ shared vec4 vectors[kVectors * kMostUnits * 2];
 int key_quads(KvShape shape) { return 2 * (units_of(shape.keys[0]) + units_of(shape.keys[1])); }
 
 vec4 query_quad(KvShape shape, Address query, int quad) {
+  ivec4 dimensions;
+  UNROLL for (int i = 0; i < 4; ++i) dimensions[i] = key_dimension(shape, 4 * quad + i);
   vec4 values;
-  UNROLL for (int i = 0; i < 4; ++i) {
-    const int dimension = key_dimension(shape, 4 * quad + i);
-    const float value = float_at(query, max(dimension, 0));
-    values[i] = dimension < 0 ? 0 : value;
-  }
-  return values;
+  UNROLL for (int i = 0; i < 4; ++i) values[i] = float_at(query, max(dimensions[i], 0));
+  return mix(values, vec4(0), lessThan(dimensions, ivec4(0)));
 }
 
 // Every thread calls these two after a barrier.

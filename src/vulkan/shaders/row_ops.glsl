@@ -36,10 +36,12 @@ struct RotateArguments {
 
 // `factor` is 1 if there is none.
 void finish(Epilogue epilogue, int row, int column, int first_bias, float value, float factor) {
-  value = activate(epilogue.activation, value + float_or(epilogue.bias, first_bias + column, 0));
-  value *= factor + float_or(epilogue.factor_bias, first_bias + column, 0);
-  if (epilogue.addend.data != kNull) value += element(epilogue.addend, row, column);
-  set_element(epilogue.result, row, column, value);
+  const float bias = float_or(epilogue.bias, first_bias + column, 0);
+  const float factor_bias = float_or(epilogue.factor_bias, first_bias + column, 0);
+  float addend = 0;
+  if (epilogue.addend.data != kNull) addend = element(epilogue.addend, row, column);
+  const float result = activate(epilogue.activation, value + bias) * (factor + factor_bias) + addend;
+  set_element(epilogue.result, row, column, result);
 }
 
 float rotated_element(Rotation rotation, int row, int column) {

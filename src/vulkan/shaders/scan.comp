@@ -39,7 +39,8 @@ vec4 matrix[kOwnQuads];
 #define QUAD_OF(vector, k) vec4(vector[k], vector[k + 1], vector[k + 2], vector[k + 3])
 
 void update(float decay, float added) {
-  UNROLL for (int q = 0; q < kOwnQuads; ++q) matrix[q] = fma(QUAD_OF(key, DIMENSION(q)), vec4(added), matrix[q] * decay);
+  UNROLL for (int q = 0; q < kOwnQuads; ++q)
+    matrix[q] = fma(QUAD_OF(key, DIMENSION(q)), vec4(added), matrix[q] * decay);
 }
 
 // A vector times the thread's column. Every thread calls it, and no two calls come without a barrier between them.
@@ -113,7 +114,8 @@ void run() {
     added *= rate;
     update(decay, added);
     const float result = project(true);
-    if (THREAD < kStripColumns && column < a.value_size) set_element(a.result, row, head * a.value_size + column, result);
+    if (THREAD < kStripColumns && column < a.value_size)
+      set_element(a.result, row, head * a.value_size + column, result);
     if (index >= lasting) {
       Floats note = Floats(after_floats(notes, (index - lasting) * note_floats));
       if (THREAD < kStripColumns) note.at[THREAD] = added;

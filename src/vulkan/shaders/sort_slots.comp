@@ -31,7 +31,8 @@ void run() {
   meet();
   for (int slot = THREAD; slot < slots; slot += kThreads) atomicAdd(counts[expert_of(slot)], 1);
   barrier();
-  for (int expert = THREAD; expert < a.experts; expert += kThreads) counts[expert] = ceil_div(counts[expert], tile_slots);
+  for (int expert = THREAD; expert < a.experts; expert += kThreads)
+    counts[expert] = ceil_div(counts[expert], tile_slots);
   barrier();
   for (int expert = THREAD; expert < a.experts; expert += kThreads) {
     int tiles = 0;

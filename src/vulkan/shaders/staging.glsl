@@ -11,13 +11,16 @@ shared vec4 staged[kRows * kStagedQuads];
 // For the block that holds input k: the logarithm of its piece's length in blocks, or -1 if it is not rotated. Pieces
 // follow the bits of the count of whole blocks, so the highest bit in which a block differs from it gives the length.
 int doublings_at(int k, int depth) {
-  const int whole = min(depth - (k & -kSpanDepth) >> 5, kSpanBlocks);
+  const int whole = min((depth - (k & -kSpanDepth)) >> 5, kSpanBlocks);
   const int block = k >> 5 & 7;
   return block < whole ? findMSB(block ^ whole) : -1;
 }
 
-vec4 signed_factors(uint block_signs, float factor, int k) {
-  return uintBitsToFloat(floatBitsToUint(factor) ^ (uvec4(block_signs >> (k & 31)) << uvec4(31, 30, 29, 28) & kSignBit));
+vec4 signed_factors(uint block_signs, float factors[4], int doublings, int k) {
+  const float factor =
+      doublings == 3 ? factors[3] : doublings == 2 ? factors[2] : doublings == 1 ? factors[1] : factors[0];
+  const uvec4 sign_bits = (uvec4(block_signs >> (k & 31)) << uvec4(31, 30, 29, 28)) & kSignBit;
+  return uintBitsToFloat(floatBitsToUint(factor) ^ sign_bits);
 }
 
 vec4 mix_within_quad(vec4 x) {
@@ -38,7 +41,7 @@ void mix_quads(int rows, int first, int depth) {
     for (int task = THREAD; task < rows * (kChunkQuads / 4); task += kThreads) {
       const int row = task / (kChunkQuads / 4);
       const int index = task % (kChunkQuads / 4);
-      const int quad = index >> shift << shift + 2 | index & (1 << shift) - 1;
+      const int quad = (index >> shift << (shift + 2)) | (index & ((1 << shift) - 1));
       vec4 x[4];
       UNROLL for (int i = 0; i < 4; ++i) x[i] = STAGED(row, quad + (i << shift));
       // A piece of 2^d blocks has d + 3 steps between quads.
