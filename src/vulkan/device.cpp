@@ -48,7 +48,12 @@ void LogicalDevice::require_usable() const {
 }
 
 void LogicalDevice::check(VkResult result, std::string_view action) const {
-  if (result == VK_ERROR_DEVICE_LOST) is_lost_ = true;
+  if (result == VK_ERROR_DEVICE_LOST) {
+    // Even on a lost device, what queued work uses may be freed only after a wait, and nobody waits again.
+    const std::lock_guard lock(queue_mutex_);
+    vk.QueueWaitIdle(queue_);
+    is_lost_ = true;
+  }
   vulkan::check(result, action);
 }
 
@@ -60,8 +65,10 @@ std::shared_ptr<Fence> LogicalDevice::submit(std::span<const VkCommandBuffer> bu
   const VkSubmitInfo submission{.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
                                 .commandBufferCount = static_cast<std::uint32_t>(buffers.size()),
                                 .pCommandBuffers = buffers.data()};
-  const std::lock_guard lock(queue_mutex_);
-  check(vk.QueueSubmit(queue_, 1, &submission, fence->handle), "submit work");
+  std::unique_lock lock(queue_mutex_);
+  const VkResult result = vk.QueueSubmit(queue_, 1, &submission, fence->handle);
+  lock.unlock();
+  check(result, "submit work");
   return fence;
 }
 

@@ -51,7 +51,7 @@ class LogicalDevice {
  private:
   int forks_;
   mutable std::atomic<bool> is_lost_ = false;
-  std::mutex queue_mutex_;
+  mutable std::mutex queue_mutex_;
   VkQueue queue_ = VK_NULL_HANDLE;
 };
 

@@ -24,7 +24,7 @@ namespace strop::vulkan {
   X(CreatePipelineLayout) X(CreateQueryPool) X(CreateShaderModule) X(DestroyBuffer) X(DestroyCommandPool) \
   X(DestroyDescriptorPool) X(DestroyFence) X(DestroyShaderModule) X(EndCommandBuffer) X(FreeMemory) \
   X(GetBufferDeviceAddress) X(GetBufferMemoryRequirements) X(GetDeviceQueue) X(GetFenceStatus) X(GetQueryPoolResults) \
-  X(MapMemory) X(QueueSubmit) X(ResetCommandPool) X(UpdateDescriptorSets) X(WaitForFences)
+  X(MapMemory) X(QueueSubmit) X(QueueWaitIdle) X(ResetCommandPool) X(UpdateDescriptorSets) X(WaitForFences)
 // clang-format on
 
 /// Vulkan's functions, without the "vk" of their names.

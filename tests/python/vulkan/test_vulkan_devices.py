@@ -74,10 +74,13 @@ def test_a_gpu_that_computes_nothing_is_refused_at_the_start(strop_cli, quirk):
     assert done.returncode == 1 and "where the CPU gives" in done.stderr
 
 
-@pytest.mark.parametrize("wait", range(1, 8))
-def test_a_lost_device_ends_the_command_with_the_reason(strop_cli, quirk, wait):
-    done = strop_cli(*ON_VULKAN, env=quirk("") | {"VULKAN_LOST_AT": str(wait)})
-    assert done.returncode == 1 and "device was lost" in done.stderr, done.stderr
+def test_a_device_that_is_lost_at_any_wait_ends_the_command_with_the_reason(strop_cli, quirk):
+    for wait in range(1, 200):
+        done = strop_cli(*ON_VULKAN, env=quirk("") | {"VULKAN_LOST_AT": str(wait)})
+        if done.returncode == 0:
+            break
+        assert done.returncode == 1 and "device was lost" in done.stderr, (wait, done.stderr)
+    assert wait > 10 and done.stdout == strop_cli(*RUN).stdout
 
 
 def test_a_lost_device_stays_lost_and_the_cpu_goes_on(quirk):
