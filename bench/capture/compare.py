@@ -20,6 +20,7 @@ from bench.common.side_by_side import (
     positive,
     results_folder,
     run_rounds,
+    run_script,
     save_results,
     show,
     table,
@@ -120,4 +121,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_script(main)

@@ -16,7 +16,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NoReturn, TypedDict
 
 Figures = Mapping[str, Any]
 RESULTS_MARK = "<!-- From a benchmark of Strop, which replaces this file and results.json when it runs again. -->\n"
@@ -200,6 +200,14 @@ def save_results(folder: Path, results: Mapping[str, Any], markdown: str) -> Non
     for name, text in files.items():
         with atomically(folder / name) as partial:
             partial.write_text(text, encoding="utf-8")
+
+
+def run_script(main: Callable[[], int | None], *failures: type[Exception]) -> NoReturn:
+    """Exits with what `main` returns. A failed contender, check or file gives a message and no traceback."""
+    try:
+        sys.exit(main())
+    except (BenchError, OSError, UnicodeError, *failures) as failure:
+        sys.exit(f"error: {failure}")
 
 
 def serve_calls(name: str, stay: bool) -> None:

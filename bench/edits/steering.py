@@ -11,7 +11,16 @@ import time
 import numpy as np
 
 import strop
-from bench.common.side_by_side import BenchError, positive, results_folder, run_rounds, save_results, show, table
+from bench.common.side_by_side import (
+    BenchError,
+    positive,
+    results_folder,
+    run_rounds,
+    run_script,
+    save_results,
+    show,
+    table,
+)
 
 PROMPT = [1]
 PLAIN = "no edit"
@@ -86,4 +95,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run_script(main)

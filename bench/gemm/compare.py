@@ -11,10 +11,8 @@ import math
 import random
 import re
 import statistics
-import sys
 
 from bench.common.side_by_side import (
-    BenchError,
     Figures,
     Rounds,
     call_in_process,
@@ -23,6 +21,7 @@ from bench.common.side_by_side import (
     results_folder,
     run_json,
     run_rounds,
+    run_script,
     save_results,
     show,
     table,
@@ -113,7 +112,4 @@ def compare(options: argparse.Namespace) -> bool:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(0 if compare(parse_arguments()) else 1)
-    except (BenchError, OSError) as failure:
-        sys.exit(f"gemm_compare: {failure}")
+    run_script(lambda: 0 if compare(parse_arguments()) else 1)

@@ -21,7 +21,7 @@ from pathlib import Path
 from typing import Any
 
 from bench.common.random_checkpoints import LLAMA, tensor_shapes, write_weights
-from bench.common.side_by_side import BenchError, positive, progress, table
+from bench.common.side_by_side import BenchError, positive, progress, run_script, table
 
 DATA = Path(__file__).parents[2] / "tests" / "data"
 MB = 1_000_000
@@ -241,4 +241,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)

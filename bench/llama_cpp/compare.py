@@ -21,7 +21,14 @@ from pathlib import Path
 from typing import Any
 
 from bench.common.random_checkpoints import LLAMA_SHAPES
-from bench.common.side_by_side import BenchError, call_in_process, positive, results_folder, run_json, save_results
+from bench.common.side_by_side import (
+    call_in_process,
+    positive,
+    results_folder,
+    run_json,
+    run_script,
+    save_results,
+)
 from bench.llama_cpp.files import PEER_FORMATS, link_trained
 from bench.llama_cpp.quality import check_conversion, measure_quality
 from bench.llama_cpp.report import failures, to_markdown
@@ -100,7 +107,4 @@ def compare(options: argparse.Namespace) -> bool:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(0 if compare(parse_arguments()) else 1)
-    except (BenchError, OSError) as failure:
-        sys.exit(f"llama_cpp_compare: {failure}")
+    run_script(lambda: 0 if compare(parse_arguments()) else 1)

@@ -14,14 +14,12 @@ The parts:
 import argparse
 import dataclasses
 import functools
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from bench.common.side_by_side import (
-    BenchError,
     Figures,
     call_in_process,
     positive,
@@ -29,6 +27,7 @@ from bench.common.side_by_side import (
     results_folder,
     run_json,
     run_rounds,
+    run_script,
     save_results,
     show,
     table,
@@ -209,7 +208,4 @@ def compare(options: argparse.Namespace) -> bool:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(0 if compare(parse_arguments()) else 1)
-    except (BenchError, OSError) as failure:
-        sys.exit(f"fastest_peer: {failure}")
+    run_script(lambda: 0 if compare(parse_arguments()) else 1)

@@ -16,6 +16,7 @@ from bench.common.side_by_side import (
     results_folder,
     run_json,
     run_rounds,
+    run_script,
     save_results,
     show,
     table,
@@ -108,4 +109,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)

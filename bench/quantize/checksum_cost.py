@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from bench.common.side_by_side import Figures, positive, run_rounds, show, spread_of
+from bench.common.side_by_side import Figures, positive, run_rounds, run_script, show, spread_of
 
 
 def link_as_version_1(folder: Path, twin: Path) -> None:
@@ -51,4 +51,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)

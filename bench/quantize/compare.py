@@ -28,6 +28,7 @@ from bench.common.side_by_side import (
     progress,
     results_folder,
     run_json,
+    run_script,
     save_results,
     table,
 )
@@ -213,7 +214,4 @@ def compare(options: argparse.Namespace) -> None:
 
 
 if __name__ == "__main__":
-    try:
-        compare(parse_arguments())
-    except (BenchError, OSError, UnicodeError) as failure:
-        sys.exit(f"bench.quantize.compare: {failure}")
+    run_script(lambda: compare(parse_arguments()))

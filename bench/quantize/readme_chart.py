@@ -14,7 +14,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FormatStrFormatter, LogLocator, NullFormatter
 
-from bench.common.side_by_side import Figures, atomically
+from bench.common.side_by_side import Figures, atomically, run_script
 from bench.quantize.compare import news_and_code
 
 TITLE = "Quality against size"
@@ -86,4 +86,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    run_script(main)

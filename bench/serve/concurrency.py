@@ -6,7 +6,16 @@ Drafting is off, since answers to random prompts repeat themselves and would be 
 import argparse
 import dataclasses
 
-from bench.common.side_by_side import BenchError, positive, results_folder, run_rounds, save_results, show, table
+from bench.common.side_by_side import (
+    BenchError,
+    positive,
+    results_folder,
+    run_rounds,
+    run_script,
+    save_results,
+    show,
+    table,
+)
 from bench.serve.clients import Clients, add_workload_options, pauses_beside_a_prompt
 from bench.serve.served import add_server_options, served
 
@@ -46,7 +55,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (BenchError, OSError) as error:
-        raise SystemExit(f"concurrency: {error}") from None
+    run_script(main)

@@ -22,6 +22,7 @@ from bench.common.side_by_side import (
     results_folder,
     run_json,
     run_rounds,
+    run_script,
     save_results,
     show,
     table,
@@ -109,7 +110,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (BenchError, OSError) as error:
-        raise SystemExit(f"llama_cpp_batched: {error}") from None
+    run_script(main)

@@ -24,6 +24,7 @@ from bench.common.side_by_side import (
     positive,
     progress,
     results_folder,
+    run_script,
     save_results,
     show,
     spread_of,
@@ -149,7 +150,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (BenchError, OSError, strop.Error) as error:
-        raise SystemExit(f"serve_overhead: {error}") from None
+    run_script(main, strop.Error)

@@ -14,7 +14,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import Any
 
-from bench.common.side_by_side import BenchError, positive, progress, results_folder, save_results, table
+from bench.common.side_by_side import BenchError, positive, progress, results_folder, run_script, save_results, table
 from bench.serve.served import Served, add_server_options, served
 
 IDLE_SECONDS = 2
@@ -129,7 +129,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (BenchError, OSError) as error:
-        raise SystemExit(f"soak: {error}") from None
+    run_script(main)

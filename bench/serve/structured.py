@@ -14,7 +14,16 @@ from typing import Any
 
 import strop
 from bench.common.random_checkpoints import SHAPES, random_checkpoint
-from bench.common.side_by_side import positive, progress, results_folder, save_results, show, spread_of, table
+from bench.common.side_by_side import (
+    positive,
+    progress,
+    results_folder,
+    run_script,
+    save_results,
+    show,
+    spread_of,
+    table,
+)
 
 SHAPE = "28x1024"
 PROMPT = [1, 2, 3]
@@ -109,7 +118,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except (OSError, strop.Error) as error:
-        raise SystemExit(f"structured: {error}") from None
+    run_script(main, strop.Error)

@@ -7,7 +7,6 @@ import argparse
 import functools
 import importlib.metadata
 import statistics
-import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from bench.common import side_by_side
-from bench.common.side_by_side import Rounds, results_folder, show, spread_of
+from bench.common.side_by_side import Rounds, results_folder, run_script, show, spread_of
 from bench.sparse import contenders as sparse_contenders
 
 SIZES = ((32, 64), (64, 64), (64, 128), (128, 128))
@@ -147,7 +146,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except side_by_side.BenchError as error:
-        sys.exit(str(error))
+    run_script(main)

@@ -9,7 +9,6 @@ import functools
 import hashlib
 import importlib
 import importlib.metadata
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from bench.common import side_by_side
-from bench.common.side_by_side import Rounds, positive, results_folder, show
+from bench.common.side_by_side import Rounds, positive, results_folder, run_script, show
 from bench.sparse.contenders import Array, median_seconds
 
 BEAMS, AZIMUTHS = 64, 1875
@@ -155,7 +154,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except side_by_side.BenchError as error:
-        sys.exit(str(error))
+    run_script(main)

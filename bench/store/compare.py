@@ -8,12 +8,11 @@ import functools
 import importlib.metadata
 import os
 import shutil
-import sys
 from pathlib import Path
 from typing import Any
 
 from bench.common import side_by_side
-from bench.common.side_by_side import Rounds, call_in_process, positive, results_folder, show
+from bench.common.side_by_side import Rounds, call_in_process, positive, results_folder, run_script, show
 
 # Each contender's way of reading, and its data.
 WARM = {
@@ -134,7 +133,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except side_by_side.BenchError as error:
-        sys.exit(str(error))
+    run_script(main)

@@ -12,7 +12,6 @@ import argparse
 import dataclasses
 import hashlib
 import statistics
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -29,6 +28,7 @@ from bench.common.side_by_side import (
     progress,
     results_folder,
     run_rounds,
+    run_script,
     save_results,
     show,
     table,
@@ -176,7 +176,4 @@ def compare(options: argparse.Namespace) -> bool:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(0 if compare(parse_arguments()) else 1)
-    except (BenchError, OSError, UnicodeDecodeError) as failure:
-        sys.exit(f"translation_compare: {failure}")
+    run_script(lambda: 0 if compare(parse_arguments()) else 1)

@@ -26,6 +26,7 @@ from bench.common.side_by_side import (
     positive,
     results_folder,
     run_rounds,
+    run_script,
     save_results,
     show,
     table,
@@ -152,7 +153,4 @@ def compare(options: argparse.Namespace) -> bool:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(0 if compare(parse_arguments()) else 1)
-    except (BenchError, OSError) as error:
-        sys.exit(f"modernbert_compare: {error}")
+    run_script(lambda: 0 if compare(parse_arguments()) else 1)
