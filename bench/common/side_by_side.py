@@ -204,9 +204,10 @@ def save_results(folder: Path, results: Mapping[str, Any], markdown: str) -> Non
 
 def run_script(main: Callable[[], int | None], *failures: type[Exception]) -> NoReturn:
     """Exits with what `main` returns. A failed contender, check or file gives a message and no traceback."""
+    expected: tuple[type[Exception], ...] = (BenchError, OSError, UnicodeError, *failures)
     try:
         sys.exit(main())
-    except (BenchError, OSError, UnicodeError, *failures) as failure:
+    except expected as failure:
         sys.exit(f"error: {failure}")
 
 
