@@ -30,7 +30,7 @@ TITLES = {
 }
 # Each device's steps and their seconds. The limits let one that hangs leave time for the others. Vulkan's allow for a
 # laptop, whose driver also has to compile every shader.
-LIMITS = {
+LIMITS: dict[str, dict[str, float]] = {
     "cuda": {
         "device": 30,
         "ops": 90,
@@ -53,18 +53,18 @@ def run_steps(steps: Steps, options: argparse.Namespace) -> Iterator[tuple[str, 
         if key != "device" and key not in options.steps:
             continue
         start = time.monotonic()
-        steps.deadline = min(start + seconds, end)
+        steps.deadline = end if options.seconds else min(start + seconds, end)
         try:
             outcome = getattr(steps, key)()
         except (BenchError, OSError) as error:
             outcome = Outcome("FAILED", str(error))
         outcome.seconds = time.monotonic() - start
-        # A GPU that opens and then computes wrongly is a finding. One that is not there is none, unless it was named.
+        # A GPU that opens and then fails is a finding. One that is not there is none, unless it was named.
         if (
             key == "device"
             and not options.device
             and "cannot be used" in outcome.summary
-            and "wrongly" not in outcome.summary
+            and "check at start-up" not in outcome.summary
         ):
             outcome.status = "NOT RUN"
         yield TITLES[key], outcome

@@ -137,8 +137,8 @@ class Steps:
     def device(self) -> Outcome:
         report = self.on_gpu("bench", "machine", *self.quick)
         machine = report["machine"]
-        # Real sizes would take a software driver hours.
-        self.tiny |= machine["gpu"].startswith(("llvmpipe", "SwiftShader"))
+        if machine["gpu"].startswith(("llvmpipe", "SwiftShader")) and not self.rehearsal:
+            return Outcome("NOT RUN", f"{machine['gpu']} is no GPU. Check your access to /dev/dri, or give --rehearse")
         if machine["gpu_memory_bytes"] < 3.5 * 2**30:
             self.shape = "smollm2-135m"
         bandwidth = show(report["ceilings"]["read_bytes_per_second"], 1, 1e-9)

@@ -25,7 +25,7 @@ const OpenedGpu& opened_gpu(const Api& api) {
     gpu.driver = api.open();
     check_against_cpu(*gpu.driver);
   } catch (const Error& error) {
-    gpu.failure = error.what();
+    gpu.failure = fmt::format("{}{}", error.what(), gpu.driver ? " (in the check at start-up)" : "");
   }
   return gpus[&api] = std::move(gpu);
 }

@@ -127,10 +127,11 @@ class GraphReplay final : public Executable {
 
   // Each has recordings of its own, so there are few.
   int keys_bucket(int keys) const {
-    for (const int bucket : {AttentionArguments::kFewKeys, stream_.kernels().split_keys, 1 << 12, 1 << 15, 1 << 18}) {
+    for (const int bucket : {AttentionArguments::kFewKeys, stream_.kernels().split_keys, 1 << 12}) {
       if (keys <= bucket) return bucket;
     }
-    return AttentionArguments::kNoLimit;
+    // Vulkan divides long work by the bucket, and one far above the true count would leave the GPU idle.
+    return static_cast<int>(std::bit_ceil<unsigned>(std::min(keys, AttentionArguments::kNoLimit)));
   }
 
   // Does all that may allocate, and then queues the run's arguments.
