@@ -36,13 +36,18 @@ class Source:
         is_list = isinstance(corpus, list | tuple)
         if any(isinstance(entry, os.PathLike) for entry in (corpus if is_list else first)):
             self.files = [_arguments.path(entry) for entry in itertools.chain(first, entries)]
-        elif is_list and first and all(map(_names_a_file, corpus)):
+        elif is_list and first and _look_like_file_names(list(itertools.islice(corpus, 64))):
             raise Error(
-                f"the input's strings, such as {first[0]!r:.80}, name files, but a list of strings is read as "
+                f"the input begins with {first[0]!r:.80} and seems to name files, but a list of strings is read as "
                 "documents. Give pathlib.Path objects to read the files, or iter(input) to capture the names as text"
             )
         else:
             self.documents = _documents(itertools.chain(first, entries), field, "document")
+
+
+def _look_like_file_names(entries: list[object]) -> bool:
+    """One mistyped name does not make the others text, nor does one word that is a file's name make them files."""
+    return 2 * sum(map(_names_a_file, entries)) >= len(entries)
 
 
 def _check_kind(corpus: object) -> None:

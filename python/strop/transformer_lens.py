@@ -241,4 +241,5 @@ def boot(name: str | os.PathLike[str], *, tokenizer: Any = None, **load_options:
         tokenizer = transformers.AutoTokenizer.from_pretrained(folder, revision=revision)
     if tokenizer is not None:
         tokenizer = configure_tokenizer(tokenizer, adapter.cfg)
+        tokenizer.padding_side = "right"  # padding on the left would be read as text
     return Bridge(adapter, tokenizer, Driver(model, adapter.cfg, tokenizer))

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <set>
 
 #include "base/atomic_file.h"
@@ -133,7 +134,7 @@ Report describe_page(const Model& model, std::span<const TokenId> ids, const std
   for (const TokenId id : named) labels.push(Report::list().push(id).push(token_label(model, id)));
   return Report::record()
       .add("title", title.empty() ? graph.architecture : title)
-      .add("weights", graph.weights_name)
+      .add("weights", std::filesystem::path(graph.weights_name).filename().string())
       .add("layers", graph.dimensions.layers)
       .add("causal", !graph.encoder_only)
       .add("ids", Report::list(ids))

@@ -131,6 +131,11 @@ void EditedProgram::run(const RunArguments& arguments, std::span<const EditedSeg
       if (float* result = result_for(value))
         copy_asked_rows(held.at(value).get(), width(value), arguments.segments, result);
     }
+    // One layer's attention scores can take hundreds of megabytes.
+    for (const ValueId value : stage.inputs) {
+      const auto reads = [&](const Stage& later) { return std::ranges::count(later.inputs, value) != 0; };
+      if (std::ranges::none_of(std::span(staged_.stages).subspan(index + 1), reads)) held.erase(value);
+    }
   }
 }
 

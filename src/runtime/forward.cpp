@@ -247,7 +247,9 @@ NonFiniteLogits explain_non_finite(Session& session, const ModelInput& input, co
   const Graph& graph = session.model().graph;
   const ValueId culprit = first_non_finite(session, input, poll);
   if (culprit == kAbsent && input.edits != nullptr && !input.edits->all().empty())
-    return NonFiniteLogits("the logits hold NaN or infinity with these edits, and not without. Use smaller values");
+    return NonFiniteLogits(
+        "the logits hold NaN or infinity with these edits, and not without. Use smaller values, and leave each query a "
+        "key");
   const bool half_cache = std::ranges::any_of(graph.caches, [](const CacheLayout& cache) {
     const auto [rope_keys, nope_keys, values] = cache.formats;
     return rope_keys == KvFormat::kF16 || nope_keys == KvFormat::kF16 || values == KvFormat::kF16;

@@ -144,8 +144,11 @@ class VariantRunner {
     while (next != start.variants.end() || !running.empty()) {
       int rows = 0;
       for (const Running& one : running) rows += length_ - one.sequence.length();
-      for (; next != start.variants.end() && running.size() < most && rows < Backend::kMaxRows; ++next)
+      for (; next != start.variants.end() && running.size() < most && rows < Backend::kMaxRows; ++next) {
+        // A function may look across rows, so it gets a prompt whole if a pass can hold that.
+        if (variants_[*next].has_function() && rows != 0 && rows + length_ > Backend::kMaxRows) break;
         rows += length_ - running.emplace_back(begin(*next)).sequence.length();
+      }
       run_pass(start, running);
       std::erase_if(running, [&](const Running& one) { return one.sequence.length() == length_; });
     }

@@ -188,6 +188,7 @@ def test_a_chat_keeps_its_tools_and_each_of_its_windows_gets_bos(capture, model,
         ({"train": LINES, "test": LINES}, "splits or columns: train, test"),
         (set(LINES), "order differs"),
         ([__file__, os.path.dirname(__file__)], "pathlib.Path"),
+        ([__file__, "mistyped.jsnol"], "pathlib.Path"),
     ],
 )
 def test_a_bad_corpus_is_refused_before_anything_is_written(capture, tmp_path, corpus, message):

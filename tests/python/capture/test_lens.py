@@ -68,6 +68,8 @@ def test_the_command_writes_the_same_page_and_names_no_path(strop_cli, tmp_path)
     assert json.loads(done.stdout)["bytes"] == len(page.encode())
     assert "".join(dict(data_of(page)["labels"])[id] for id in data_of(page)["ids"]).endswith(TEXT)
     assert str(MODELS) not in page
+    (tmp_path / "policy.json").write_text('{"version": 1, "default": "exact"}')
+    assert data_of(strop.load(LLAMA, weights=str(tmp_path / "policy.json")).lens(TEXT))["weights"] == "policy.json"
 
 
 def test_refusals(strop_cli, tmp_path):

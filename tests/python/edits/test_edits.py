@@ -83,6 +83,13 @@ def test_a_sweep_of_a_long_prompt_and_many_variants(name):
     assert model.patch_sweep(ids, []).shape == (0, model.vocab_size)
 
 
+def test_a_sweep_gives_a_function_a_short_prompt_whole(llama):
+    ids = list(range(4, 19))
+    centred = Edit(RESID, lambda rows: rows - rows.mean(axis=0))
+    expected = llama.logits(ids, edits=[centred])[-1]
+    assert all(np.array_equal(found, expected) for found in llama.patch_sweep(ids, [centred] * 40))
+
+
 def test_values_positions_and_heads_mean_what_numpy_does(llama):
     z = llama.activations(IDS, Z)[Z]
     heads = llama.activations(IDS, PATTERN)[PATTERN].shape[0]
