@@ -55,7 +55,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--match", nargs="*", default=["IQ4_KS", "Q4_K_M", "IQ3_K"], help="those in whose bytes Strop is measured")
     add("--bits", nargs="*", default=[], help="more budgets for Strop")
     add("--rounded", nargs="*", default=[], help="policies to measure as -w rounds them, without calibration")
-    add("--calibration-tokens", type=positive, default=8192, help="for both sides")
+    add("--importance-tokens", type=positive, default=8192, help="for the peer's importance matrix")
     add("--threads", type=positive, default=2)
     add("--work", type=Path, default=Path(__file__).parents[2] / "build/bench", help="keeps logits and results")
     add("--strop", default="strop", help="the executable")
@@ -83,7 +83,7 @@ class Comparison:
         self.work: Path = (
             options.work / f"{Path(options.model).name}-{digest(self.checkpoint, options.windows, *texts)}"
         )
-        self.build = digest(Path(shutil.which(options.strop) or options.strop), options.calibration_tokens)
+        self.build = digest(Path(shutil.which(options.strop) or options.strop))
 
     def in_strop(self, function: str, **arguments: object) -> Any:
         return call_in_process(f"bench.quantize.{function}", self.options.strop_python, **arguments)
@@ -116,8 +116,7 @@ class Comparison:
         def measure() -> Figures:
             with tempfile.TemporaryDirectory(dir=self.work) as scratch:
                 command = [self.options.strop, "quantize", self.checkpoint, *budget, "-t", self.options.threads]
-                tokens = ["--calibration-tokens", self.options.calibration_tokens]
-                report = run_json([*command, *tokens, "-o", scratch, "--json"])
+                report = run_json([*command, "-o", scratch, "--json"])
                 scores = self.score_strop(scratch, "exact")
             return {"bytes": report["sizes"]["folder_bytes"], "scores": scores, "report": report}
 
@@ -146,8 +145,8 @@ class Comparison:
     def peer_format(self, name: str) -> Any:
         options = self.options
         peer = IkLlama(options.peer, options.threads, WINDOW_TOKENS)
-        key = digest(options.peer / "llama-quantize", options.importance_text, options.calibration_tokens)
-        windows = math.ceil(options.calibration_tokens / WINDOW_TOKENS)
+        key = digest(options.peer / "llama-quantize", options.importance_text, options.importance_tokens)
+        windows = math.ceil(options.importance_tokens / WINDOW_TOKENS)
         extent = {"text": options.importance_text, "windows": windows, "length": WINDOW_TOKENS}
 
         def measure() -> Figures:

@@ -28,7 +28,8 @@ std::vector<TokenId> opening_tokens(const Checkpoint& checkpoint, const std::opt
   return ids.size() > 1 && ids.front() == bos ? std::vector{bos} : std::vector<TokenId>{};
 }
 
-// Each window has its own sampler, so it does not depend on which others are written beside it.
+// Each window has its own sampler, so it does not depend on which others are written beside it. The temperature is
+// high because a tuned model's own text is plainer than what it will be given.
 class SampledWindow final : public Request {
  public:
   SampledWindow(std::shared_ptr<const SearchSettings> bans, const std::vector<TokenId>& opening, int length,
@@ -36,7 +37,7 @@ class SampledWindow final : public Request {
       : Request(Input::kLogits, std::move(bans), {.max_tokens = length - static_cast<int>(opening.size())}, opening,
                 vocab_size),
         vocab_size_(vocab_size),
-        sampler_({.temperature = 1, .top_p = 0.98, .seed = seed}, vocab_size) {}
+        sampler_({.temperature = 1.2, .top_p = 0.99, .seed = seed}, vocab_size) {}
 
   void advance(float* logits) override {
     append(sampler_.pick({logits, vocab_size_}, lanes.front().text.mask().rule()));
@@ -106,7 +107,8 @@ Windows windows_of_file(const Checkpoint& checkpoint, const Dimensions& model, c
 Windows generate_windows(const Checkpoint& checkpoint, const ModelGraph& reader, int tokens, int threads,
                          const Progress& progress) {
   const int vocab_size = reader.dimensions.vocab_size;
-  const int length = window_length(reader.dimensions, tokens, 256);
+  // Many subjects teach more than long ones.
+  const int length = window_length(reader.dimensions, tokens, 96);
   const int count = ceil_div(tokens, length);
   Phase phase(progress, "Generating calibration text", static_cast<double>(count) * length);
   Windows windows = first_tokens_of_windows(checkpoint, vocab_size, count, length);

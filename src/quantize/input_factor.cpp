@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <span>
 
 #include "cpu/gemm.h"
 #include "weights/rotation.h"
@@ -25,11 +26,31 @@ void multiply_transposed(const float* corner, std::size_t stride, int depth, int
   cpu::gemm(cpu::kernels(), problem, cpu::default_gemm_schedule(rows, columns, std::max(depth, 1), pool.size()), pool);
 }
 
-std::vector<double> input_energies(const InputSample& sample) {
+// A factor for each row. A text's first row can have a million times the energy of the others. Cancelling its error in
+// full would push their weights past the last level, where feedback runs away.
+std::vector<float> limit_rows(const InputSample& sample) {
+  constexpr double kMostEnergy = 100;  // in medians
+  std::vector<double> energies(sample.rows);
+  for (std::size_t row = 0; row < sample.rows; ++row) {
+    for (const double value : std::span(sample.values + row * sample.width, sample.width))
+      energies[row] += value * value;
+  }
+  std::vector<double> sorted = energies;
+  std::ranges::sort(sorted);
+  const double most = sorted.empty() ? 0 : kMostEnergy * sorted[sorted.size() / 2];
+  std::vector<float> factors(sample.rows);
+  std::ranges::transform(energies, factors.begin(), [&](double energy) {
+    return most > 0 && energy > most ? static_cast<float>(std::sqrt(most / energy)) : 1.0F;
+  });
+  return factors;
+}
+
+std::vector<double> input_energies(const InputSample& sample, std::span<const float> row_factors) {
   std::vector<double> energies(round_up(sample.width, kBlockDepth));
   for (std::size_t row = 0; row < sample.rows; ++row) {
     const float* values = sample.values + row * sample.width;
-    for (int k = 0; k < sample.width; ++k) energies[k] += static_cast<double>(values[k]) * values[k];
+    const double weight = static_cast<double>(row_factors[row]) * row_factors[row];
+    for (int k = 0; k < sample.width; ++k) energies[k] += weight * values[k] * values[k];
   }
   return energies;
 }
@@ -52,27 +73,6 @@ std::vector<int> weakest_first(const std::vector<double>& energies, int width, b
   return order;
 }
 
-// A few thousand rows show correlations that are not there, and other text has others, so they are damped by a ridge.
-// It follows the energy that the earlier inputs leave unexplained, which spares the correlations that are strong, and
-// it grows more slowly above the median, so that huge inputs can still make up for each other.
-class Damping {
- public:
-  /// For energies in units of their median.
-  Damping(int segment, std::size_t rows)
-      : share_(0.1F + 3.3F * static_cast<float>(segment) / static_cast<float>(rows)),
-        floor_(0.01F + 32 / static_cast<float>(rows)) {}
-
-  float damped(float unexplained, float energy) const {
-    // Rounding errors grow with the energy, and only they could make what is left negative.
-    const float left = std::max(unexplained, 0.0F) + floor_ + 1e-4F * energy;
-    return left + share_ * std::min(left, std::sqrt(left));
-  }
-
- private:
-  float share_;
-  float floor_;
-};
-
 // Factors the square of one segment.
 class SegmentFactor {
  public:
@@ -85,9 +85,10 @@ class SegmentFactor {
         pool_(pool),
         poll_(poll) {}
 
-  // Fills the upper triangle with X'X of the reordered inputs times `scale`. The first `rotated_depth` of them are
-  // rotated. The segments share `reordered`, since fresh memory is slow to come by.
-  void multiply_inputs(const InputSample& sample, float scale, int rotated_depth, Buffer& reordered) {
+  // Fills the upper triangle with X'X of the reordered inputs, each row times its scale. The first `rotated_depth`
+  // inputs are rotated. The segments share `reordered`, since fresh memory is slow to come by.
+  void multiply_inputs(const InputSample& sample, std::span<const float> row_scales, int rotated_depth,
+                       Buffer& reordered) {
     constexpr int kStrip = 240;
     // Rows that lie a power of two apart would compete for the same cache sets.
     const std::size_t stride = size_ + kPanelWidth;
@@ -95,7 +96,7 @@ class SegmentFactor {
     pool_.for_each(sample.rows, [&](std::size_t row, int /*thread*/) {
       const float* values = sample.values + row * sample.width;
       float* out = reordered.as<float>() + row * stride;
-      for (int k = 0; k < size_; ++k) out[k] = order_[k] < sample.width ? scale * values[order_[k]] : 0;
+      for (int k = 0; k < size_; ++k) out[k] = order_[k] < sample.width ? row_scales[row] * values[order_[k]] : 0;
       rotate(out, rotated_depth);
     });
     for (int first = 0; first < size_; first += kStrip) {
@@ -105,8 +106,32 @@ class SegmentFactor {
     }
   }
 
-  // Turns the upper triangle into R, with R'R equal to it but for the damped diagonal.
-  void cholesky(const Damping& damping) {
+  // A few thousand rows show correlations that are not there, and other text has others, so a ridge damps them. Each
+  // input's own energy is known well, so the ridge follows that, before the rotation mixes the inputs. It grows more
+  // slowly above the median, so that huge inputs can still make up for each other. `energies` are in medians.
+  void add_ridge(std::span<const double> energies, std::size_t rows, int rotated_depth) {
+    const double share = std::sqrt(size_ / static_cast<double>(rows));
+    const double least = 0.01 + 32 / static_cast<double>(rows);
+    std::vector<float> square(std::size_t{kSpanDepth} * kSpanDepth);
+    for (int first = 0; first < size_; first += kSpanDepth) {
+      const std::size_t count = std::min(kSpanDepth, size_ - first);
+      const int depth = std::clamp(rotated_depth - first, 0, kSpanDepth);
+      std::ranges::fill(square, 0.0F);
+      for (std::size_t k = 0; k < count; ++k) {
+        const double energy = energies[order_[first + k]];
+        square[k * kSpanDepth + k] = static_cast<float>(least + share * std::min(energy, std::pow(energy, 0.7)));
+      }
+      rotate(square.data(), depth, kSpanDepth);
+      for (std::size_t j = 0; j < count; ++j) {
+        float* ridge = &square[j * kSpanDepth];
+        rotate(ridge, depth);
+        for (std::size_t k = j; k < count; ++k) row_at(first + static_cast<int>(j))[first + k] += ridge[k];
+      }
+    }
+  }
+
+  // Turns the upper triangle into R, with R'R equal to it.
+  void cholesky() {
     constexpr int kStrip = 48;
     std::vector<float> explained(kStrip * stride_);
     for (int first = 0; first < size_; first += kStrip) {
@@ -123,7 +148,8 @@ class SegmentFactor {
           const float share = above[j];
           for (int k = j; k < size_; ++k) row[k] -= share * above[k];
         }
-        costs_[j] = damping.damped(row[j], energy);
+        // Rounding errors grow with the energy, and only they could make what is left negative.
+        costs_[j] = std::max(row[j], 0.0F) + 1e-4F * energy;
         divide_row(j);
       }
     }
@@ -163,19 +189,24 @@ double typical_energy(std::vector<double> energies, int width) {
 
 InputFactor factor_inputs(const InputSample& sample, bool rotated, int widest_segment, ThreadPool& pool,
                           const Poll& poll) {
-  const std::vector<double> energies = input_energies(sample);
+  std::vector<float> row_scales = limit_rows(sample);
+  std::vector<double> energies = input_energies(sample, row_scales);
   InputFactor factor{.order = weakest_first(energies, sample.width, rotated),
                      .costs = std::vector<float>(energies.size()),
                      .is_rotated = rotated};
   factor.segment =
       std::min(factor.size(), round_up(ceil_div(factor.size(), ceil_div(sample.width, widest_segment)), kSpanDepth));
   factor.coupling = Buffer(sizeof(float) * factor.size() * factor.segment);
-  const auto scale = static_cast<float>(1 / std::sqrt(typical_energy(energies, sample.width)));
+  const double typical = typical_energy(energies, sample.width);
+  for (double& energy : energies) energy /= typical;
+  for (float& scale : row_scales) scale /= static_cast<float>(std::sqrt(typical));
   Buffer reordered;
   for (int first = 0; first < factor.size(); first += factor.segment) {
     SegmentFactor segment(factor, first, pool, poll);
-    segment.multiply_inputs(sample, scale, rotated ? std::min(factor.segment, sample.width - first) : 0, reordered);
-    segment.cholesky(Damping(factor.segment, sample.rows));
+    const int rotated_depth = rotated ? std::min(factor.segment, sample.width - first) : 0;
+    segment.multiply_inputs(sample, row_scales, rotated_depth, reordered);
+    segment.add_ridge(energies, sample.rows, rotated_depth);
+    segment.cholesky();
     segment.make_unit();
   }
   return factor;

@@ -32,6 +32,30 @@ constexpr Opening kOpenings[] = {
      "opposition, which wants an early election, accused the government of"},
     {"honestly I've tried everything lol. Replaced the battery twice, cleaned the contacts, even took it back "
      "to the shop ($85!!) and it STILL won't start when it's cold. Anyone else"},
+    {"Okonkwo, 54, a former rugby coach from Leeds, denies three counts of fraud. Jurors heard that he had \"no "
+     "intention whatsoever\" of repaying the charity, whose trustees"},
+    {"The genus was described by Lindqvist in 1903 from specimens collected on Sulawesi. Adults have a wingspan of "
+     "31–38 mm, and the larvae feed on mistletoe. Unlike"},
+    {"Her second album, recorded in a barn in Vermont, swaps the synthesisers of her debut for fiddle and pedal "
+     "steel. Critics were divided: one called it"},
+    {"Senators voted 52-47 late on Thursday to advance the nominee, despite a last-ditch effort by Democrats to "
+     "delay the hearing. A White House spokeswoman declined to"},
+    {"Whisk the yolks with the sugar until pale, then pour in the scalded cream, a ladle at a time. Strain into "
+     "ramekins, and bake at 150°C until"},
+    {"whether a belief can be justified by luck alone. Hume would have denied it, though for reasons that few of "
+     "his admirers now accept, and Kant's reply"},
+    {"Rescuers dug through mud with their bare hands on Sunday as the death toll from the earthquake passed 400. "
+     "Aid agencies warned that villages along the coast"},
+    {"Thereupon the old captain, who had said nothing since supper, knocked out his pipe against the fender, and "
+     "declared that in forty years at sea he had"},
+    {"Q: You left Mumbai at nineteen. Were your parents upset?\nA: Oh, furious. My dad didn't speak to me for, "
+     "like, a year. But you know, looking back,"},
+    {"The new handset has a 6.1-inch OLED screen and ships on October 14 for $799. Battery life was middling in "
+     "our tests, and the camera still struggles with"},
+    {"Under the treaty of 1648 the duchy passed to Sweden, which garrisoned its fortresses but left the guilds and "
+     "the Lutheran clergy alone. When the emperor's"},
+    {"Glaciers lose mass chiefly by surface melt and by calving. Satellite gravimetry suggests that the rate has "
+     "doubled since 2002, although estimates for"},
     {"    def _load(self, path, retries=3):\n        \"\"\"Return the parsed records, or None if the file is "
      "missing.\"\"\"\n        for attempt in range(retries):\n            try:\n"},
     {"#include <stdlib.h>\n#include <string.h>\n\n/* Grows the table once it is three quarters full. */\nstatic "
@@ -48,6 +72,20 @@ constexpr Opening kOpenings[] = {
      "for file in \"$DATA_DIR\"/*.csv; do\n"},
     {"impl<'a> Iterator for Tokens<'a> {\n    type Item = Result<Token, Error>;\n\n    fn next(&mut self) -> "
      "Option<Self::Item> {\n        match"},
+    {"func (s *Server) handleUpload(w http.ResponseWriter, r *http.Request) {\n\tdefer r.Body.Close()\n\tif err := "
+     "s.store.Put(r.Context(), key, r.Body); err != nil {\n"},
+    {"/// Returns the node that owns `key`, or nullptr.\ntemplate <class Key>\nNode* Ring::find(const Key& key) const "
+     "{\n  auto slot = std::lower_bound("},
+    {"SELECT c.name, SUM(o.total) AS spent\nFROM customers c\nLEFT JOIN orders o ON o.customer_id = c.id\nWHERE "
+     "o.placed_at >="},
+    {"<nav class=\"menu\" aria-label=\"Main\">\n  <ul>\n    <li><a href=\"/pricing\">Pricing</a></li>\n    <li>"},
+    {"x = torch.randn(batch, 3, 224, 224, device=device)\nfor epoch in range(args.epochs):\n    "
+     "optimizer.zero_grad()\n    loss ="},
+    {"2021-03-09T14:02:11Z WARN worker-7 connection reset by peer (attempt 3/5)\nTraceback (most recent call "
+     "last):\n  File \""},
+    {"services:\n  db:\n    image: postgres:15\n    environment:\n      POSTGRES_DB: shop\n    volumes:\n"},
+    {"/*\n * The caller must hold the lock. If the queue is empty, this sleeps until a\n * producer wakes it or the "
+     "timeout expires, whichever"},
     {.question = "Why do some metals rust while others don't? Explain it in detail, with examples."},
     {.question = "Write a Python function that merges overlapping date ranges, with tests, and explain how it works."},
     {.question = "Great! Plan both days for me, hour by hour, with prices.",
@@ -62,6 +100,10 @@ constexpr Opening kOpenings[] = {
      .earlier_answer = "I'm sorry to hear that. Did they give a reason?"},
     {.question = "Give me a JSON schema for a library's loans, and the SQL that finds overdue books."},
     {.question = "Explique-moi les causes de la Révolution française, puis traduis ta réponse en anglais."},
+    {.question = "Summarise the arguments for and against rent control in a table."},
+    {.question = "I've had a headache for three days and can't sleep. What should I do?"},
+    {.question = "Why does my React component render twice, and how do I stop it?"},
+    {.question = "Translate into Spanish, then explain the grammar: \"I wish you had told me sooner.\""},
     {"Theorem 2. Let $f: [a, b] \\to \\mathbb{R}$ be continuous, with $\\int_a^b f(x)^2 \\, dx = 0$. Then $f = "
      "0$.\n\nProof. Suppose"},
     {"Die Stadt will bis 2030 alle Buslinien auf Strom umstellen. Das teilte die Verwaltung am Montag mit. "
@@ -74,6 +116,16 @@ constexpr Opening kOpenings[] = {
     {"7.2 Termination. Either party may end this Agreement on thirty (30) days' written notice if the other (a) "
      "fails to pay any amount when due, or (b)"},
     {"Учёные обнаружили на дне озера остатки древнего поселения. По словам руководителя экспедиции,"},
+    {"Le tribunal a ordonné mercredi la suspension des travaux, estimant que l'étude d'impact était insuffisante. "
+     "Les riverains,"},
+    {"Nel 1962 si trasferì a Torino, dove lavorò come operaio prima di dedicarsi alla pittura. Le sue prime opere"},
+    {"O governo prometeu reduzir os impostos sobre os combustíveis, mas os caminhoneiros dizem que"},
+    {"أعلنت وزارة الصحة اليوم عن افتتاح مستشفى جديد في"},
+    {"{\"id\": 48213, \"status\": \"shipped\", \"items\": [{\"sku\": \"KB-204\", \"qty\": 2, \"price\": 39.9}, {"},
+    {"Problem 14. A fair die is rolled 5 times. The chance of exactly two sixes is C(5,2) * (1/6)^2 * (5/6)^3 = "
+     "1250/7776, so"},
+    {"[12] Haddad, R., & Novak, P. (2017). Soil carbon under no-till farming. Agronomy Letters, 44(3), 211-229.\n[13]"},
+    {"Subject: Re: Q3 budget (URGENT)\n\nHi Priya,\n\nThanks for the figures. Before Friday's call, could you"},
     {"京都の朝は早い。まだ観光客のいない通りを歩いていると、"},
 };
 

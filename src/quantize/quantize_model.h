@@ -19,7 +19,7 @@ struct QuantizeOptions {
   bool calibrate = true;
   std::optional<std::string> text;  ///< the calibration file; without one, the model writes its own text
   TextForm text_form;
-  int calibration_tokens = 8192;
+  int calibration_tokens = 6144;
   int threads = 0;
   std::string revision;  ///< this and the next as in LoadOptions
   std::string adapter;

@@ -42,7 +42,7 @@ std::vector<Sensitivity> measure_sensitivity(const ModelGraph& model, const Mode
   Windows sample;
   const std::size_t step = ceil_div(text.size(), kTriedWindows);
   for (std::size_t index = 0; index < text.size(); index += step) tried.push_back(text[index]);
-  for (std::size_t index = text.size() > 1 ? 1 : 0; index < text.size(); index += 4) sample.push_back(text[index]);
+  for (std::size_t index = text.size() > 1 ? 1 : 0; index < text.size(); index += 6) sample.push_back(text[index]);
 
   std::map<MatrixId, FormatErrors> errors;
   const auto observe = [&](MatrixId id, int expert, const InputSample& inputs, const InputFactor& factor) {

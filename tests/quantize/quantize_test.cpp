@@ -125,6 +125,13 @@ TEST_F(Feedback, AHugeFirstRowDoesNotHideWhatNarrowFormatsCostTheOthers) {
   EXPECT_NEAR(of(kTrialFormat), 1, 0.5);
 }
 
+TEST_F(Feedback, AFewHugeRowsDoNotSpoilTheOthers) {
+  const Floats unseen = correlated_rows(random_, 100, kDepth);
+  const double plain = output_error(unseen, weights_, calibrated(WeightFormat::kQ3, factor(pool_), pool_));
+  for (std::size_t i = 0; i < 8 * kDepth; ++i) inputs_[i] = 1e4F * random_floats(random_, 1).front() * (i % kDepth < 8);
+  EXPECT_LT(output_error(unseen, weights_, calibrated(WeightFormat::kQ3, factor(pool_), pool_)), 2 * plain);
+}
+
 TEST_F(Feedback, DependsNeitherOnThreadsNorOnHowTheSourceLies) {
   ThreadPool three(3);
   EXPECT_TRUE(same_bits(calibrated(WeightFormat::kQ3, factor(three), three, true).unpacked(),
