@@ -52,7 +52,7 @@ def plot(headline: Figures) -> Figure:
     axes.tick_params(which="both", colors=INK)
     axes.spines[["top", "right"]].set_visible(False)
     axes.spines[["left", "bottom"]].set_color(INK)
-    axes.margins(0.1)
+    axes.margins(0.13)
     axes.grid(color=INK, alpha=0.2)
     axes.legend(frameon=False)
     return figure
