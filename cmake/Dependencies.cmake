@@ -18,7 +18,7 @@ find_library(strop_editline edit HINTS ${editline_hints} PATH_SUFFIXES lib)
 strop_expect(editline editline_folder)
 strop_expect(editline strop_editline)
 find_path(vulkan_folder vulkan/vulkan_core.h)
-strop_expect(vulkan vulkan_folder)
+strop_expect(vulkan-headers vulkan_folder)
 find_program(strop_glslc glslc)
 strop_expect(glslc strop_glslc)
 

@@ -126,7 +126,7 @@ void GetPhysicalDeviceMemoryProperties2(VkPhysicalDevice /*device*/, VkPhysicalD
   all.memoryTypeCount = all.memoryHeapCount = kMemoryTypes;
   for (std::uint32_t i = 0; i < kMemoryTypes; ++i) {
     all.memoryTypes[i] = {.propertyFlags = flags[i], .heapIndex = i};
-    all.memoryHeaps[i] = {.size = mebibytes[i] << 20, .flags = i == 0 ? 0U : VK_MEMORY_HEAP_DEVICE_LOCAL_BIT};
+    all.memoryHeaps[i] = {.size = mebibytes[i] << 20, .flags = i == 0 ? 0U : VkFlags{VK_MEMORY_HEAP_DEVICE_LOCAL_BIT}};
   }
 }
 
