@@ -110,7 +110,8 @@ class SegmentFactor {
   // input's own energy is known well, so the ridge follows that, before the rotation mixes the inputs. It grows more
   // slowly above the median, so that huge inputs can still make up for each other. `energies` are in medians.
   void add_ridge(std::span<const double> energies, std::size_t rows, int rotated_depth) {
-    const double share = std::sqrt(size_ / static_cast<double>(rows));
+    const double inputs_per_row = size_ / static_cast<double>(rows);
+    const double share = std::min(std::sqrt(inputs_per_row), 0.02 + 3 * inputs_per_row);
     const double least = 0.01 + 32 / static_cast<double>(rows);
     std::vector<float> square(std::size_t{kSpanDepth} * kSpanDepth);
     for (int first = 0; first < size_; first += kSpanDepth) {

@@ -206,7 +206,7 @@ def test_a_chat_needs_a_template(capture, model, tmp_path):
 
 
 def test_a_document_that_names_a_file_stays_text(capture, model):
-    for corpus in ([__file__, ""], iter([__file__])):
+    for corpus in ([__file__, "", ""], iter([__file__])):
         assert columns(capture(corpus))["strop.token"].tolist() == strop.Tokenizer(model).encode(__file__)
 
 
