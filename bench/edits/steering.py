@@ -34,9 +34,9 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("-w", "--weights", default="exact")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--tokens", type=positive, default=64, help="in each turn")
+    parser.add_argument("--tokens", type=positive, default=8, help="in each turn")
     parser.add_argument("--threads", type=positive, default=2)
-    parser.add_argument("--rounds", type=positive, default=40)
+    parser.add_argument("--rounds", type=positive, default=400)
     return parser.parse_args()
 
 
