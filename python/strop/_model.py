@@ -87,13 +87,17 @@ def _options(given: dict[str, Any], defaults: _core.GenerateOptions | None = Non
 class Stream(Iterator[str]):
     """The text of a generation, in pieces of whole characters. Other calls to the model may come in between."""
 
-    def __init__(self, native: _core.Stream) -> None:
+    def __init__(self, native: _core.Stream, has_edits: bool) -> None:
         self._native = native
-        self._lock = threading.RLock()  # an edit's function may read the result
+        self._lock = threading.RLock()
+        # An edit's function may read the result on a thread that the lock's holder waits for. It gets this copy.
+        self._latest = native.result() if has_edits else None
 
     def __next__(self) -> str:
         with self._lock:
             while (piece := self._native.next()) is not None:
+                if self._latest is not None:
+                    self._latest = self._native.result()
                 if piece:
                     return piece
         raise StopIteration
@@ -101,8 +105,12 @@ class Stream(Iterator[str]):
     @property
     def result(self) -> Generation:
         """Everything generated so far."""
-        with self._lock:
+        if not self._lock.acquire(blocking=self._latest is None) and self._latest is not None:
+            return _generation(self._latest)
+        try:
             return _generation(self._native.result())
+        finally:
+            self._lock.release()
 
 
 class Model:
@@ -332,7 +340,7 @@ class Model:
     def stream(self, text_or_ids: str | _arguments.TokenIds, max_tokens: int = 64, **options: Any) -> Stream:
         """Like `generate`, but yields the text as it is made."""
         native_options = _options({"max_tokens": max_tokens} | options)
-        return Stream(self._native.stream(self._prompt(text_or_ids), native_options))
+        return Stream(self._native.stream(self._prompt(text_or_ids), native_options), "edits" in options)
 
     def chat(
         self,

@@ -90,6 +90,18 @@ def test_a_sweep_gives_a_function_a_short_prompt_whole(llama):
     assert all(np.array_equal(found, expected) for found in llama.patch_sweep(ids, [centred] * 40))
 
 
+def test_a_function_reads_its_streams_result_from_another_thread(llama):
+    lengths = []
+    with ThreadPoolExecutor(1) as pool:
+
+        def count(_rows):
+            lengths.append(len(pool.submit(lambda: stream.result).result(timeout=30).ids))
+
+        stream = llama.stream(IDS, 4, min_tokens=4, edits=[Edit(RESID, count)])
+        list(stream)
+    assert lengths[0] == 0 and lengths[-1] == 3
+
+
 def test_values_positions_and_heads_mean_what_numpy_does(llama):
     z = llama.activations(IDS, Z)[Z]
     heads = llama.activations(IDS, PATTERN)[PATTERN].shape[0]
