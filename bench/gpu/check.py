@@ -77,7 +77,7 @@ def section(steps: Steps, outcomes: dict[str, Outcome]) -> str:
         {"Step": title, "Status": one.status, "Seconds": f"{one.seconds:.0f}", "Result": one.summary}
         for title, one in outcomes.items()
     ]
-    note = "The sizes are tiny, so the figures mean nothing.\n\n" if steps.tiny else ""
+    note = "The sizes are tiny, so the figures mean nothing.\n\n" if steps.rehearsal else ""
     return f"\n## {steps.device_name}\n\n{note}{table(rows)}"
 
 

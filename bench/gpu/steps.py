@@ -71,20 +71,19 @@ class Steps:
         self.given_rounds: int = options.rounds
         self.deadline = 0.0
         # The first step finds these out.
-        self.tiny = self.rehearsal
         self.shape = "llama-3.2-1b"
 
     @property
     def quick(self) -> list[str]:
-        return ONCE if self.tiny else []
+        return ONCE if self.rehearsal else []
 
     @property
     def rounds(self) -> int:
-        return 1 if self.tiny else self.given_rounds
+        return 1 if self.rehearsal else self.given_rounds
 
     @property
     def torch_device(self) -> str:
-        return "cpu" if self.tiny else "cuda"
+        return "cpu" if self.rehearsal else "cuda"
 
     def run(self, command: Sequence[object], variables: dict[str, str] | None = None, request: str = "") -> str:
         """Returns standard output. At the step's deadline the command is ended, with all that it started."""
@@ -123,15 +122,15 @@ class Steps:
         return output
 
     def llama(self) -> Path:
-        return DATA / "models" / "llama-tied" if self.tiny else random_checkpoint(self.shape, self.work)
+        return DATA / "models" / "llama-tied" if self.rehearsal else random_checkpoint(self.shape, self.work)
 
     def translator_folder(self) -> Path | None:
         """None without the packages that make it. Only CUDA has a target for it."""
         if self.device_name != "cuda" or not has_pytorch():
             return None
-        folder = self.work / ("translator-tiny" if self.tiny else "translator-bf16")
+        folder = self.work / ("translator-tiny" if self.rehearsal else "translator-bf16")
         if not (folder / "model.safetensors").exists():
-            self.in_python("translator.write_checkpoint", folder=folder, tiny=self.tiny)
+            self.in_python("translator.write_checkpoint", folder=folder, tiny=self.rehearsal)
         return folder
 
     def device(self) -> Outcome:
@@ -163,7 +162,7 @@ class Steps:
         folder = self.translator_folder()
         if folder is None:
             return Outcome("NOT RUN", "it needs torch, transformers and safetensors")
-        count = 2 if self.tiny else 100
+        count = 2 if self.rehearsal else 100
         draw, characters = random.Random(0), gpu_translator.characters()
         lines = ["".join(draw.choices(characters, k=TOKENS_IN - 2)) for _ in range(count)]
         (self.work / "lines.txt").write_text("\n".join(lines) + "\n", encoding="utf-8")
@@ -187,7 +186,7 @@ class Steps:
         return against_target(own["median"] <= 2 and ratio["median"] >= 1.5, summary, dataclasses.asdict(turns))
 
     def decode(self) -> Outcome:
-        sizes = ["--prompt", 2, "--tokens", 2, "--rounds", 1] if self.tiny else ["--prompt", 128, "--tokens", 128]
+        sizes = ["--prompt", 2, "--tokens", 2, "--rounds", 1] if self.rehearsal else ["--prompt", 128, "--tokens", 128]
         reports = {
             w: self.on_gpu("bench", "decode", self.llama(), "-w", w, *sizes, *self.quick) for w in ("exact", "q4")
         }
@@ -204,10 +203,10 @@ class Steps:
     def prefill(self) -> Outcome:
         if not has_pytorch():
             return Outcome("NOT RUN", "it needs torch, transformers and safetensors")
-        lengths, repeats = ([2], 1) if self.tiny else ([512, 2048], 10)
+        lengths, repeats = ([2], 1) if self.rehearsal else ([512, 2048], 10)
 
         def milliseconds(length: int) -> Any:
-            sizes = ["--prompt", length, "--depth", 1, "--tokens", 1, "--rounds", 1 if self.tiny else 4]
+            sizes = ["--prompt", length, "--depth", 1, "--tokens", 1, "--rounds", 1 if self.rehearsal else 4]
             report = self.on_gpu("bench", "decode", self.llama(), *sizes, *self.quick)
             return 1000 * length / report["prefill"]["tokens_per_second"]["median"]
 
@@ -231,10 +230,10 @@ class Steps:
 
     def gemm(self) -> Outcome:
         shapes = "32x32x32 128x128x128 512x512x512 1024x1024x1024 256x1024x128 1024x128x256 127x193x61 513x257x129"
-        options = [f"--shape={shape}" for shape in shapes.split()[: 1 if self.tiny else None]]
+        options = [f"--shape={shape}" for shape in shapes.split()[: 1 if self.rehearsal else None]]
         folder = self.work / "gpu-tuning"
         shutil.rmtree(folder, ignore_errors=True)
-        self.on_gpu("tune", "search", *options, "--budget", 0.1 if self.tiny else 24, "-o", folder)
+        self.on_gpu("tune", "search", *options, "--budget", 0.1 if self.rehearsal else 24, "-o", folder)
         report = self.on_gpu("tune", "replay", folder, "-o", folder / "replay", *self.quick)
         if self.device_name != "cuda":
             rates = ", ".join(f"{row['selected'] / 1e9:.0f} at {row['name']}" for row in report["throughput"])
@@ -249,14 +248,14 @@ class Steps:
         return against_target(device >= 0.9, summary, report)
 
     def sparse(self) -> Outcome:
-        cases = ["--case=6x8", "--rounds=1"] if self.tiny else ["--case=64x64", "--case=128x128"]
+        cases = ["--case=6x8", "--rounds=1"] if self.rehearsal else ["--case=64x64", "--case=128x128"]
         report = self.on_gpu("bench", "sparse", *cases, *self.quick)
         rates = ", ".join(f"{case['useful_flops_per_second'] / 1e9:.0f}" for case in report["cases"])
         return Outcome("passed", f"{rates} useful GFLOP/s", report)
 
     def sanitizer(self) -> Outcome:
         tool = shutil.which("compute-sanitizer", path=os.environ.get("PATH", "") + ":/usr/local/cuda/bin")
-        if tool is None or self.tiny:
+        if tool is None or self.rehearsal:
             return Outcome("NOT RUN", "it needs compute-sanitizer and a GPU")
 
         def under(name: str) -> str | None:

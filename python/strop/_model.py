@@ -105,7 +105,9 @@ class Stream(Iterator[str]):
     @property
     def result(self) -> Generation:
         """Everything generated so far."""
-        if not self._lock.acquire(blocking=self._latest is None) and self._latest is not None:
+        if self._latest is None:
+            self._lock.acquire()
+        elif not self._lock.acquire(blocking=False):
             return _generation(self._latest)
         try:
             return _generation(self._native.result())

@@ -109,14 +109,13 @@ def test_every_family_calibrates_within_a_budget_on_few_tokens(quantize, model):
     )
     # On a single text, one router's near tie could decide the result.
     texts = np.random.default_rng(0).integers(3, max(IDS), (100, len(IDS)))
-    exact, widest, narrow = (
-        np.concatenate([loaded.logits(ids) for ids in texts])
-        for loaded in (
-            strop.load(folder, threads=1, weights=weights)
-            for folder, weights in ((model, "exact"), (report["folder"], "exact"), (model, "q4"))
-        )
-    )
-    assert mean_kl(exact, widest) < 0.25 * mean_kl(exact, narrow)
+
+    def logits(folder, **options):
+        loaded = strop.load(folder, threads=1, **options)
+        return np.concatenate([loaded.logits(ids) for ids in texts])
+
+    exact = logits(model)
+    assert mean_kl(exact, logits(report["folder"])) < 0.25 * mean_kl(exact, logits(model, weights="q4"))
 
 
 def test_the_folder_is_the_same_on_any_number_of_threads(strop_cli, tmp_path):
