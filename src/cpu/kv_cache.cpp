@@ -47,7 +47,7 @@ void for_each_run(int first, int end, int step, const Body& body) {
 }  // namespace
 
 KvCache::KvCache(const CacheLayout& layout)
-    : layout_(layout), most_pages_(pages_for(layout, std::numeric_limits<int>::max())) {
+    : layout_(layout), pages_(layout, kPagePositions * bytes_per_position(layout)) {
   const CacheParts parts = parts_of(layout);
   // Values come first, because a row of f16 is read to the end of its last panel.
   values_ = {parts.values, 0};
@@ -67,30 +67,13 @@ void KvCache::copy_positions(const std::byte* from, std::byte* to, int count) co
 }
 
 void KvCache::prepare_writes(PagePool& pool, int first, int end) {
-  const std::size_t page_bytes = head_bytes_ * layout_.heads;
-  while (std::ssize(pages_) < pages_for(layout_, end)) pages_.push_back(pool.take(page_bytes));
-  for (int index = first / kPagePositions; index * kPagePositions < end; ++index) {
-    PagePool::Page& page = pages_[index % most_pages_];
-    if (page.use_count() == 1) continue;
-    PagePool::Page own = pool.take(page_bytes);
-    // In a page that is used again, the window still reaches what lies behind the new positions.
-    const bool is_reused = index >= most_pages_;
-    copy_positions(page.get(), own.get(), is_reused ? kPagePositions : std::max(first - index * kPagePositions, 0));
-    page = std::move(own);
-  }
+  pages_.prepare_writes(pool, first, end,
+                        [&](std::byte* to, const std::byte* from, int count) { copy_positions(from, to, count); });
 }
-
-void KvCache::share(const KvCache& other, int end) {
-  pages_ = other.pages_;
-  truncate(end);
-}
-
-void KvCache::truncate(int end) { pages_.resize(std::min<std::size_t>(pages_.size(), pages_for(layout_, end))); }
 
 // For keys, `position` starts a panel.
 std::byte* KvCache::find(const Region& region, int head, int position) const {
-  return pages_[position / kPagePositions % most_pages_].get() + head * head_bytes_ + region.offset +
-         position % kPagePositions * region.bytes;
+  return pages_.page_of(position) + head * head_bytes_ + region.offset + position % kPagePositions * region.bytes;
 }
 
 // No hardware prefetcher can guess what is read next, so kernels ask for it while they read this page. A short run of

@@ -1,11 +1,9 @@
 #pragma once
 
 #include <limits>
-#include <vector>
 
 #include "cpu/kernels.h"
-#include "cpu/page_pool.h"
-#include "program/cache_size.h"
+#include "program/pages.h"
 
 namespace strop::cpu {
 
@@ -16,21 +14,18 @@ struct FloatRows {
   int count;
 };
 
-/// One layer's keys and values, in pages that are taken as the sequence grows and reused once a window has passed
-/// them. Floats are laid out as matmul weights: keys in panels of 16 positions, values a row a position. Quantised
-/// parts are laid out likewise (see KvTile), and become floats a tile at a time.
+/// One layer's keys and values. In a page, floats are laid out as matmul weights: keys in panels of 16 positions,
+/// values a row a position. Quantised parts are laid out likewise (see KvTile), and become floats a tile at a time.
 ///
 /// A result of score() or mix() does not depend on the other rows, or on how many positions a call covers.
 class KvCache {
  public:
   explicit KvCache(const CacheLayout& layout);
 
-  /// Makes room for the positions from `first` to `end`, in pages that no other cache shares.
+  /// As those of PageList.
   void prepare_writes(PagePool& pool, int first, int end);
-  /// Shares the pages in which a cache of the same layout holds the positions below `end`.
-  void share(const KvCache& other, int end);
-  /// Lets go of the pages that no position below `end` needs.
-  void truncate(int end);
+  void share(const KvCache& other, int end) { pages_.share(other.pages_, end); }
+  void truncate(int end) { pages_.truncate(end); }
   /// Takes one head of one position. `scratch` holds write_scratch_bytes().
   void write(const Kernels& kernels, int head, int position, const float* key, const float* value, std::byte* scratch);
   std::size_t write_scratch_bytes() const { return 2 * sizeof(float) * round_up(layout_.head_size, kPanelWidth); }
@@ -62,8 +57,7 @@ class KvCache {
   Region values_;
   std::array<Region, 2> keys_;
   std::size_t head_bytes_;  ///< of one head in one page
-  int most_pages_;
-  std::vector<PagePool::Page> pages_;
+  PageList pages_;
 };
 
 }  // namespace strop::cpu

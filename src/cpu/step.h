@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/thread_pool.h"
+#include "cpu/host_pages.h"
 #include "cpu/kernels.h"
 #include "cpu/kv_cache.h"
 #include "cpu/schedule_table.h"
@@ -45,7 +46,7 @@ struct Device {
   ThreadPool& pool;
   ScheduleTable schedules;
   std::vector<Matrix> matrices;  ///< by MatrixId
-  PagePool pages{pool};
+  HostPages pages{pool};
   std::vector<std::vector<KvCache>> caches;         ///< by sequence, then by CacheId
   std::vector<std::vector<RecurrentState>> states;  ///< by sequence, then by StateId
   Buffer arena;                                     ///< the values of whichever program runs

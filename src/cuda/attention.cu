@@ -10,7 +10,7 @@ __global__ void cache_write_kernel(CacheWriteArguments a) {
   const KvShape& shape = a.cache;
   const int head = blockIdx.y;
   const RowState& state = a.rows.states[row];
-  std::byte* position = position_in(shape, state.caches[shape.id], state.position);
+  std::byte* position = position_in(shape, state.table, state.position);
   float* vector = block_shared<HeadVector>().values;
   if (blockIdx.z == 0) {
     to_key_space(shape, row_of(a.keys.input, row) + head * shape.head_size, vector);
@@ -35,7 +35,7 @@ __global__ void plain_cache_write_kernel(STROP_IN_PLACE CacheWriteArguments a) {
   let_next_kernel_start();
   if (row >= count_rows(a.rows)) return wait_for_earlier_kernels();
   const RowState& state = a.rows.states[row];
-  std::byte* position = position_in(shape, state.caches[shape.id], state.position);
+  std::byte* position = position_in(shape, state.table, state.position);
   wait_for_earlier_kernels();
   const int width = shape.heads * shape.head_size;
   const auto key_of = [&](int i) {
@@ -92,7 +92,7 @@ __global__ void __launch_bounds__(kAttentionThreads, 4) attention_kernel(Attenti
   if (blockIdx.z != 0 && start >= end) return;
   const int head = blockIdx.y;
   const int kv_head = head / (a.heads / shape.heads);
-  std::byte* cache = cache_seen(a, state);
+  const PageTable cache = cache_seen(a, state);
   float* weights = block_shared<KeyWeights>().values;
   float* vector = block_shared<HeadVector>().values;
   to_key_space(shape, row_of(a.queries, row) + head * shape.head_size, vector);

@@ -26,8 +26,8 @@ __device__ __forceinline__ SeenKeys keys_seen(const AttentionArguments& a, const
   return {start, end, a.partials == nullptr ? end - start : max(+kSplitKeys, even_share)};
 }
 
-__device__ __forceinline__ std::byte* cache_seen(const AttentionArguments& a, const RowState& state) {
-  return (a.reads_memory ? state.memory : state.caches)[a.cache.id];
+__device__ __forceinline__ PageTable cache_seen(const AttentionArguments& a, const RowState& state) {
+  return a.reads_memory ? state.memory_table : state.table;
 }
 
 /// The weighted sum of the values, then the best score, then the sum of the weights.

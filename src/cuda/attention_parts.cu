@@ -53,7 +53,7 @@ __global__ void mix_values_kernel(STROP_IN_PLACE AttentionPartArguments part) {
   if (row < 0) return;
   const KvShape& shape = a.cache;
   const SeenKeys seen = keys_seen(a, a.rows.states[row]);
-  std::byte* cache = cache_seen(a, a.rows.states[row]);
+  const PageTable cache = cache_seen(a, a.rows.states[row]);
   const float* pattern = own_head(a.queries, row, part.keys);
   const int units = units_of(shape.values);
   const int slices = thread_count() / units;

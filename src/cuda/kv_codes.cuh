@@ -15,8 +15,16 @@ struct HeadVector {
 __device__ __forceinline__ int units_of(const KvPart& part) { return (part.size + kKvUnit - 1) / kKvUnit; }
 __device__ __forceinline__ bool is_coded(const KvPart& part) { return part.bits < 16; }
 
-__device__ __forceinline__ std::byte* position_in(const KvShape& shape, std::byte* cache, int position) {
-  return cache + position % shape.ring * shape.position_bytes;
+using PageTable = std::byte* const*;
+
+__device__ __forceinline__ std::byte* page_of(const KvShape& shape, PageTable table, int position) {
+  const unsigned slot = position < shape.ring ? position : position % shape.ring;
+  return table[shape.first_entry + slot / KvShape::kPagePositions * shape.entry_step];
+}
+
+__device__ __forceinline__ std::byte* position_in(const KvShape& shape, PageTable table, int position) {
+  return page_of(shape, table, position) +
+         static_cast<unsigned>(position) % KvShape::kPagePositions * shape.position_bytes;
 }
 
 __device__ __forceinline__ int codes_of(const KvPart& part, int head) {

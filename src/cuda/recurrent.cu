@@ -10,7 +10,7 @@ __device__ __forceinline__ int row_in(const Stretch& stretch, int index) {
 __device__ __forceinline__ int ring_rows(const ConvolveArguments& a) { return a.tap_count - 1 + kUndoRows; }
 
 __device__ __forceinline__ float* in_ring(const ConvolveArguments& a, const RowState& state, int position) {
-  return reinterpret_cast<float*>(state.caches[a.state]) + position % ring_rows(a) * a.width;
+  return reinterpret_cast<float*>(state.table[a.state]) + position % ring_rows(a) * a.width;
 }
 
 __global__ void convolve_kernel(ConvolveArguments a) {
@@ -97,7 +97,7 @@ __global__ void __launch_bounds__(kScanThreads) scan_kernel(ScanArguments a) {
   const int head = blockIdx.y;
   const int own_column = warp_index() * kScanColumns;
   const int column = static_cast<int>(blockIdx.z) * Scan::kStripColumns + own_column;
-  float* state = reinterpret_cast<float*>(a.rows.states[stretch.first_row].caches[a.state]) +
+  float* state = reinterpret_cast<float*>(a.rows.states[stretch.first_row].table[a.state]) +
                  (head * gridDim.z + blockIdx.z) * ScanArguments::strip_floats(a.key_size);
   const auto saved = [&](int c) { return state + 1 + (own_column + c) * a.key_size; };
   const auto note_at = [&](int index) {

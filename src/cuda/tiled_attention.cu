@@ -140,18 +140,21 @@ constexpr int kStepKeys = 2048 / HeadSize;
 // Keys and values go from memory straight to the operands. A key past `end` repeats the last and is masked. A piece
 // past the head repeats the last too, and meets zeros of the query or is not written.
 template <class T, int HeadSize>
-__device__ __forceinline__ void attend_to_keys(const AttentionArguments& a, const std::byte* head, int first, int end,
+__device__ __forceinline__ void attend_to_keys(const AttentionArguments& a, PageTable cache, int first, int end,
                                                const TileQueries<HeadSize>& queries, TileSums<HeadSize>& sums) {
   constexpr int kTiles = kStepKeys<HeadSize> / 8;
   constexpr int kPieces = HeadSize * sizeof(T) / 16;
   const KvShape& shape = a.cache;
   const int g = lane_index() / 4, t = lane_index() % 4;
   const int last_piece = shape.head_size / KeyShare<T>::kPieceValues - 1;
-  const int first_slot = first < shape.ring ? first : first % shape.ring;
+  const int last_key = min(kStepKeys<HeadSize>, end - first) - 1;
+  const std::byte* const pages[2] = {page_of(shape, cache, first), page_of(shape, cache, first + last_key)};
+  const unsigned head = blockIdx.x * shape.head_size * sizeof(T);
   const auto piece_at = [&](const KvPart& part, int key, int piece) {
-    int slot = first_slot + min(key, end - 1 - first);
-    if (slot >= shape.ring) slot -= shape.ring;
-    return load<uint4>(head + slot * shape.position_bytes + (part.codes + min(piece, last_piece) * 16));
+    const unsigned slot = static_cast<unsigned>(first) % KvShape::kPagePositions + min(key, last_key);
+    const auto position = static_cast<unsigned>(slot % KvShape::kPagePositions * shape.position_bytes);
+    return load<uint4>((slot < KvShape::kPagePositions ? pages[0] : pages[1]) +
+                       (position + head + part.codes + min(piece, last_piece) * 16));
   };
 
   uint4 keys[kTiles][kPieces / 4];
@@ -290,12 +293,13 @@ __global__ void __launch_bounds__(kMostTeamWarps* kWarp, 1) tiled_attention_kern
   some_row = join_lanes(some_row, 4, kWarp, larger);
   if (some_row < 0 || (blockIdx.z != 0 && start >= end)) return wait_for_earlier_kernels();
   const int head_bytes = shape.head_size * static_cast<int>(sizeof(T));
-  std::byte* head = cache_seen(a, a.rows.states[some_row]) + blockIdx.x * head_bytes;
+  const PageTable cache = cache_seen(a, a.rows.states[some_row]);
   const int prefetched = plan.by_row ? min(end, start + kSplitKeys) : start;
   for (int key = start + thread_index(); key < prefetched; key += thread_count()) {
+    const std::byte* head = position_in(shape, cache, key) + blockIdx.x * head_bytes;
     for (int offset = 0; offset < head_bytes; offset += 64) {
-      prefetch_to_l2(position_in(shape, head, key) + shape.keys[0].codes + offset);
-      prefetch_to_l2(position_in(shape, head, key) + shape.values.codes + offset);
+      prefetch_to_l2(head + shape.keys[0].codes + offset);
+      prefetch_to_l2(head + shape.values.codes + offset);
     }
   }
   wait_for_earlier_kernels();
@@ -312,7 +316,7 @@ __global__ void __launch_bounds__(kMostTeamWarps* kWarp, 1) tiled_attention_kern
     TileSums<HeadSize> sums;
     STROP_UNROLL_BY(1)
     for (int first = start + member * kKeys; first < end; first += team * kKeys)
-      attend_to_keys<T>(a, head, first, end, queries, sums);
+      attend_to_keys<T>(a, cache, first, end, queries, sums);
     STROP_UNROLL
     for (int q = 0; q < 2; ++q) {
       const int index = member * kTileQueries + lane_index() / 4 + 8 * q;

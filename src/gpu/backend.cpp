@@ -16,9 +16,7 @@ class GpuBackend final : public Backend {
   std::unique_ptr<Executable> prepare(Program program) override { return make_replay(model_, std::move(program)); }
   void copy_sequence(int from, int to, int length) override { model_.caches.copy_sequence(from, to, length); }
   void copy_states(int from, int to) override { model_.caches.copy_states(from, to); }
-  void truncate_sequence(int sequence, int length) override {
-    if (length == 0) model_.caches.release(sequence);
-  }
+  void truncate_sequence(int sequence, int length) override { model_.caches.truncate(sequence, length); }
   std::size_t cache_bytes() const override { return model_.caches.bytes_in_use(); }
   std::optional<std::size_t> free_bytes() const override { return model_.driver.free_bytes(); }
   int chunk_rows() const override { return model_.driver.info().chunk_rows; }

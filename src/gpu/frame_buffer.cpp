@@ -10,7 +10,7 @@ static_assert(std::is_same_v<TokenId, int> && sizeof(Frame) % alignof(RowState) 
 bool FrameBuffer::write(const RunArguments& arguments, int last_rows, int bucket, KvCaches& caches) {
   lay_out(arguments, last_rows, bucket, caches);
   if (used_ <= device_.size()) return false;
-  constexpr std::size_t kLeastBytes = 16U << 10;
+  constexpr std::size_t kLeastBytes = 64U << 10;
   const std::size_t bytes = std::max(2 * used_, kLeastBytes);
   host_ = PinnedMemory(driver_, bytes, "a run's arguments");
   device_ = DeviceMemory(driver_, bytes, "a run's arguments");
@@ -20,6 +20,14 @@ bool FrameBuffer::write(const RunArguments& arguments, int last_rows, int bucket
 
 void FrameBuffer::put(std::size_t offset, const void* data, std::size_t bytes) {
   if (bytes != 0 && offset + bytes <= device_.size()) std::memcpy(host_.data() + offset, data, bytes);
+}
+
+template <class T>
+const T* FrameBuffer::append_all(std::span<const T> items) {
+  const std::size_t offset = round_up(used_, alignof(T));
+  used_ = offset + items.size_bytes();
+  put(offset, items.data(), items.size_bytes());
+  return used_ <= device_.size() ? reinterpret_cast<const T*>(device_.data() + offset) : nullptr;
 }
 
 // The spare room holds kNoToken.
@@ -64,11 +72,8 @@ void FrameBuffer::lay_out_stretches(std::span<const Segment> segments, Frame& fr
     stretches[index].first_row = first;
     first += segment.rows;
   }
-  const std::size_t offset = used_;
-  used_ += sizeof(Stretch) * stretches.size();
-  put(offset, stretches.data(), used_ - offset);
   frame.sequences = static_cast<int>(stretches.size());
-  if (used_ <= device_.size()) frame.stretches = reinterpret_cast<const Stretch*>(device_.data() + offset);
+  frame.stretches = append_all<Stretch>(stretches);
 }
 
 void FrameBuffer::lay_out(const RunArguments& arguments, int last_rows, int bucket, KvCaches& caches) {
@@ -87,6 +92,8 @@ void FrameBuffer::lay_out(const RunArguments& arguments, int last_rows, int buck
   const auto add = [&](const RowState& state) { put(sizeof(Frame) + row++ * sizeof state, &state, sizeof state); };
   for (const Segment& segment : arguments.segments) {
     const auto stretch = std::ranges::find(sequences_, segment.sequence) - sequences_.begin();
+    std::byte* const* table = append_all(caches.table(segment.sequence));
+    std::byte* const* memory_table = segment.memory_length != 0 ? append_all(caches.table(segment.memory)) : nullptr;
     for (int i = 0; i < segment.rows; ++i) {
       RowState state{.token = arguments.tokens[row],
                      .position = segment.position + i,
@@ -94,8 +101,8 @@ void FrameBuffer::lay_out(const RunArguments& arguments, int last_rows, int buck
                      .memory_length = segment.memory_length,
                      .segment = static_cast<int>(&segment - arguments.segments.data()),
                      .stretch = static_cast<int>(stretch),
-                     .caches = caches.table(segment.sequence),
-                     .memory = caches.table(segment.memory)};
+                     .table = table,
+                     .memory_table = memory_table};
       std::size_t most_bans = 0;
       if (chain != nullptr) {
         const auto [history, source] = chain->rows[row];

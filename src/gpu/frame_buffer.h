@@ -9,7 +9,7 @@
 
 namespace strop::gpu {
 
-/// A run's Frame, its RowStates and their lists, which reach the device in one copy.
+/// A run's Frame, its RowStates, their lists and their tables of pages, which reach the device in one copy.
 class FrameBuffer {
  public:
   explicit FrameBuffer(Driver& driver) : driver_(driver) {}
@@ -30,6 +30,8 @@ class FrameBuffer {
   void lay_out_chain(const Chain& chain, Frame& frame);
   void lay_out_stretches(std::span<const Segment> segments, Frame& frame);
   void put(std::size_t offset, const void* data, std::size_t bytes);
+  template <class T>
+  const T* append_all(std::span<const T> items);
   TokenList append(std::span<const TokenId> ids, std::size_t spare = 0);
 
   Driver& driver_;

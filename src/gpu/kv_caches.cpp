@@ -1,21 +1,17 @@
 #include "gpu/kv_caches.h"
 
 #include <algorithm>
-#include <bit>
 #include <limits>
-#include <utility>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "gpu/arguments/recurrent.h"
-#include "program/backend.h"
-#include "program/cache_size.h"
 #include "weights/kv_codes.h"
 
 namespace strop::gpu {
 namespace {
 
-// Spare caches may take one part in so many of the GPU's memory.
-constexpr std::size_t kSpareShare = 32;
+static_assert(KvShape::kPagePositions == kPagePositions);
 
 KvTables kv_tables() {
   KvTables tables{};
@@ -28,7 +24,8 @@ KvTables kv_tables() {
   return tables;
 }
 
-KvShape kv_shape(const CacheLayout& layout, CacheId id, const KvTables* tables) {
+KvShape kv_shape(const Graph& graph, CacheId id, const KvTables* tables) {
+  const CacheLayout& layout = graph.caches[id];
   if (layout.head_size > KvShape::kWidestHead) {
     fail("the model's attention heads have {} dimensions, and a GPU takes up to {}. Use the device cpu",
          layout.head_size, KvShape::kWidestHead);
@@ -36,7 +33,8 @@ KvShape kv_shape(const CacheLayout& layout, CacheId id, const KvTables* tables) 
   constexpr int kEndless = std::numeric_limits<int>::max();
   constexpr int kLoadBytes = 16;
   const int ring = layout.window == 0 ? kEndless : pages_for(layout, kEndless) * kPagePositions;
-  KvShape shape{.id = id,
+  KvShape shape{.first_entry = static_cast<int>(graph.states.size()) + id,
+                .entry_step = static_cast<int>(graph.caches.size()),
                 .heads = layout.heads,
                 .head_size = layout.head_size,
                 .rope_pairs = layout.rope_pairs,
@@ -81,114 +79,68 @@ KvCaches::KvCaches(const Graph& graph, Stream& stream)
     : layouts_(graph.caches),
       stream_(stream),
       tables_(stream.driver(), sizeof(KvTables), "the KV formats' tables"),
-      state_bytes_(bytes_of_states(graph)) {
-  for (CacheId id = 0; id < std::ssize(layouts_); ++id)
-    shapes_.push_back(kv_shape(layouts_[id], id, tables_.as<KvTables>()));
+      state_bytes_(bytes_of_states(graph)),
+      pool_(stream) {
+  for (CacheId id = 0; id < std::ssize(layouts_); ++id) shapes_.push_back(kv_shape(graph, id, tables_.as<KvTables>()));
   const KvTables tables = kv_tables();
   stream.upload(tables_.data(), &tables, sizeof tables);
   stream.synchronize();
 }
 
 KvCaches::Sequence& KvCaches::find(int sequence) {
-  const std::size_t entries = shapes_.size() + state_bytes_.size();
-  while (std::ssize(sequences_) <= sequence)
-    sequences_.push_back({DeviceMemory(stream_.driver(), entries * sizeof(std::byte*), "the KV cache"),
-                          std::vector<DeviceMemory>(entries)});
+  while (std::ssize(sequences_) <= sequence) {
+    Sequence& added = sequences_.emplace_back();
+    for (CacheId id = 0; id < std::ssize(layouts_); ++id)
+      added.caches.emplace_back(layouts_[id], kPagePositions * shapes_[id].position_bytes);
+    added.states.resize(state_bytes_.size());
+  }
   return sequences_[sequence];
 }
 
-std::byte* const* KvCaches::table(int sequence) {
-  Sequence& owner = find(sequence);
-  if (std::exchange(owner.has_moved, false)) {
-    std::vector<std::byte*> addresses(owner.entries.size());
-    std::ranges::transform(owner.entries, addresses.begin(), &DeviceMemory::data);
-    stream_.upload(owner.table.data(), addresses.data(), owner.table.size());
+std::span<std::byte* const> KvCaches::table(int sequence) {
+  const Sequence& owner = find(sequence);
+  int most_pages = 0;
+  for (const PageList& cache : owner.caches) most_pages = std::max(most_pages, cache.size());
+  table_.clear();
+  for (const PagePool::Page& state : owner.states) table_.push_back(state.get());
+  for (int page = 0; page < most_pages; ++page) {
+    for (const PageList& cache : owner.caches)
+      table_.push_back(page < cache.size() ? cache.page_of(page * kPagePositions) : nullptr);
   }
-  return owner.table.as<std::byte*>();
+  return table_;
 }
 
-void KvCaches::free_spares() {
-  stream_.synchronize();
-  spares_.clear();
-  spare_bytes_ = 0;
+void KvCaches::prepare_writes(int sequence, CacheId id, int first, int end) {
+  find(sequence).caches[id].prepare_writes(pool_, first, end, [&](std::byte* to, const std::byte* from, int positions) {
+    stream_.copy(to, from, positions * shapes_[id].position_bytes);
+  });
 }
 
-DeviceMemory KvCaches::take(std::size_t bytes) {
-  if (auto spare = spares_.extract(bytes)) {
-    spare_bytes_ -= bytes;
-    return std::move(spare.mapped());
-  }
-  trim();
-  DeviceMemory memory;
-  try {
-    memory = DeviceMemory(stream_.driver(), bytes, "one layer's KV cache");
-  } catch (const Error& error) {
-    if (spares_.empty()) throw CacheFull(error.what());
-    free_spares();
-    return take(bytes);
-  }
-  // Growing and forking copy parts that nothing has written.
-  stream_.fill(memory.data(), 0, bytes);
-  return memory;
+void KvCaches::prepare_state(int sequence, StateId id) {
+  PagePool::Page& state = find(sequence).states[id];
+  if (state.use_count() == 1) return;
+  PagePool::Page own = pool_.take(round_up(state_bytes_[id], kCacheLine));
+  if (state) stream_.copy(own.get(), state.get(), state_bytes_[id]);
+  state = std::move(own);
 }
-
-void KvCaches::give_back(DeviceMemory memory) {
-  const std::size_t bytes = memory.size();
-  if (bytes == 0) return;
-  bytes_in_use_ -= bytes;
-  spare_bytes_ += bytes;
-  spares_.emplace(bytes, std::move(memory));
-}
-
-void KvCaches::grow(int sequence, int place, std::size_t bytes) {
-  Sequence& owner = find(sequence);
-  DeviceMemory& entry = owner.entries[place];
-  if (bytes <= entry.size()) return;
-  DeviceMemory grown = take(bytes);
-  stream_.copy(grown.data(), entry.data(), entry.size());
-  bytes_in_use_ += bytes;
-  give_back(std::exchange(entry, std::move(grown)));
-  owner.has_moved = true;
-}
-
-void KvCaches::reserve(int sequence, CacheId id, int length) {
-  // Doubling keeps moves rare. Long sequences grow by even steps, because half of them would be too much to waste.
-  constexpr std::size_t kLargestStep = 4096;
-  const std::size_t wanted = std::max(length, kPagePositions);
-  const std::size_t positions =
-      std::min({std::bit_ceil(wanted), round_up(wanted, kLargestStep), std::size_t(shapes_[id].ring)});
-  grow(sequence, id, positions * shapes_[id].position_bytes);
-}
-
-void KvCaches::reserve_state(int sequence, StateId id) { grow(sequence, place_of_state(id), state_bytes_[id]); }
 
 void KvCaches::copy_sequence(int from, int to, int length) {
-  if (from == to || length == 0) return;
-  for (CacheId id = 0; id < std::ssize(shapes_); ++id) {
-    if (layouts_[id].kind != CacheKind::kCausal) continue;
-    reserve(from, id, length);
-    reserve(to, id, length);
-    stream_.copy(sequences_[to].entries[id].data(), sequences_[from].entries[id].data(),
-                 std::min(length, shapes_[id].ring) * shapes_[id].position_bytes);
+  if (from == to) return;
+  find(std::max(from, to));
+  for (CacheId id = 0; id < std::ssize(layouts_); ++id) {
+    if (layouts_[id].kind == CacheKind::kCausal) sequences_[to].caches[id].share(sequences_[from].caches[id], length);
   }
 }
 
 void KvCaches::copy_states(int from, int to) {
-  for (StateId id = 0; from != to && id < std::ssize(state_bytes_); ++id) {
-    reserve_state(from, id);
-    reserve_state(to, id);
-    const int place = place_of_state(id);
-    stream_.copy(sequences_[to].entries[place].data(), sequences_[from].entries[place].data(), state_bytes_[id]);
-  }
+  find(std::max(from, to));
+  sequences_[to].states = sequences_[from].states;
 }
 
-void KvCaches::release(int sequence) {
+void KvCaches::truncate(int sequence, int length) {
   if (sequence >= std::ssize(sequences_)) return;
-  for (DeviceMemory& entry : sequences_[sequence].entries) give_back(std::move(entry));
-}
-
-void KvCaches::trim() {
-  if (spare_bytes_ > stream_.driver().info().memory_bytes / kSpareShare) free_spares();
+  for (PageList& cache : sequences_[sequence].caches) cache.truncate(length);
+  if (length == 0) std::ranges::fill(sequences_[sequence].states, nullptr);
 }
 
 }  // namespace strop::gpu

@@ -172,7 +172,7 @@ void NodeLauncher::launch(const MixSlots& op, const Launch& at) {
 
 void NodeLauncher::launch(const Convolve& op, const Launch& at) {
   kernels_.convolve(stream_, {.rows = at.rows,
-                              .state = model_.caches.place_of_state(op.state),
+                              .state = op.state,
                               .width = width(op.input),
                               .tap_count = static_cast<int>(model_.graph.vectors[op.taps].size()) / width(op.input),
                               .taps = weights_.vector(op.taps),
@@ -186,7 +186,7 @@ void NodeLauncher::launch(const Scan& op, const Launch& at) {
   const int heads = width(op.steps);
   kernels_.scan(stream_, {.rows = at.rows,
                           .sequences = at.shape.segments,
-                          .state = model_.caches.place_of_state(op.state),
+                          .state = op.state,
                           .heads = heads,
                           .group = heads / (width(op.keys) / op.key_size),
                           .key_size = op.key_size,

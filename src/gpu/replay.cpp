@@ -26,7 +26,6 @@ class GraphReplay final : public Executable {
     }
     for (const Node& node : program_.nodes) {
       if (const auto* write = std::get_if<CacheWrite>(&node.op)) written_.push_back(write->cache);
-      if (cache_read_by(node.op) != kAbsent) attended_.push_back(cache_read_by(node.op));
       if (state_of(node.op) != kAbsent) states_.push_back(state_of(node.op));
     }
     cut_stages();
@@ -138,18 +137,13 @@ class GraphReplay final : public Executable {
   RunShape begin(const RunArguments& arguments) {
     if (arguments.poll != nullptr && *arguments.poll) (*arguments.poll)();
     segments_ = arguments.segments;
-    model_.caches.trim();
     const int later_steps = arguments.chain != nullptr ? arguments.chain->steps - 1 : 0;
     int most_keys = 0;
     for (const Segment& segment : segments_) {
       const int length = segment.position + segment.rows + later_steps;
       most_keys = std::max({most_keys, length, segment.memory_length});
-      for (const CacheId id : written_) model_.caches.reserve(segment.sequence, id, length);
-      for (const StateId id : states_) model_.caches.reserve_state(segment.sequence, id);
-      for (const CacheId id : attended_) {
-        if (model_.graph.caches[id].kind == CacheKind::kMemory)
-          model_.caches.reserve(segment.memory, id, segment.memory_length);
-      }
+      for (const CacheId id : written_) model_.caches.prepare_writes(segment.sequence, id, segment.position, length);
+      for (const StateId id : states_) model_.caches.prepare_state(segment.sequence, id);
     }
     const auto bucket = [&](Rows rows, int most) {
       return std::min(static_cast<int>(std::bit_ceil<unsigned>(order_.count(rows))), most);
@@ -217,7 +211,6 @@ class GraphReplay final : public Executable {
   NodeLauncher launcher_;
   std::vector<ValueId> inputs_;
   std::vector<CacheId> written_;
-  std::vector<CacheId> attended_;
   std::vector<StateId> states_;
   PinnedMemory pinned_;
   std::vector<Stage> stages_;

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "base/free_memory.h"
-#include "cpu/page_pool.h"
+#include "cpu/host_pages.h"
 #include "models/footprint.h"
 #include "program/backend.h"
 #include "program/cache_size.h"
@@ -19,7 +19,7 @@ namespace {
 
 // The cache grows as it is used, and few texts fill a context of 262,144.
 constexpr int kShortText = 512;
-constexpr std::size_t kCacheSlab = cpu::PagePool::kSlabBytes;
+constexpr std::size_t kCacheSlab = cpu::HostPages::kSlabBytes;
 
 // One kind of memory, and what a model takes of it besides the weights.
 struct MemoryRoom {

@@ -1,4 +1,5 @@
 #include "cpu/kv_cache.h"
+#include "cpu/host_pages.h"
 
 #include <algorithm>
 #include <cmath>
@@ -87,7 +88,7 @@ class FilledCache {
   const cpu::Kernels& kernels_;
   int size_;
   int positions_;
-  cpu::PagePool pool_{*shared_pool()};
+  cpu::HostPages pool_{*shared_pool()};
   cpu::KvCache cache_;
 };
 
@@ -178,7 +179,7 @@ TEST(KvMemory, IsWhatInspectReports) {
   const Checkpoint checkpoint(test_data("models/qwen2-layer-types"));
   for (const char* policy : {"f32", "f16", "q8", "q1", "q4,sliding.values=q2,global.keys=f16"}) {
     const ModelGraph model = describe_model(checkpoint, {.kv = policy});
-    cpu::PagePool pool(*shared_pool());
+    cpu::HostPages pool(*shared_pool());
     std::vector<cpu::KvCache> caches(model.graph.caches.begin(), model.graph.caches.end());
     for (const int length : {1, 128, 129, 2000}) {
       for (cpu::KvCache& cache : caches) cache.prepare_writes(pool, 0, length);

@@ -45,6 +45,7 @@ class BothBackends {
 
   Pair prepare(const ProgramRequest& request);
   void copy_sequence(int from, int to, int length);
+  Backend& gpu() { return *backends_[0]; }
 
  private:
   const Graph& graph_;

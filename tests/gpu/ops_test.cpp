@@ -4,6 +4,7 @@
 
 #include "gpu/both_backends.h"
 #include "program/builder.h"
+#include "program/cache_size.h"
 #include "support/numeric.h"
 #include "support/packed.h"
 #include "support/testing.h"
@@ -381,7 +382,7 @@ TEST_F(GpuOps, AttentionTakesZerosAndTheWidestHeads) {
       fails_with([&] { gpu::make_backend(tested_driver(), wider, {}, {}); }, {"1026 dimensions", "device cpu"}));
 }
 
-// The step's graph is captured while the caches are small, and replayed after they have moved and wrapped around.
+// The step's graph is captured while the caches are small, and replayed after they have grown and wrapped around.
 TEST_F(GpuOps, AStepFollowsCachesThatGrowSlideAndAreCopied) {
   const std::vector<ValueId> outputs{attention({kExactKv, 1, 6, 0}, {.relative_bias = vector(2 * 9)}),
                                      attention({kExactKv, 1, 8, 0}, {.sinks = vector(2)}),
@@ -398,6 +399,23 @@ TEST_F(GpuOps, AStepFollowsCachesThatGrowSlideAndAreCopied) {
   }
   both().copy_sequence(0, 2, length);
   EXPECT_TRUE(step.agree(draw({{1, 0, 1}, {1, length, 2}})));
+}
+
+TEST_F(GpuOps, AForkSharesItsPagesUntilItWritesToOne) {
+  const std::vector<ValueId> outputs{attention({kExactKv, 1, 8, 0})};
+  prepare(300, {}).run(draw({{300, 0}}));
+  BothBackends::Pair step = prepare(2, outputs);
+  constexpr std::size_t kPage = kPagePositions * 2 * 8 * sizeof(float);
+  both().copy_sequence(0, 1, 200);
+  EXPECT_EQ(both().gpu().cache_bytes(), 3 * kPage);
+  EXPECT_TRUE(step.agree(draw({{1, 200, 1}})));
+  EXPECT_EQ(both().gpu().cache_bytes(), 4 * kPage);
+  EXPECT_TRUE(step.agree(draw({{1, 300}, {1, 201, 1}})));
+  both().gpu().truncate_sequence(0, 0);
+  EXPECT_EQ(both().gpu().cache_bytes(), 2 * kPage);
+  // A new sequence takes the pages that the first one left.
+  prepare(300, {}).run(draw({{250, 0, 2}}));
+  EXPECT_TRUE(step.agree(draw({{1, 202, 1}, {1, 250, 2}})));
 }
 
 TEST_F(GpuOps, AttentionSharesOutAVeryLongMemory) {

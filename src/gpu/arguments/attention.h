@@ -22,11 +22,13 @@ struct KvPart {
   int scales;  ///< where the heads' bf16 scales start, below 16 bits
 };
 
-/// A cache holds one position after another.
+/// A page of a cache holds one position after another.
 struct KvShape {
   static constexpr int kWidestHead = 1024;
+  static constexpr int kPagePositions = 128;
 
-  int id;
+  int first_entry;  ///< of its pages in RowState::table
+  int entry_step;
   int heads;
   int head_size;
   int rope_pairs;

@@ -29,8 +29,8 @@ struct RowState {
   int memory_length;
   int segment;  ///< counted in the order of the rows
   int stretch;
-  std::byte* const* caches;  ///< by CacheId, and then the recurrent states
-  std::byte* const* memory;  ///< likewise, of the sequence that cross-attention reads
+  std::byte* const* table;  ///< its recurrent states by StateId, then each cache's first page, each one's second, ...
+  std::byte* const* memory_table;  ///< likewise, of the sequence that cross-attention reads
 
   // As in ChoiceRule. A chain has room after both lists.
   int candidates;

@@ -39,7 +39,7 @@ ivec2 keys_seen(AttentionArguments op, int row) {
 }
 
 Address cache_seen(AttentionArguments op, int row) {
-  return ReadAddresses(op.reads_memory != 0 ? STATE(op.rows, row).memory : STATE(op.rows, row).caches).at[op.cache.id];
+  return op.reads_memory != 0 ? STATE(op.rows, row).memory_table : STATE(op.rows, row).table;
 }
 
 int keys_for_each_split(int keys, int least) { return ceil_div(keys, kSplits * least) * least; }

@@ -33,5 +33,5 @@ void store_float(Address codes, int bits, int index, float value) {
 }
 
 Address own_position() {
-  return position_in(a.cache, ReadAddresses(STATE(a.rows, ROW).caches).at[a.cache.id], STATE(a.rows, ROW).position);
+  return position_in(a.cache, STATE(a.rows, ROW).table, STATE(a.rows, ROW).position);
 }

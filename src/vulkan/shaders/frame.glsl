@@ -21,8 +21,8 @@ struct RowState {
   int memory_length;
   int segment;
   int stretch;
-  Address caches;
-  Address memory;
+  Address table;
+  Address memory_table;
 
   int candidates;
   int log_softmax;

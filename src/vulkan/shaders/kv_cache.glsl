@@ -2,6 +2,7 @@
 #include "row_ops.glsl"
 
 const int kUnit = 8;
+const int kPagePositions = 128;
 const int kKvSigns = 512;
 
 struct KvPart {
@@ -12,7 +13,8 @@ struct KvPart {
 };
 
 struct KvShape {
-  int id;
+  int first_entry;
+  int entry_step;
   int heads;
   int head_size;
   int rope_pairs;
@@ -29,9 +31,10 @@ int units_of(KvPart kv) { return ceil_div(kv.size, kUnit); }
 int codes_of(KvPart kv, int head) { return kv.codes + head * units_of(kv) * kv.bits; }
 float kv_level(KvShape shape, int bits, int code) { return float_at(shape.tables, kKvSigns + bits / 2 * 16 + code); }
 
-Address position_in(KvShape shape, Address cache, int position) {
+Address position_in(KvShape shape, Address table, int position) {
   if (position >= shape.ring) position %= shape.ring;
-  return cache + Address(uint(position)) * Address(uint(shape.position_bytes));
+  const Address page = ReadAddresses(table).at[shape.first_entry + position / kPagePositions * shape.entry_step];
+  return after_bytes(page, position % kPagePositions * int(shape.position_bytes));
 }
 
 // Keys are held as two parts, each padded to whole units. The first has the rotated pairs from both halves of what

@@ -10,4 +10,4 @@ int row_in(Stretch stretch, int index) {
   return index < stretch.early_rows ? stretch.first_row + index : stretch.first_late_row + index - stretch.early_rows;
 }
 
-Address state_of(RowSpan rows, int row, int place) { return ReadAddresses(STATE(rows, row).caches).at[place]; }
+Address state_of(RowSpan rows, int row, int place) { return ReadAddresses(STATE(rows, row).table).at[place]; }

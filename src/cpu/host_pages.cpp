@@ -1,4 +1,4 @@
-#include "cpu/page_pool.h"
+#include "cpu/host_pages.h"
 
 #include <algorithm>
 #include <cstring>
@@ -11,7 +11,7 @@ namespace strop::cpu {
 
 // Kernels read whole panels, unwritten lanes included; zeros keep slow subnormals out of them. In a virtual machine the
 // first touch of a huge page takes milliseconds, so the threads take one each.
-void PagePool::zero_ahead() {
+void HostPages::zero_ahead() {
   constexpr int kMostAtOnce = 4;
   const Buffer& slab = slabs_.back();
   const std::size_t end = std::min(round_up(used_, kHugePage * std::min(threads_.size(), kMostAtOnce)), slab.size());
@@ -22,7 +22,7 @@ void PagePool::zero_ahead() {
   zeroed_ = end;
 }
 
-std::byte* PagePool::cut(std::size_t bytes) {
+std::byte* HostPages::cut(std::size_t bytes) {
   if (slabs_.empty() || used_ + bytes > slabs_.back().size()) {
     const std::size_t size = std::max(bytes, kSlabBytes);
     try {
@@ -38,18 +38,6 @@ std::byte* PagePool::cut(std::size_t bytes) {
   used_ += bytes;
   if (used_ > zeroed_) zero_ahead();
   return page;
-}
-
-PagePool::Page PagePool::take(std::size_t bytes) {
-  std::vector<std::byte*>& returned = returned_[bytes];
-  if (returned.empty()) returned.push_back(cut(bytes));
-  std::byte* page = returned.back();
-  returned.pop_back();
-  in_use_ += bytes;
-  return {page, [this, &returned, bytes](std::byte* unused) {
-            in_use_ -= bytes;
-            returned.push_back(unused);
-          }};
 }
 
 }  // namespace strop::cpu

@@ -1,18 +1,18 @@
 #include <cstdlib>
 
-#include "cpu/page_pool.h"
+#include "cpu/host_pages.h"
 #include "support/testing.h"
 
 namespace strop::cpu {
 namespace {
 
-TEST(PagePool, StopsGrowingWhenMemoryIsShort) {
+TEST(HostPages, StopsGrowingWhenMemoryIsShort) {
   ThreadPool threads(2);
-  PagePool pool(threads);
+  HostPages pool(threads);
   const PagePool::Page first = pool.take(kCacheLine);
   ::setenv("STROP_MEMORY_MB", "1", 1);
   EXPECT_NO_THROW(pool.take(kCacheLine));
-  EXPECT_TRUE(fails_with([&] { pool.take(PagePool::kSlabBytes); }, {"the KV cache needs 67 MB more"}));
+  EXPECT_TRUE(fails_with([&] { pool.take(HostPages::kSlabBytes); }, {"the KV cache needs 67 MB more"}));
   ::unsetenv("STROP_MEMORY_MB");
   EXPECT_EQ(pool.bytes_in_use(), kCacheLine);
 }
