@@ -38,14 +38,14 @@ constexpr Opening kOpenings[] = {
      "31–38 mm, and the larvae feed on mistletoe. Unlike"},
     {"Her second album, recorded in a barn in Vermont, swaps the synthesisers of her debut for fiddle and pedal "
      "steel. Critics were divided: one called it"},
-    {"Senators voted 52-47 late on Thursday to advance the nominee, despite a last-ditch effort by Democrats to "
-     "delay the hearing. A White House spokeswoman declined to"},
+    {"The night train will return to the timetable in May, nine years after it was withdrawn, the operator confirmed "
+     "on Thursday. A berth will cost from 59 euros, and"},
     {"Whisk the yolks with the sugar until pale, then pour in the scalded cream, a ladle at a time. Strain into "
      "ramekins, and bake at 150°C until"},
     {"whether a belief can be justified by luck alone. Hume would have denied it, though for reasons that few of "
      "his admirers now accept, and Kant's reply"},
-    {"Rescuers dug through mud with their bare hands on Sunday as the death toll from the earthquake passed 400. "
-     "Aid agencies warned that villages along the coast"},
+    {"Beekeepers lost nearly a third of their hives last winter, according to a survey published on Sunday. "
+     "Orchard owners warned that this year's harvest"},
     {"Thereupon the old captain, who had said nothing since supper, knocked out his pipe against the fender, and "
      "declared that in forty years at sea he had"},
     {"Q: You left Mumbai at nineteen. Were your parents upset?\nA: Oh, furious. My dad didn't speak to me for, "
