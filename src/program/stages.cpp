@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "program/detours.h"
 
@@ -111,6 +112,12 @@ StagedProgram compile_stages(const Graph& graph, ProgramRequest request, std::sp
         make_stage(graph, request, rest.first(count), rest.subspan(count), has_pause ? pause->first : kAbsent));
     if (has_pause) staged.stages.back().pauses = pause->second;
     rest = rest.subspan(count);
+  }
+  std::set<ValueId> read_later;
+  for (auto stage = staged.stages.rbegin(); stage != staged.stages.rend(); ++stage) {
+    for (const ValueId value : stage->inputs) {
+      if (read_later.insert(value).second) stage->last_reads.push_back(value);
+    }
   }
   return staged;
 }

@@ -13,8 +13,9 @@ struct Stage {
   Program program;
   /// Each is an input of the request, a site's supplied value, or an output of an earlier stage.
   std::vector<ValueId> inputs;
-  std::vector<ValueId> outputs;  ///< with a row for each token, except in the last stage if it does not pause
-  std::vector<int> pauses;       ///< the sites at which the host now changes `paused`, in order
+  std::vector<ValueId> last_reads;  ///< the inputs that no later stage has
+  std::vector<ValueId> outputs;     ///< with a row for each token, except in the last stage if it does not pause
+  std::vector<int> pauses;          ///< the sites at which the host now changes `paused`, in order
   ValueId paused = kAbsent;
 };
 

@@ -53,11 +53,10 @@ std::vector<float> sampled_rows(const InputSample& sample) {
   const std::size_t count = std::min<std::size_t>(sample.rows, 96);
   std::vector<float> rows(count * sample.width);
   for (std::size_t index = 0; index < count; ++index) {
-    const std::span row(sample.values + index * sample.rows / count * sample.width, sample.width);
-    double energy = 0;
-    for (const double value : row) energy += value * value;
+    const std::size_t row = index * sample.rows / count;
+    const double energy = sample.energy(row);
     const double factor = energy > 0 ? 1 / std::sqrt(energy) : 0;
-    std::ranges::transform(row, &rows[index * sample.width],
+    std::ranges::transform(sample.row(row), &rows[index * sample.width],
                            [&](float value) { return static_cast<float>(factor * value); });
   }
   return rows;

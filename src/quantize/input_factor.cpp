@@ -31,10 +31,7 @@ void multiply_transposed(const float* corner, std::size_t stride, int depth, int
 std::vector<float> limit_rows(const InputSample& sample) {
   constexpr double kMostEnergy = 100;  // in medians
   std::vector<double> energies(sample.rows);
-  for (std::size_t row = 0; row < sample.rows; ++row) {
-    for (const double value : std::span(sample.values + row * sample.width, sample.width))
-      energies[row] += value * value;
-  }
+  for (std::size_t row = 0; row < sample.rows; ++row) energies[row] = sample.energy(row);
   std::vector<double> sorted = energies;
   std::ranges::sort(sorted);
   const double most = sorted.empty() ? 0 : kMostEnergy * sorted[sorted.size() / 2];
@@ -187,6 +184,12 @@ double typical_energy(std::vector<double> energies, int width) {
 }
 
 }  // namespace
+
+double InputSample::energy(std::size_t index) const {
+  double sum = 0;
+  for (const double value : row(index)) sum += value * value;
+  return sum;
+}
 
 InputFactor factor_inputs(const InputSample& sample, bool rotated, int widest_segment, ThreadPool& pool,
                           const Poll& poll) {

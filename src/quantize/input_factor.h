@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
 #include <vector>
 
 #include "base/buffer.h"
@@ -36,6 +37,12 @@ struct InputSample {
   const float* values;  ///< finite, row-major
   std::size_t rows;
   int width;
+
+  std::span<const float> row(std::size_t index) const {
+    return {values + index * width, static_cast<std::size_t>(width)};
+  }
+  /// The sum of a row's squares.
+  double energy(std::size_t index) const;
 };
 
 InputFactor factor_inputs(const InputSample& sample, bool rotated, int widest_segment, ThreadPool& pool,

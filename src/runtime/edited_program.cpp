@@ -132,10 +132,7 @@ void EditedProgram::run(const RunArguments& arguments, std::span<const EditedSeg
         copy_asked_rows(held.at(value).get(), width(value), arguments.segments, result);
     }
     // One layer's attention scores can take hundreds of megabytes.
-    for (const ValueId value : stage.inputs) {
-      const auto reads = [&](const Stage& later) { return std::ranges::count(later.inputs, value) != 0; };
-      if (std::ranges::none_of(std::span(staged_.stages).subspan(index + 1), reads)) held.erase(value);
-    }
+    for (const ValueId value : stage.last_reads) held.erase(value);
   }
 }
 

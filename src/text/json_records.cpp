@@ -102,7 +102,7 @@ std::string field_in(const Json& record, const TextForm& form) {
   });
   record[field].reject(fmt::format(
       "is missing. Name the field that holds the text with --field ({}), or read the file as it is with --format text",
-      keys));
+      keys.empty() ? "this record has none" : keys));
 }
 
 // A template prints the keys of tools and of their arguments in the order that they have.
