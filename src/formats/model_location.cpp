@@ -3,8 +3,10 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "formats/adapter.h"
+#include "formats/gguf_companions.h"
 #include "formats/hub.h"
 #include "formats/weight_files.h"
+#include "text/text_file.h"
 
 namespace strop {
 namespace {
@@ -36,6 +38,24 @@ fs::path base_of_adapter(const fs::path& adapter, ModelFiles needed, const Poll&
   return base;
 }
 
+// Empty if there is none.
+std::string chat_template_of(const fs::path& model) {
+  if (const fs::path file = model / "chat_template.jinja"; has_entry(file)) return read_stored_text(file);
+  const Json entry = read_tokenizer_config(model)["chat_template"];
+  return entry.is_array() ? entry.dump() : entry.string_or("");
+}
+
+// The base's tokenizer comes with the base's template, which is not the one that the adapter was trained with.
+ModelLocation with_usable_template(ModelLocation location) {
+  if (location.adapter.empty() || location.tokenizer() == location.adapter) return location;
+  const std::string own = chat_template_of(location.adapter);
+  if (own.empty() || own == chat_template_of(location.model)) return location;
+  fail(
+      "{}: it has a chat template of its own, but no tokenizer.json to go with it. Copy that file from the base, or "
+      "write it with transformers: AutoTokenizer.from_pretrained(folder).save_pretrained(folder)",
+      location.adapter.string());
+}
+
 ModelLocation locate(const std::string& path_or_name, const ModelChoice& choice, ModelFiles needed, const Poll& poll) {
   ModelLocation location{.model = resolve_model(path_or_name, needed, poll, choice.revision)};
   if (holds_adapter(location.model)) location.adapter = location.model;
@@ -63,11 +83,11 @@ const fs::path& ModelLocation::tokenizer() const {
 }
 
 ModelLocation locate_model(const std::string& path_or_name, const ModelChoice& choice, const Poll& poll) {
-  return locate(path_or_name, choice, ModelFiles::kAll, poll);
+  return with_usable_template(locate(path_or_name, choice, ModelFiles::kAll, poll));
 }
 
 fs::path locate_tokenizer(const std::string& path_or_name, const ModelChoice& choice, const Poll& poll) {
-  return locate(path_or_name, choice, ModelFiles::kTokenizer, poll).tokenizer();
+  return with_usable_template(locate(path_or_name, choice, ModelFiles::kTokenizer, poll)).tokenizer();
 }
 
 }  // namespace strop

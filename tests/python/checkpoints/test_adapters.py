@@ -59,6 +59,18 @@ def test_an_adapters_tokenizer_and_its_end_of_turn_are_used(tmp_path, ask):
     assert strop.load(tmp_path / "q8").generate(IDS, max_tokens=5).ids == [first]
 
 
+@pytest.mark.parametrize(
+    ("name", "text"), [("chat_template.jinja", "own"), ("tokenizer_config.json", '{"chat_template": "own"}')]
+)
+def test_the_bases_template_never_replaces_an_adapters_own(tmp_path, name, text):
+    base, adapter = shutil.copytree(MODELS / "llama", tmp_path / "base"), copy_of("all-linear", tmp_path / "adapter")
+    (adapter / name).write_text(text)
+    with pytest.raises(strop.Error, match="chat template of its own, but no tokenizer"):
+        strop.load(base, adapter=adapter)
+    (base / "chat_template.jinja").write_text("own")
+    assert strop.load(base, adapter=adapter).tokenizer.apply_chat_template([{"role": "user", "content": "a"}]) == "own"
+
+
 def test_an_adapters_generation_config_survives_quantising(tmp_path, ask):
     base, adapter = shutil.copytree(MODELS / "llama", tmp_path / "base"), copy_of("all-linear", tmp_path / "adapter")
     for folder, end in ((base, 5), (adapter, 7)):
