@@ -266,9 +266,10 @@ def test_resident_memory_follows_inspects_kv_bytes(ask, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(config))
 
     def besides_the_cache(kv):
-        memory = ask("bench", "decode", tmp_path, "--kv", kv, "--prompt", context - 1, "--tokens", 1, *QUICK)["memory"]
+        sizes = ["--prompt", context - 1, "--tokens", 1, "--threads", 1]
+        memory = ask("bench", "decode", tmp_path, "--kv", kv, *sizes, *QUICK)["memory"]
         assert memory["kv_bytes"] == ask("inspect", tmp_path, "--kv", kv)["sizes"]["kv_bytes_at_full_context"]
         return memory["peak_bytes"] - memory["kv_bytes"]
 
-    # The caches take 50 MB and 5 MB, and memory comes in huge pages of 2 MiB.
+    # The caches take 50 MB and 5 MB, and each thread prepares a huge page of 2 MiB ahead.
     assert besides_the_cache("f32") == pytest.approx(besides_the_cache("keys=q4,values=q2"), abs=4e6)
