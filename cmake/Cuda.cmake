@@ -46,7 +46,9 @@ function(strop_add_cuda_kernels target)
   add_custom_command(
     OUTPUT ${unit}.o
     COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${CUDAToolkit_NVCC_EXECUTABLE} -std=c++20 -O2 -fmad=false
-      --expt-relaxed-constexpr "-gencode=arch=compute_80,code=[sm_80,compute_80]" -gencode=arch=compute_90a,code=sm_90a
+      # ccache takes the short form -gencode for a debugging flag, and then shares nothing between build folders.
+      "--generate-code=arch=compute_80,code=[sm_80,compute_80]" --generate-code=arch=compute_90a,code=sm_90a
+      --expt-relaxed-constexpr
       -Xcompiler=-fPIC,-fvisibility=hidden "$<$<BOOL:${STROP_WERROR}>:-Werror=all-warnings>"
       -I${PROJECT_SOURCE_DIR}/include -I${PROJECT_SOURCE_DIR}/src
       -MD -MF ${unit}.d -c ${unit} -o ${unit}.o
