@@ -87,8 +87,8 @@ class Backend {
   /// it.
   virtual void settle(const Poll& poll) = 0;
   virtual std::unique_ptr<Executable> prepare(Program program) = 0;
-  /// Gives sequence `to` the causal caches of `from`, which has `length` positions. A back end with pages shares them
-  /// until one of the two writes there.
+  /// Gives sequence `to` the causal caches of `from`, which has `length` positions. They share the pages until one of
+  /// the two writes there.
   virtual void copy_sequence(int from, int to, int length) = 0;
   /// Likewise for the recurrent states, on a back end that runs such ops. A run may continue a state from any position
   /// that kUndoRows allows. An interrupted run of more rows than that leaves it useless.
