@@ -49,12 +49,10 @@ class RecurrentStep : public Step {
     }
     const std::size_t bytes = device_.graph.states[id_].bytes();
     for (Stretch& stretch : stretches_) {
-      PagePool::Page& page = stretch.state->page;
       if (stretch.position != 0) stretch.state_position = stretch.state->position;
-      if (page.use_count() == 1) continue;
-      PagePool::Page own = device_.pages.take(bytes);
-      if (stretch.position != 0) std::memcpy(own.get(), page.get(), bytes);
-      page = std::move(own);
+      device_.pages.make_own(stretch.state->page, bytes, [&](std::byte* to, const std::byte* from) {
+        if (stretch.position != 0) std::memcpy(to, from, bytes);
+      });
     }
   }
 

@@ -117,11 +117,8 @@ void KvCaches::prepare_writes(int sequence, CacheId id, int first, int end) {
 }
 
 void KvCaches::prepare_state(int sequence, StateId id) {
-  PagePool::Page& state = find(sequence).states[id];
-  if (state.use_count() == 1) return;
-  PagePool::Page own = pool_.take(round_up(state_bytes_[id], kCacheLine));
-  if (state) stream_.copy(own.get(), state.get(), state_bytes_[id]);
-  state = std::move(own);
+  pool_.make_own(find(sequence).states[id], round_up(state_bytes_[id], kCacheLine),
+                 [&](std::byte* to, const std::byte* from) { stream_.copy(to, from, state_bytes_[id]); });
 }
 
 void KvCaches::copy_sequence(int from, int to, int length) {

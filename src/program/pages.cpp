@@ -27,13 +27,11 @@ int PageList::pages_below(int end) const { return std::min(ceil_div(end, kPagePo
 void PageList::prepare_writes(PagePool& pool, int first, int end, const Copy& copy) {
   while (size() < pages_below(end)) pages_.push_back(pool.take(page_bytes_));
   for (int index = first / kPagePositions; index * kPagePositions < end; ++index) {
-    PagePool::Page& page = pages_[index % most_pages_];
-    if (page.use_count() == 1) continue;
-    PagePool::Page own = pool.take(page_bytes_);
-    // In a page that is used again, the window still reaches what lies behind the new positions.
-    const bool is_reused = index >= most_pages_;
-    copy(own.get(), page.get(), is_reused ? kPagePositions : std::max(first - index * kPagePositions, 0));
-    page = std::move(own);
+    pool.make_own(pages_[index % most_pages_], page_bytes_, [&](std::byte* to, const std::byte* from) {
+      // In a page that is used again, the window still reaches what lies behind the new positions.
+      const bool is_reused = index >= most_pages_;
+      copy(to, from, is_reused ? kPagePositions : std::max(first - index * kPagePositions, 0));
+    });
   }
 }
 

@@ -20,6 +20,15 @@ class PagePool {
 
   /// It holds zeros, or what an earlier owner wrote. `bytes` is a multiple of a cache line. Throws CacheFull.
   Page take(std::size_t bytes);
+  /// Before a write: replaces a page that is null or shared with one of its own. `copy(to, from)` fills that from a
+  /// shared one.
+  template <class Copy>
+  void make_own(Page& page, std::size_t bytes, const Copy& copy) {
+    if (page.use_count() == 1) return;
+    Page own = take(bytes);
+    if (page) copy(own.get(), page.get());
+    page = std::move(own);
+  }
   std::size_t bytes_in_use() const { return in_use_; }
 
  private:
